@@ -1,0 +1,12 @@
+//! faltung's operations as a table, with PyTorch's names, keywords and defaults.
+//!
+//! A package for another language converts its arguments to [`Value`]s and its results back. It
+//! gets every function, method, docstring and type declaration from [`operations`].
+
+mod operation;
+mod table;
+mod value;
+
+pub use operation::{Operation, Parameter, Place};
+pub use table::operations;
+pub use value::{Type, Value};

@@ -1,0 +1,168 @@
+//! One row of the table, and the macro that writes rows.
+
+use faltung::{Error, ErrorKind, Result, Tensor};
+
+use crate::value::{Argument, Type, Value};
+
+/// Where an operation is found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// At the top of the package.
+    Top,
+    /// On tensors, with the tensor as its first argument.
+    Method,
+    /// In `nn.functional`.
+    Functional,
+}
+
+/// A parameter of an operation.
+pub struct Parameter {
+    /// Its keyword.
+    pub name: &'static str,
+    /// What it takes.
+    pub takes: Type,
+    /// What it is when left out.
+    pub default: Option<fn() -> Value>,
+}
+
+/// An operation that other languages can call.
+pub struct Operation {
+    /// PyTorch's name for it.
+    pub name: &'static str,
+    /// What it does, in lines that start with a space.
+    pub doc: &'static str,
+    /// Where it is found.
+    pub places: &'static [Place],
+    /// Its parameters. An operation in place has its target first.
+    pub parameters: &'static [Parameter],
+    /// What it returns.
+    pub returns: Type,
+    pub(crate) body: Body,
+}
+
+pub(crate) enum Body {
+    Function(fn(&[Value]) -> Result<Value>),
+    /// Like a function, but PyTorch's result may be a view of the first argument.
+    View(fn(&[Value]) -> Result<Value>),
+    InPlace(fn(&mut Tensor, &[Value]) -> Result<()>),
+}
+
+impl Operation {
+    /// Whether PyTorch's result may be a view of the first argument.
+    pub fn gives_view(&self) -> bool {
+        matches!(self.body, Body::View(_))
+    }
+
+    /// Whether the call replaces its first argument: always for a name that ends in `_`, and else
+    /// when it has the argument `inplace`.
+    pub fn is_in_place(&self, arguments: &[Value]) -> bool {
+        let asked = |(parameter, value): (&Parameter, _)| {
+            matches!(value, &Value::Bool(true)) && parameter.name == "inplace"
+        };
+        matches!(self.body, Body::InPlace(_)) || self.parameters.iter().zip(arguments).any(asked)
+    }
+
+    /// Calls an operation that is not in place, with a value for each parameter.
+    pub fn call(&self, arguments: &[Value]) -> Result<Value> {
+        match self.body {
+            Body::Function(body) | Body::View(body) => body(arguments),
+            Body::InPlace(_) => Err(Error::new(ErrorKind::Argument, "it needs a tensor to change")),
+        }
+        .map_err(|error| error.during(self.name))
+    }
+
+    /// Calls an operation in place on `target`, with a value for each further parameter.
+    pub fn call_in_place(&self, target: &mut Tensor, rest: &[Value]) -> Result<()> {
+        if let Body::InPlace(body) = self.body {
+            return body(target, rest).map_err(|error| error.during(self.name));
+        }
+        let Value::Tensor(result) = self.call(&[&[target.clone().into()], rest].concat())? else {
+            unreachable!("what takes `inplace` returns a tensor");
+        };
+        // Only `copy_` keeps a place in the graph, or refuses to change a leaf.
+        if target.leaf().is_some() || target.is_tracked() != result.is_tracked() {
+            return target.copy_(result).map_err(|error| error.during(self.name));
+        }
+        *target = result;
+        Ok(())
+    }
+}
+
+/// The next argument, as the type of the parameter `name`.
+pub(crate) fn next<'a, T: Argument<'a>>(
+    arguments: &mut std::slice::Iter<'a, Value>,
+    name: &str,
+) -> Result<T> {
+    let value = arguments.next().expect("each parameter has a value");
+    T::read(value).ok_or_else(|| mismatch(name, T::TYPE, value))
+}
+
+#[cold]
+fn mismatch(name: &str, takes: Type, value: &Value) -> Error {
+    fn is_negative(value: &Value) -> bool {
+        matches!(value, Value::Int(..0))
+            || matches!(value, Value::List(items) if items.iter().any(is_negative))
+    }
+    let takes = takes.to_string();
+    let out_of_range = is_negative(value) && takes.contains(&Type::Count.to_string());
+    let kind = if out_of_range { ErrorKind::Argument } else { ErrorKind::DType };
+    Error::new(kind, format!("{name} must be {takes}, but it is {value}"))
+}
+
+/// Defines `OPERATIONS` from blocks of rows. A block starts with its kind of [`Body`] and its
+/// [`Place`]s. A row returns a tensor unless it says otherwise:
+///
+/// ```text
+/// Function [Top, Method] {
+///     /// What it does.
+///     name(parameter: Type, other: Type = default) => expression;
+/// }
+/// ```
+macro_rules! table {
+    ($($kind:ident $places:tt {$(
+        $(#[doc = $doc:literal])+
+        $name:ident($($parameters:tt)*) $(-> $returns:ty)? => $body:expr;
+    )*})*) => {
+        pub(super) static OPERATIONS: &[$crate::Operation] = &[$($($crate::Operation {
+            name: table!(@name $name),
+            doc: concat!($($doc, "\n"),+),
+            places: table!(@places $places),
+            parameters: table!(@parameters $($parameters)*),
+            returns: <table!(@returns $($returns)?) as $crate::value::Returned>::TYPE,
+            body: table!(@body $kind ($($parameters)*) table!(@returns $($returns)?), $body),
+        },)*)*];
+    };
+    (@name r#where) => { "where" };
+    (@name $name:ident) => { stringify!($name) };
+    (@places [$($place:ident),*]) => { &[$($crate::Place::$place),*] };
+    (@returns) => { faltung::Tensor };
+    (@returns $type:ty) => { $type };
+    (@default) => { None };
+    (@default $default:expr) => { Some(|| $crate::Value::from($default)) };
+    (@parameters $($name:ident: $type:ty $(= $default:expr)?),*) => {
+        &[$($crate::Parameter {
+            name: stringify!($name),
+            takes: <$type as $crate::value::Argument>::TYPE,
+            default: table!(@default $($default)?),
+        }),*]
+    };
+    (@body InPlace ($target:ident: $_type:ty $(, $name:ident: $type:ty $(= $default:expr)?)*) $returns:ty, $body:expr) => {
+        $crate::operation::Body::InPlace(|$target, arguments| {
+            let _arguments = &mut arguments.iter();
+            $(let $name: $type = $crate::operation::next(_arguments, stringify!($name))?;)*
+            $body
+        })
+    };
+    (@body $kind:ident ($($name:ident: $type:ty $(= $default:expr)?),*) $returns:ty, $body:expr) => {
+        $crate::operation::Body::$kind(|arguments| {
+            let _arguments = &mut arguments.iter();
+            $(
+                #[allow(unused_variables, reason = "`inplace` is read by the caller")]
+                let $name: $type = $crate::operation::next(_arguments, stringify!($name))?;
+            )*
+            let result: faltung::Result<$returns> = $body;
+            result.map($crate::Value::from)
+        })
+    };
+}
+pub(crate) use table;

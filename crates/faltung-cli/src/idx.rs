@@ -1,0 +1,165 @@
+//! Data sets in the IDX format of MNIST: a type, big-endian sizes, and then the elements.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use faltung::{DType, Tensor};
+use flate2::bufread::MultiGzDecoder;
+
+/// The most bytes that a file may unpack to: several times all of EMNIST.
+const MAX_BYTES: u64 = 1 << 32;
+const UNSIGNED_BYTE: u8 = 0x08;
+
+/// Pictures with their labels.
+pub struct Examples {
+    /// `[count, channels, height, width]`, in `u8`.
+    pub images: Tensor,
+    /// `[count]`, in `i64`.
+    pub labels: Tensor,
+}
+
+impl Examples {
+    pub fn len(&self) -> usize {
+        self.labels.numel()
+    }
+}
+
+/// The training and test examples that are built into the command.
+pub fn embedded() -> Result<[Examples; 2]> {
+    macro_rules! read {
+        ($name:literal) => {
+            (parse(&include_bytes!(concat!("../data/", $name, "-ubyte.gz"))[..])?, Path::new($name))
+        };
+    }
+    Ok([
+        pair(read!("train-images-idx3"), read!("train-labels-idx1"))?,
+        pair(read!("t10k-images-idx3"), read!("t10k-labels-idx1"))?,
+    ])
+}
+
+/// The training and test examples in a folder.
+pub fn read_folder(folder: &Path) -> Result<[Examples; 2]> {
+    let files =
+        list(folder).with_context(|| format!("cannot read the folder {}", folder.display()))?;
+    let examples = |parts: &[&str]| {
+        let images = find(folder, &files, parts, "images-idx3")?;
+        let labels = find(folder, &files, parts, "labels-idx1")?;
+        anyhow::Ok((pair((read(images)?, images), (read(labels)?, labels))?, images))
+    };
+    let ((train, train_path), (test, test_path)) =
+        (examples(&["train"])?, examples(&["t10k", "test"])?);
+    let [expected, found] = [&train, &test].map(|examples| &examples.images.shape()[1..]);
+    ensure!(
+        expected == found,
+        "the pictures in {} are {found:?}, but those in {} are {expected:?}",
+        test_path.display(),
+        train_path.display()
+    );
+    Ok([train, test])
+}
+
+fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut files =
+        fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    files.retain(|path| path.is_file());
+    files.sort();
+    Ok(files)
+}
+
+/// The file for one of `parts`, under any of the names that these data sets go around with:
+/// `train-images-idx3-ubyte.gz`, `train-images.idx3-ubyte` or `emnist-digits-train-images-idx3-ubyte`.
+fn find<'a>(
+    folder: &Path,
+    files: &'a [PathBuf],
+    parts: &[&str],
+    content: &str,
+) -> Result<&'a Path> {
+    let prefix = |path: &Path| {
+        let name = path.file_name()?.to_string_lossy().to_lowercase();
+        let plain = name.trim_end_matches(".gz").replace(['.', '_'], "-");
+        let prefix =
+            parts.iter().find_map(|part| plain.strip_suffix(&format!("{part}-{content}-ubyte")))?;
+        (!name.starts_with('.')).then(|| prefix.to_owned())
+    };
+    let mut found = files.iter().filter_map(|path| Some((path, prefix(path)?)));
+    let Some((path, set)) = found.next() else {
+        let usual = folder.join(format!("{}-{content}-ubyte", parts[0]));
+        bail!("{} is missing, with or without .gz", usual.display());
+    };
+    if let Some((other, _)) = found.find(|(_, other)| *other != set) {
+        bail!(
+            "{} and {} are of two data sets; give each its own folder",
+            path.display(),
+            other.display()
+        );
+    }
+    Ok(path)
+}
+
+fn read(path: &Path) -> Result<Tensor> {
+    let contents = || parse(BufReader::new(File::open(path)?));
+    contents().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Browsers unpack files and keep their names, so the content tells whether this is gzip.
+fn parse(mut file: impl BufRead) -> Result<Tensor> {
+    match file.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
+        true => parse_plain(MultiGzDecoder::new(file)),
+        false => parse_plain(file),
+    }
+}
+
+fn parse_plain(mut file: impl Read) -> Result<Tensor> {
+    let mut take = |len: u64, what: &str| {
+        let mut bytes = Vec::new();
+        let outcome = file.by_ref().take(len).read_to_end(&mut bytes);
+        match outcome {
+            Err(error) if error.kind() != std::io::ErrorKind::UnexpectedEof => Err(error.into()),
+            _ if (bytes.len() as u64) < len => bail!(
+                "it is truncated: {what} takes {len} bytes, but only {} are there",
+                bytes.len()
+            ),
+            _ => Ok(bytes),
+        }
+    };
+    let [0, 0, kind, rank] = take(4, "the header")?[..] else { bail!("it is not an IDX file") };
+    ensure!(
+        kind == UNSIGNED_BYTE,
+        "its elements must be unsigned bytes, but have the type {kind:#04x}"
+    );
+    let sizes = take(4 * u64::from(rank), "the list of sizes")?;
+    let shape: Vec<usize> =
+        sizes.as_chunks().0.iter().map(|&size| u32::from_be_bytes(size) as usize).collect();
+    let len = shape.iter().fold(1, |len: u64, &size| len.saturating_mul(size as u64));
+    ensure!(len <= MAX_BYTES, "its header gives the sizes {shape:?}, which is more than 4 GiB");
+    let elements = take(len, &format!("an array of {shape:?}"))?;
+    // Reading to the end also makes gzip compare its checksum.
+    let extra = file.read(&mut [0]).context("it is truncated or damaged at its end")?;
+    ensure!(extra == 0, "it goes on after the array of {shape:?} that its header gives");
+    Ok(Tensor::from_slice(&elements, shape)?)
+}
+
+fn pair(
+    (images, images_path): (Tensor, &Path),
+    (labels, labels_path): (Tensor, &Path),
+) -> Result<Examples> {
+    let (images_path, labels_path) = (images_path.display(), labels_path.display());
+    let images = match images.shape() {
+        shape if shape.contains(&0) => {
+            bail!("{images_path} holds no pictures: its sizes are {shape:?}")
+        }
+        [_, _, _] => images.unsqueeze(1)?,
+        [_, _, _, 1..=4] => images.permute([0, 3, 1, 2])?,
+        shape => bail!(
+            "{images_path} must hold [count, height, width] pictures, but its sizes are {shape:?}"
+        ),
+    };
+    let (count, shape) = (images.shape()[0], labels.shape());
+    ensure!(
+        shape == [count],
+        "{images_path} holds {count} pictures, but the labels in {labels_path} have the sizes {shape:?}"
+    );
+    Ok(Examples { images, labels: labels.to_dtype(DType::I64)? })
+}

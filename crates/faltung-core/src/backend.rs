@@ -1,0 +1,80 @@
+use crate::{Array, Axis, Buffer, ConvCall, DType, Error, ErrorKind, Layout, Map, Reduce, Result};
+
+/// A device: memory, and whichever kernels it has.
+///
+/// Only moving bytes in and out is required. A kernel may answer [`ErrorKind::Unsupported`] to any
+/// call, as each does by default, and the call then runs on the CPU.
+///
+/// A kernel gets arguments that are already checked. Its inputs are arbitrary strided views. It
+/// returns a new buffer that holds the result in the layout `output`, which is dense and starts at
+/// offset 0. Any input or output may be empty.
+#[expect(unused_variables, reason = "the defaults name their arguments for the documentation")]
+pub trait Backend: Send + Sync {
+    /// What the device is called in messages.
+    fn name(&self) -> &str;
+
+    /// A new buffer that holds `bytes`, which are elements of `dtype`.
+    fn upload(&self, dtype: DType, bytes: &[u8]) -> Result<Buffer>;
+
+    /// Fills `bytes` with the elements of `buffer` from the element `start` on.
+    fn download(&self, buffer: &Buffer, dtype: DType, start: usize, bytes: &mut [u8])
+    -> Result<()>;
+
+    /// Applies `op` to `inputs`, which broadcast to the output's shape and are converted to
+    /// `dtype` first. Sixteen-bit floats may be kept in `f32` instead.
+    fn map(&self, op: Map, inputs: &[&Array], dtype: DType, output: &Layout) -> Result<Buffer> {
+        unsupported()
+    }
+
+    /// Replaces each element of `target` by `op` of that element and `inputs`. The target is the
+    /// only owner of its buffer, and no two of its elements share a position.
+    fn update(&self, op: Map, target: &mut Array, inputs: &[&Array]) -> Result<()> {
+        unsupported()
+    }
+
+    /// Reduces the dimensions on which the output has size 1 and the input has not. Only sums and
+    /// means are asked to reduce a dimension of size 0.
+    fn reduce(&self, op: Reduce, input: &Array, output: &Layout) -> Result<Buffer> {
+        unsupported()
+    }
+
+    /// `output[.., i, ..] = input[.., index[.., i, ..], ..]` along `dim`. The index is `i32` or
+    /// `i64` and has the output's shape, as has the input on the other dimensions. An index out of
+    /// range is an [`ErrorKind::Index`].
+    fn gather(&self, input: &Array, dim: usize, index: &Array, output: &Layout) -> Result<Buffer> {
+        unsupported()
+    }
+
+    /// The adjoint of [`gather`](Backend::gather): starting from zeros,
+    /// `output[.., index[.., i, ..], ..] += source[.., i, ..]`.
+    fn scatter_sum(
+        &self,
+        source: &Array,
+        dim: usize,
+        index: &Array,
+        output: &Layout,
+    ) -> Result<Buffer> {
+        unsupported()
+    }
+
+    /// The products of the matrices `a[.., m, k]` and `b[.., k, n]`, which have the same leading
+    /// dimensions and the same floating-point dtype.
+    fn matmul(&self, a: &Array, b: &Array, output: &Layout) -> Result<Buffer> {
+        unsupported()
+    }
+
+    /// One pass of a convolution.
+    fn conv(&self, call: &ConvCall<'_>, output: &Layout) -> Result<Buffer> {
+        unsupported()
+    }
+
+    /// The maximum of each window of `input[batch, channel, ..]`, and its row-major position among
+    /// that channel's pixels as an `i32`. The first maximum wins, or the last NaN.
+    fn max_pool(&self, input: &Array, axes: &[Axis], output: &Layout) -> Result<[Buffer; 2]> {
+        unsupported()
+    }
+}
+
+fn unsupported<T>() -> Result<T> {
+    Err(Error::new(ErrorKind::Unsupported, "the device has no kernel for this"))
+}

@@ -1,0 +1,261 @@
+use std::cmp::Reverse;
+
+use smallvec::{SmallVec, smallvec};
+
+use crate::{Result, bail, ensure};
+
+/// One value for each dimension, on the stack up to the rank of a batch of volumes.
+pub type PerDim<T> = SmallVec<[T; 5]>;
+
+/// So many elements of the widest dtype still have byte offsets that fit an `isize`.
+const MAX_ELEMENTS: usize = isize::MAX as usize / 8;
+/// As in NumPy. A set of dimensions fits a `u64`.
+const MAX_RANK: usize = 64;
+
+/// Where each element of a tensor lies in its buffer: element `[i, j, ..]` is at
+/// `offset + i * strides[0] + j * strides[1] + ..`, counted in elements.
+///
+/// The product of the sizes that are not zero never overflows, even when counted in bytes.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Layout {
+    shape: PerDim<usize>,
+    strides: PerDim<isize>,
+    offset: usize,
+}
+
+/// The derived `clone` would copy a `SmallVec` one element at a time.
+impl Clone for Layout {
+    #[inline]
+    fn clone(&self) -> Layout {
+        Layout {
+            shape: PerDim::from_slice(&self.shape),
+            strides: PerDim::from_slice(&self.strides),
+            offset: self.offset,
+        }
+    }
+}
+
+impl Layout {
+    /// The layout of a single number, which has no dimensions.
+    pub const SCALAR: Layout =
+        Layout { shape: PerDim::new_const(), strides: PerDim::new_const(), offset: 0 };
+
+    /// The row-major layout: the last dimension is the innermost.
+    pub fn contiguous(shape: &[usize]) -> Result<Layout> {
+        Layout::dense(shape, (0..shape.len()).rev())
+    }
+
+    /// A layout of `[batch, channel, ..]` with the channel innermost.
+    pub fn channels_last(shape: &[usize]) -> Result<Layout> {
+        let spatial = (2..shape.len()).rev();
+        Layout::dense(shape, [1].into_iter().chain(spatial).chain([0]))
+    }
+
+    /// A layout without gaps for another `shape` of the same rank, in this one's memory order.
+    pub fn dense_like(&self, shape: &[usize]) -> Result<Layout> {
+        assert_eq!(shape.len(), self.rank());
+        if self.is_contiguous() || self.is_broadcast() {
+            return Layout::contiguous(shape);
+        }
+        Layout::dense(shape, self.order().into_iter().rev())
+    }
+
+    fn dense(shape: &[usize], innermost_first: impl Iterator<Item = usize>) -> Result<Layout> {
+        check_size(shape)?;
+        let mut strides: PerDim<isize> = smallvec![0; shape.len()];
+        let mut stride = 1;
+        for dim in innermost_first {
+            strides[dim] = stride;
+            stride *= shape[dim].max(1) as isize;
+        }
+        Ok(Layout { shape: PerDim::from_slice(shape), strides, offset: 0 })
+    }
+
+    /// The size of each dimension.
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The distance between neighbours along each dimension. It may be zero or negative, and means
+    /// nothing on a dimension of size 1.
+    #[inline]
+    pub fn strides(&self) -> &[isize] {
+        &self.strides
+    }
+
+    /// The position of the first element.
+    #[inline]
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
+    /// The number of dimensions.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn numel(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// The number of elements that a buffer needs to hold this view.
+    #[inline]
+    pub fn extent(&self) -> usize {
+        if self.shape.contains(&0) {
+            return 0;
+        }
+        let reach = |(size, stride): (usize, isize)| (size - 1) * stride.max(0) as usize;
+        self.offset + self.dims().map(reach).sum::<usize>() + 1
+    }
+
+    /// The dimensions from the outermost in memory to the innermost.
+    pub fn order(&self) -> PerDim<usize> {
+        let mut order: PerDim<usize> = (0..self.rank()).collect();
+        order.sort_by_key(|&dim| Reverse(self.strides[dim].unsigned_abs()));
+        order
+    }
+
+    /// Whether the elements follow each other in row-major order.
+    #[inline]
+    pub fn is_contiguous(&self) -> bool {
+        let mut expected = 1;
+        self.dims().rev().all(|(size, stride)| {
+            let fits = size == 1 || stride == expected;
+            expected *= size as isize;
+            fits
+        }) || self.shape.contains(&0)
+    }
+
+    /// Whether the elements follow each other in some order of the dimensions.
+    pub fn is_dense(&self) -> bool {
+        self.is_contiguous() || self.permute(&self.order()).is_contiguous()
+    }
+
+    /// Whether this is `[batch, channel, ..]` with pixels, and neighbouring channels are adjacent.
+    #[inline]
+    pub fn has_channels_last(&self) -> bool {
+        self.rank() > 2 && self.shape[1] > 1 && self.strides[1] == 1
+    }
+
+    /// Whether several elements share one position.
+    #[inline]
+    pub fn is_broadcast(&self) -> bool {
+        self.dims().any(|(size, stride)| size > 1 && stride == 0)
+    }
+
+    #[inline]
+    fn dims(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> {
+        std::iter::zip(self.shape.iter().copied(), self.strides.iter().copied())
+    }
+
+    /// The view whose dimension `i` is dimension `dims[i]` of this one.
+    ///
+    /// # Panics
+    /// If `dims` is not a permutation of the dimensions.
+    pub fn permute(&self, dims: &[usize]) -> Layout {
+        assert!(dims.len() == self.rank() && (0..dims.len()).all(|dim| dims.contains(&dim)));
+        Layout {
+            shape: dims.iter().map(|&dim| self.shape[dim]).collect(),
+            strides: dims.iter().map(|&dim| self.strides[dim]).collect(),
+            offset: self.offset,
+        }
+    }
+
+    /// The view of the `len` indices `start`, `start + step`, .. of `dim`.
+    ///
+    /// # Panics
+    /// If one of them is out of range.
+    pub fn slice(&self, dim: usize, start: usize, len: usize, step: isize) -> Layout {
+        let mut view = self.clone();
+        view.shape[dim] = len;
+        if len > 0 {
+            let last = start as i128 + (len as i128 - 1) * step as i128;
+            let size = self.shape[dim];
+            assert!(len <= size && start < size && (0..size as i128).contains(&last));
+            view.offset = self.offset.wrapping_add_signed(start as isize * self.strides[dim]);
+        }
+        if len > 1 {
+            view.strides[dim] *= step;
+        }
+        view
+    }
+
+    /// The view that repeats dimensions of size 1, and new leading ones, to fill `shape`.
+    pub fn expand(&self, shape: &[usize]) -> Result<Layout> {
+        check_size(shape)?;
+        let fits = self.rank() <= shape.len()
+            && (self.shape.iter().rev().zip(shape.iter().rev()))
+                .all(|(&from, &to)| from == to || from == 1);
+        ensure!(fits, Shape, "the shape {:?} does not broadcast to {shape:?}", self.shape());
+        let mut strides: PerDim<isize> = smallvec![0; shape.len()];
+        for (dim, (size, stride)) in (0..shape.len()).rev().zip(self.dims().rev()) {
+            if size == shape[dim] {
+                strides[dim] = stride;
+            }
+        }
+        Ok(Layout { shape: PerDim::from_slice(shape), strides, offset: self.offset })
+    }
+
+    /// The view of the same elements, in row-major order, as `shape`; `None` if that takes a copy.
+    pub fn reshape(&self, shape: &[usize]) -> Result<Option<Layout>> {
+        let mut view = Layout::contiguous(shape)?;
+        ensure!(
+            view.numel() == self.numel(),
+            Shape,
+            "the shape {shape:?} has {} elements, but {:?} has {}",
+            view.numel(),
+            self.shape(),
+            self.numel()
+        );
+        view.offset = self.offset;
+        if self.is_contiguous() {
+            return Ok(Some(view));
+        }
+        // From the inside out, new dimensions use up runs of evenly spaced elements.
+        let mut old = self.dims().rev().filter(|&(size, _)| size != 1);
+        let (mut run, mut stride) = (1, 1);
+        for dim in (0..shape.len()).rev() {
+            while run % shape[dim] != 0 {
+                let (size, next) = old.next().expect("both shapes have as many elements");
+                if run == 1 {
+                    stride = next;
+                } else if next != stride * run as isize {
+                    return Ok(None);
+                }
+                run *= size;
+            }
+            view.strides[dim] = stride;
+            run /= shape[dim];
+            stride *= shape[dim] as isize;
+        }
+        Ok(Some(view))
+    }
+}
+
+#[inline]
+fn check_size(shape: &[usize]) -> Result<()> {
+    let rank = shape.len();
+    ensure!(rank <= MAX_RANK, Shape, "a tensor has at most {MAX_RANK} dimensions, not {rank}");
+    let count = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size.max(1)));
+    let fits = count.is_some_and(|count| count <= MAX_ELEMENTS);
+    ensure!(fits, Shape, "the size of the shape {shape:?} overflows");
+    Ok(())
+}
+
+/// The shape to which both `a` and `b` broadcast.
+pub fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<PerDim<usize>> {
+    let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
+    let mut shape = PerDim::from_slice(long);
+    for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
+        if *size == 1 {
+            *size = other;
+        } else if other != 1 && other != *size {
+            bail!(Shape, "the shapes {a:?} and {b:?} do not broadcast: {size} meets {other}");
+        }
+    }
+    Ok(shape)
+}

@@ -1,0 +1,23 @@
+//! What the `faltung` crate and its devices share.
+//!
+//! Programs use `faltung`, which re-exports what they need. This crate is for those who implement
+//! a [`Backend`].
+
+#![forbid(unsafe_code)]
+
+mod array;
+mod backend;
+mod dtype;
+mod error;
+mod geometry;
+mod kernel;
+mod layout;
+
+pub use array::{Array, Buffer};
+pub use backend::Backend;
+pub use dtype::{DType, Element};
+pub use error::{Error, ErrorKind, Result};
+pub use geometry::{Axis, ConvGeometry, Pass};
+pub use half::{bf16, f16};
+pub use kernel::{ConvCall, Map, Reduce};
+pub use layout::{Layout, PerDim, broadcast_shapes};

@@ -1,0 +1,72 @@
+use faltung_core::{Array, Axis, Backend, Buffer, ConvCall, DType, Layout, Map, Reduce, Result};
+
+use crate::memory::{Output, Storage};
+use crate::{Cpu, conv, index, map, matmul, pool, reduce};
+
+impl Backend for Cpu {
+    fn name(&self) -> &str {
+        "cpu"
+    }
+
+    fn upload(&self, dtype: DType, bytes: &[u8]) -> Result<Buffer> {
+        assert!(bytes.len().is_multiple_of(dtype.size()));
+        let output = Output::new(DType::U8, &Layout::contiguous(&[bytes.len()])?)?;
+        // SAFETY: the new output has as many bytes as the slice.
+        unsafe {
+            bytes.as_ptr().copy_to_nonoverlapping(output.address().cast(), bytes.len());
+            Ok(output.finish())
+        }
+    }
+
+    fn download(
+        &self,
+        buffer: &Buffer,
+        dtype: DType,
+        start: usize,
+        bytes: &mut [u8],
+    ) -> Result<()> {
+        let storage = Storage::of(buffer);
+        // SAFETY: a storage is initialised, and is only written through its single owner.
+        let all = unsafe { std::slice::from_raw_parts(storage.start(), storage.len()) };
+        bytes.copy_from_slice(&all[start * dtype.size()..][..bytes.len()]);
+        Ok(())
+    }
+
+    fn map(&self, op: Map, inputs: &[&Array], dtype: DType, output: &Layout) -> Result<Buffer> {
+        map::map(*self, op, inputs, dtype, output)
+    }
+
+    fn update(&self, op: Map, target: &mut Array, inputs: &[&Array]) -> Result<()> {
+        map::update(*self, op, target, inputs)
+    }
+
+    fn reduce(&self, op: Reduce, input: &Array, output: &Layout) -> Result<Buffer> {
+        reduce::reduce(*self, op, input, output)
+    }
+
+    fn gather(&self, input: &Array, dim: usize, index: &Array, output: &Layout) -> Result<Buffer> {
+        index::gather(*self, input, dim, index, output)
+    }
+
+    fn scatter_sum(
+        &self,
+        source: &Array,
+        dim: usize,
+        index: &Array,
+        output: &Layout,
+    ) -> Result<Buffer> {
+        index::scatter_sum(*self, source, dim, index, output)
+    }
+
+    fn matmul(&self, a: &Array, b: &Array, output: &Layout) -> Result<Buffer> {
+        matmul::matmul(*self, a, b, output)
+    }
+
+    fn conv(&self, call: &ConvCall<'_>, output: &Layout) -> Result<Buffer> {
+        conv::conv(*self, call, output)
+    }
+
+    fn max_pool(&self, input: &Array, axes: &[Axis], output: &Layout) -> Result<[Buffer; 2]> {
+        pool::max_pool(*self, input, axes, output)
+    }
+}

@@ -1,0 +1,194 @@
+//! A convolution as the kernels see it, and the ways to restate one as another.
+
+use faltung_core::{Axis, ConvGeometry, Layout};
+
+use crate::address::Address;
+
+/// The batch, depth, height and width. The batch is an axis whose kernel has one tap.
+pub(super) const AXES: usize = 4;
+
+/// A batch of images, with any strides.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Image {
+    pub start: Address,
+    pub strides: [isize; AXES],
+    pub channel: isize,
+}
+
+/// A weight, with any strides.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Filter {
+    pub start: Address,
+    pub group: isize,
+    pub output: isize,
+    pub input: isize,
+    pub taps: [isize; AXES],
+}
+
+impl Filter {
+    pub fn at(&self, group: usize, output: usize, input: usize) -> Address {
+        let [group, output, input] = [group, output, input].map(|index| index as isize);
+        self.start.offset(group * self.group + output * self.output + input * self.input)
+    }
+}
+
+/// `y = conv(x, w)`. A pass writes one of the three and reads the other two.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Problem {
+    pub groups: usize,
+    /// The channels of `x` in one group.
+    pub inputs: usize,
+    /// The channels of `y` in one group.
+    pub outputs: usize,
+    pub axes: [Axis; AXES],
+    pub x: Image,
+    pub w: Filter,
+    pub y: Image,
+}
+
+impl Problem {
+    /// The problem on `[x, w, y]`, each given by its first element and its layout.
+    pub fn new(geometry: &ConvGeometry, [x, w, y]: [(Address, &Layout); 3]) -> Problem {
+        let along_axes = |batch: isize, layout: &Layout| {
+            let mut strides = [batch, 0, 0, 0];
+            strides[AXES - geometry.rank..].copy_from_slice(&layout.strides()[2..]);
+            strides
+        };
+        let image = |(start, layout): (Address, &Layout)| Image {
+            start,
+            strides: along_axes(layout.strides()[0], layout),
+            channel: layout.strides()[1],
+        };
+        let ([depth, height, width], output) = (geometry.axes, w.1.strides()[0]);
+        let group = output * geometry.out_channels as isize;
+        let mut problem = Problem {
+            groups: geometry.groups,
+            inputs: geometry.in_channels,
+            outputs: geometry.out_channels,
+            axes: [Axis::pointwise(geometry.batch), depth, height, width],
+            x: image(x),
+            w: Filter {
+                start: w.0,
+                group,
+                output,
+                input: w.1.strides()[1],
+                taps: along_axes(0, w.1),
+            },
+            y: image(y),
+        };
+        problem.simplify();
+        problem
+    }
+
+    /// Drops steps that are never taken, joins pointwise axes, and makes the last axis a real one.
+    fn simplify(&mut self) {
+        for axis in &mut self.axes {
+            axis.stride = if axis.output == 1 { 1 } else { axis.stride };
+            axis.dilation = if axis.kernel == 1 { 1 } else { axis.dilation };
+        }
+        let mut inner = AXES - 1;
+        for outer in (0..AXES - 1).rev() {
+            let [outside, inside] = [outer, inner].map(|axis| self.axes[axis]);
+            let adjacent = [self.x, self.y]
+                .iter()
+                .all(|image| image.strides[outer] == image.strides[inner] * inside.input as isize);
+            let pointwise = |axis: Axis| axis == Axis::pointwise(axis.input);
+            if outside == Axis::pointwise(1) {
+                continue;
+            } else if inside == Axis::pointwise(1) {
+                self.swap_axes(outer, inner);
+            } else if adjacent && pointwise(outside) && pointwise(inside) {
+                self.axes[inner] = Axis::pointwise(outside.input * inside.input);
+                self.axes[outer] = Axis::pointwise(1);
+            } else {
+                inner -= 1;
+                self.swap_axes(outer, inner);
+            }
+        }
+    }
+
+    fn swap_axes(&mut self, a: usize, b: usize) {
+        self.axes.swap(a, b);
+        for strides in [&mut self.x.strides, &mut self.y.strides, &mut self.w.taps] {
+            strides.swap(a, b);
+        }
+    }
+
+    /// The number of outputs along each axis.
+    pub fn extent(&self) -> [usize; AXES] {
+        self.axes.map(|axis| axis.output)
+    }
+
+    pub fn positions(&self) -> usize {
+        self.extent().iter().product()
+    }
+
+    pub fn taps(&self) -> usize {
+        self.axes.iter().map(|axis| axis.kernel).product()
+    }
+
+    /// The taps as dimensions of a copy, `(size, stride when packed, stride in w)`, where packed
+    /// taps lie `pitch` apart in row-major order.
+    pub fn tap_dims(&self, mut pitch: usize) -> [(usize, isize, isize); AXES] {
+        let mut dims = [(1, 0, 0); AXES];
+        for axis in (0..AXES).rev() {
+            dims[axis] = (self.axes[axis].kernel, pitch as isize, self.w.taps[axis]);
+            pitch *= self.axes[axis].kernel;
+        }
+        dims
+    }
+
+    /// How many problems [`phases`](Self::phases) gives.
+    pub fn phase_count(&self) -> usize {
+        self.axes.iter().map(|axis| axis.stride.min(axis.input)).product()
+    }
+
+    /// The input gradient as forward problems of stride 1, from `y` to `x`.
+    ///
+    /// The pixels of `x` that share their remainders by the strides meet the same few taps, so no
+    /// zeros are inserted. A phase may have no taps. The first is as large as any other.
+    pub fn phases(&self) -> impl Iterator<Item = Problem> {
+        (0..self.phase_count()).map(|mut index| {
+            let w = Filter { output: self.w.input, input: self.w.output, ..self.w };
+            let (inputs, outputs) = (self.outputs, self.inputs);
+            let mut phase = Problem { inputs, outputs, x: self.y, w, y: self.x, ..*self };
+            for (number, axis) in self.axes.iter().enumerate().rev() {
+                let count = axis.stride.min(axis.input);
+                phase.take_phase(number, axis, index % count);
+                index /= count;
+            }
+            phase
+        })
+    }
+
+    fn take_phase(&mut self, number: usize, axis: &Axis, remainder: usize) {
+        let common = gcd(axis.stride, axis.dilation);
+        let (stride, tap_step) = (axis.stride as isize, axis.stride / common);
+        let behind = |tap: usize| axis.source(0, tap) - remainder as isize;
+        let last = (0..axis.kernel).rev().take(tap_step).find(|&tap| behind(tap) % stride == 0);
+
+        let own = &mut self.axes[number];
+        *own = Axis::pointwise((axis.input - remainder).div_ceil(axis.stride));
+        (own.input, own.kernel) = (axis.output, 0);
+        if let Some(last) = last {
+            own.kernel = last / tap_step + 1;
+            own.dilation = if own.kernel == 1 { 1 } else { axis.dilation / common };
+            own.padding = behind(last) / stride;
+            self.w.start = self.w.start.offset(last as isize * self.w.taps[number]);
+        }
+        // A step that overflows is never taken.
+        self.w.taps[number] = self.w.taps[number].wrapping_mul(-(tap_step as isize));
+        self.y.start = self.y.start.offset(remainder as isize * self.y.strides[number]);
+        self.y.strides[number] = self.y.strides[number].wrapping_mul(stride);
+    }
+
+    /// With strides of 1, the same sums with `x` and `y` in each other's place: its forward pass is
+    /// this one's input gradient, and the reverse, and both have the same weight gradient.
+    pub fn mirror(&self) -> Option<Problem> {
+        self.phases().next().filter(|_| self.axes.iter().all(|axis| axis.stride == 1))
+    }
+}
+
+fn gcd(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { gcd(b, a % b) }
+}

@@ -1,0 +1,203 @@
+//! Every algorithm, pass and instruction set against the definition in `f64`.
+
+use faltung_core::{Axis, ConvGeometry};
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use super::*;
+use crate::testing::{self, compare, cpus, dense_layout, machines, random_view, values};
+
+/// The result of `pass` on operands in row-major order, one product at a time.
+fn reference(
+    geometry: &ConvGeometry,
+    pass: Pass,
+    [a, b]: [&[f64]; 2],
+    bias: Option<&[f64]>,
+) -> Vec<f64> {
+    let ConvGeometry { batch, groups, in_channels, out_channels, axes, .. } = *geometry;
+    // Each (input pixel, tap, output pixel) that meets, by its row-major number.
+    let meetings = axes.iter().fold(vec![[0; 3]], |outer, axis| {
+        let pairs = (0..axis.output).flat_map(|o| (0..axis.kernel).map(move |k| (o, k)));
+        let own = pairs
+            .map(|(o, k)| ((o * axis.stride + k * axis.dilation) as isize - axis.padding, k, o));
+        let own: Vec<_> = own.filter(|(i, ..)| (0..axis.input as isize).contains(i)).collect();
+        let extend = |[x, w, y]: [usize; 3]| {
+            own.iter().map(move |&(i, k, o)| {
+                [x * axis.input + i as usize, w * axis.kernel + k, y * axis.output + o]
+            })
+        };
+        outer.into_iter().flat_map(extend).collect()
+    });
+    let [pixels, taps, positions] =
+        axes.iter().fold([1; 3], |[x, w, y], a| [x * a.input, w * a.kernel, y * a.output]);
+    let shape = geometry.result_shape(pass);
+    let plane: usize = shape[2..].iter().product();
+    let start = |i: usize| bias.map_or(0.0, |bias| bias[i / plane % shape[1]]);
+    let mut result: Vec<f64> = (0..shape.iter().product()).map(start).collect();
+    for (sample_group, o) in
+        (0..batch * groups).flat_map(|n| (0..out_channels).map(move |o| (n, o)))
+    {
+        for i in 0..in_channels {
+            let x = (sample_group * in_channels + i) * pixels;
+            let w = ((sample_group % groups * out_channels + o) * in_channels + i) * taps;
+            let y = (sample_group * out_channels + o) * positions;
+            for &[pixel, tap, position] in &meetings {
+                let (x, w, y) = (x + pixel, w + tap, y + position);
+                match pass {
+                    Pass::Forward => result[y] += a[x] * b[w],
+                    Pass::InputGrad => result[x] += a[y] * b[w],
+                    Pass::WeightGrad => result[w] += a[x] * b[y],
+                }
+            }
+        }
+    }
+    result
+}
+
+/// Runs each algorithm that takes the call, on each instruction set.
+fn check_algorithms(
+    machine: (usize, usize),
+    call: &ConvCall,
+    seed: u64,
+) -> Result<(), TestCaseError> {
+    let ([a, b], bias) = (call.operands.map(values), call.bias.map(values));
+    let want = reference(call.geometry, call.pass, [&a, &b], bias.as_deref());
+    let (layout, dtype) =
+        (dense_layout(&call.geometry.result_shape(call.pass), seed), call.operands[0].dtype);
+    for cpu in cpus(machine) {
+        let lanes = with_float!(dtype, |T| cpu.isa.lanes::<T>());
+        for index in 0.. {
+            let chosen = std::cell::Cell::new(None);
+            let buffer = conv_by(cpu, call, &layout, |problem| {
+                let mut candidates = plan::candidates(lanes, call.pass, problem).skip(index);
+                let (algorithm, _) = candidates.next().unwrap();
+                chosen.set(Some((algorithm, candidates.next().is_some())));
+                (cpu, algorithm)
+            })?;
+            let outcome = compare(&Array::new(buffer, dtype, layout.clone()), &want);
+            prop_assert!(
+                outcome.is_ok(),
+                "{:?} by {:?} on {}: {outcome:?}",
+                call.pass,
+                chosen.get(),
+                cpu.isa()
+            );
+            if !chosen.get().is_some_and(|(_, more)| more) {
+                break;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn check_passes(
+    machine: (usize, usize),
+    geometry: &ConvGeometry,
+    dtype: DType,
+    seeds: [u64; 4],
+) -> Result<(), TestCaseError> {
+    for pass in [Pass::Forward, Pass::InputGrad, Pass::WeightGrad] {
+        let shapes = geometry.operand_shapes(pass);
+        let [a, b] = [0, 1].map(|i| random_view(&shapes[i], dtype, seeds[i]));
+        let bias = random_view(&geometry.result_shape(pass)[1..2], dtype, seeds[2]);
+        let mut call = ConvCall::new(pass, geometry, [&a, &b]);
+        call.bias = (pass != Pass::WeightGrad && seeds[2] >> 63 == 0).then_some(&bias);
+        check_algorithms(machine, &call, seeds[3])?;
+    }
+    Ok(())
+}
+
+fn axis(
+    longest: usize,
+    kernels: &'static [usize],
+    steps: &'static [usize],
+) -> impl Strategy<Value = Axis> {
+    let padding = || select(&[0, 0, 0, 1, 1, 1, 2, 3, 7, -1][..]);
+    (1..=longest, select(kernels), select(steps), select(steps), padding(), padding()).prop_map(
+        |(input, kernel, stride, dilation, low, high)| {
+            let needed = ((kernel - 1) * dilation + 1) as isize - input as isize - low;
+            Axis::new(input, kernel, stride, dilation, [low, high.max(needed)]).unwrap()
+        },
+    )
+}
+
+/// Groups, with input and output channels in each, on both sides of every vector and panel edge.
+fn channels() -> impl Strategy<Value = (usize, usize, usize)> {
+    let wide = || select(&[1, 2, 3, 4, 5, 8, 9, 15, 16, 17, 24, 32, 33, 48, 64, 65, 81, 130][..]);
+    prop_oneof![
+        3 => (select(&[1, 1, 1, 2, 3][..]), wide(), wide()),
+        1 => (wide(), Just(1), Just(1)),
+        1 => (1usize..20, 1usize..9, 1usize..9),
+    ]
+}
+
+fn geometries(
+    kernels: &'static [usize],
+    steps: &'static [usize],
+) -> impl Strategy<Value = ConvGeometry> {
+    let axes = move |rank: usize| {
+        prop::collection::vec(axis([150, 22, 9][rank - 1], kernels, steps), rank)
+    };
+    (1usize..4, channels(), (1usize..=3).prop_flat_map(axes))
+        .prop_map(|(batch, (groups, inputs, outputs), axes)| {
+            ConvGeometry::new(batch, groups, [inputs, outputs], &axes)
+        })
+        .prop_filter("the reference would take long", |g| {
+            let terms: usize = g.axes.iter().map(|axis| axis.output * axis.kernel).product();
+            terms * g.batch * g.groups * g.in_channels * g.out_channels < 6_000_000
+        })
+}
+
+fn dtypes() -> impl Strategy<Value = DType> {
+    select(
+        &[
+            DType::F32,
+            DType::F32,
+            DType::F32,
+            DType::F32,
+            DType::F64,
+            DType::F64,
+            DType::F16,
+            DType::BF16,
+        ][..],
+    )
+}
+
+proptest! {
+    #![proptest_config(testing::config(400))]
+
+    #[test]
+    fn any_geometry(
+        geometry in geometries(&[1, 1, 2, 3, 3, 4, 5, 7, 9], &[1, 1, 1, 2, 2, 3, 4, 6]),
+        machine in machines(), dtype in dtypes(), seeds: [u64; 4],
+    ) {
+        check_passes(machine, &geometry, dtype, seeds)?;
+    }
+
+    #[test]
+    fn unit_steps(
+        geometry in geometries(&[1, 2, 3, 3, 3, 4, 5, 6, 11], &[1]),
+        machine in machines(), dtype in dtypes(), seeds: [u64; 4],
+    ) {
+        check_passes(machine, &geometry, dtype, seeds)?;
+    }
+}
+
+#[test]
+fn empty_sums_leave_the_bias() {
+    let axis = Axis::new(5, 3, 1, 1, [1, 1]).unwrap();
+    for (batch, channels) in [(0, [3, 4]), (2, [0, 4]), (2, [3, 0])] {
+        let geometry = ConvGeometry::new(batch, 2, channels, &[axis, axis]);
+        check_passes((2, 1 << 20), &geometry, DType::F32, [1, 2, 3, 4]).unwrap();
+    }
+}
+
+#[test]
+fn huge_steps_and_padding_take_no_memory() {
+    let huge = 1 << 40;
+    for (stride, dilation) in [(huge, 1), (huge, huge), (2, huge)] {
+        let axis = Axis::new(8, 3, stride, dilation, [huge as isize; 2]).unwrap();
+        let geometry = ConvGeometry::new(2, 1, [3, 2], &[axis, axis]);
+        check_passes((2, 1 << 20), &geometry, DType::F32, [1, 2, 3, 4]).unwrap();
+    }
+}

@@ -1,0 +1,207 @@
+//! The copy of one matrix: runs, transpositions and conversions.
+
+use bytemuck::Zeroable;
+use faltung_core::DType;
+
+use crate::address::Address;
+use crate::number::{Stored, with_stored};
+use crate::simd::{Isa, MAX_LANES, Simd, Vector, vectorize};
+
+/// The first element of a matrix, and the distances between its rows and its columns.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Matrix {
+    pub start: Address,
+    pub row: isize,
+    pub column: isize,
+}
+
+impl Matrix {
+    #[inline]
+    pub fn new(start: Address, row: isize, column: isize) -> Matrix {
+        Matrix { start, row, column }
+    }
+
+    /// A matrix of adjacent columns, whose rows are `pitch` apart.
+    #[inline]
+    pub fn with_pitch<T: Stored>(start: *const T, pitch: usize) -> Matrix {
+        Matrix::new(Address::new(start), pitch as isize, 1)
+    }
+
+    #[inline]
+    pub fn transposed(self) -> Matrix {
+        Matrix::new(self.start, self.column, self.row)
+    }
+
+    /// The matrix that starts at this element.
+    #[inline]
+    pub fn from(self, row: usize, column: usize) -> Matrix {
+        Matrix { start: self.start.offset(self.offset(row, column)), ..self }
+    }
+
+    #[inline(always)]
+    fn at<T>(self, row: usize, column: usize) -> *mut T {
+        self.start.cast::<T>().wrapping_offset(self.offset(row, column))
+    }
+
+    #[inline(always)]
+    fn offset(self, row: usize, column: usize) -> isize {
+        row as isize * self.row + column as isize * self.column
+    }
+}
+
+/// Copies `rows` by `columns` elements, converting them if the dtypes differ.
+///
+/// # Safety
+/// The source is readable, and the destination is writable and overlaps neither it nor itself.
+pub(crate) unsafe fn copy_matrix(
+    isa: Isa,
+    mut to: Matrix,
+    mut from: Matrix,
+    mut rows: usize,
+    mut columns: usize,
+) {
+    if rows == 0 || columns == 0 {
+        return;
+    }
+    if columns == 1 || (rows > 1 && to.column != 1 && to.row == 1) {
+        (to, from, rows, columns) = (to.transposed(), from.transposed(), columns, rows);
+    }
+    if to.row == to.offset(0, columns) && from.row == from.offset(0, columns) {
+        (rows, columns) = (1, rows * columns);
+    }
+    if from.row == -1 {
+        let reversed = |matrix: Matrix| Matrix { row: -matrix.row, ..matrix.from(rows - 1, 0) };
+        (to, from) = (reversed(to), reversed(from));
+    }
+    let size = [rows, columns];
+    let words = to.start.dtype == from.start.dtype && to.start.dtype.size() == 4 && to.column == 1;
+    // SAFETY: the same elements, in another order. Words are moved as `f32` but not computed with.
+    unsafe {
+        if words && (from.column == 1 || from.column == 0) {
+            vectorize!(isa, |simd| copy_rows(simd, to, from, size));
+        } else if words && from.row == 1 && rows > 2 {
+            vectorize!(isa, |simd| transpose(simd, to, from, size));
+        } else {
+            with_stored!(from.start.dtype, |From| {
+                with_stored!(to.start.dtype, |To| convert::<To, From>(isa, to, from, size))
+            });
+        }
+    }
+}
+
+/// Copies rows of adjacent words, or fills each row with one word.
+#[inline(always)]
+unsafe fn copy_rows<S: Simd>(simd: S, to: Matrix, from: Matrix, [rows, columns]: [usize; 2]) {
+    let fill = from.column == 0;
+    for row in 0..rows {
+        let (to, from) = (to.at::<f32>(row, 0), from.at::<f32>(row, 0));
+        let mut column = 0;
+        while column < columns {
+            let count = columns - column;
+            // SAFETY: at most `count` elements of the row are touched.
+            unsafe {
+                let vector = match fill {
+                    true => Vector::splat(simd, *from),
+                    false => Vector::load_up_to(simd, from.add(column), count),
+                };
+                vector.store_up_to(to.add(column), count);
+            }
+            column += S::U32_LANES;
+        }
+    }
+}
+
+/// Copies words from adjacent rows to adjacent columns, one square of vectors at a time.
+#[inline(always)]
+unsafe fn transpose<S: Simd>(simd: S, to: Matrix, from: Matrix, [rows, columns]: [usize; 2]) {
+    let lanes = S::U32_LANES;
+    for row in (0..rows).step_by(lanes) {
+        for column in (0..columns).step_by(lanes) {
+            let (to, from) = (to.from(row, column), from.from(row, column));
+            let size = [lanes.min(rows - row), lanes.min(columns - column)];
+            // SAFETY: the square lies in the matrix. With a constant size it needs no masks.
+            unsafe {
+                match size == [lanes; 2] {
+                    true => transpose_square(simd, to, from, [lanes; 2]),
+                    false => transpose_square(simd, to, from, size),
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn transpose_square<S: Simd>(simd: S, to: Matrix, from: Matrix, size: [usize; 2]) {
+    let ([rows, columns], lanes) = (size, S::U32_LANES);
+    let mut square = [S::u32s::zeroed(); MAX_LANES];
+    for (column, vector) in square.iter_mut().enumerate().take(lanes) {
+        // Repeating the last column spares a branch; the stores leave those lanes out.
+        let from = from.at::<u32>(0, column.min(columns - 1));
+        // SAFETY: the column has `rows` adjacent words.
+        *vector = unsafe {
+            if rows == lanes {
+                from.cast::<S::u32s>().read_unaligned()
+            } else {
+                simd.load_words(from, rows)
+            }
+        };
+    }
+    // Each round rotates the bits of (vector, lane) by one; log2(lanes) rounds swap the two.
+    for _ in 0..lanes.ilog2() {
+        let before = square;
+        for i in 0..lanes / 2 {
+            [square[2 * i], square[2 * i + 1]] = simd.zip(before[i], before[i + lanes / 2]);
+        }
+    }
+    for (row, &vector) in square.iter().enumerate().take(lanes) {
+        let to = to.at::<u32>(row, 0);
+        // SAFETY: the row has `columns` adjacent words.
+        unsafe {
+            if row < rows && columns == lanes {
+                to.cast::<S::u32s>().write_unaligned(vector);
+            } else if row < rows {
+                simd.store_words(to, columns, vector);
+            }
+        }
+    }
+}
+
+unsafe fn convert<To: Stored, From: Stored>(isa: Isa, to: Matrix, from: Matrix, size: [usize; 2]) {
+    // Compiling all 64 pairs for each instruction set would not pay.
+    let common = const { matches!(To::DTYPE, DType::F32) || matches!(From::DTYPE, DType::F32) };
+    // SAFETY: the caller's promise.
+    unsafe {
+        if common {
+            vectorize!(isa, |_| convert_rows::<To, From>(to, from, size));
+        } else {
+            convert_rows::<To, From>(to, from, size);
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn convert_rows<To: Stored, From: Stored>(to: Matrix, from: Matrix, size: [usize; 2]) {
+    let [rows, columns] = size;
+    for row in 0..rows {
+        let (target, source) = (to.at::<To>(row, 0), from.at::<From>(row, 0));
+        // SAFETY: every offset is that of a column of this row.
+        unsafe {
+            match (to.column, from.column) {
+                (1, 0) => {
+                    let value = (*source).convert();
+                    (0..columns).for_each(|i| target.add(i).write(value));
+                }
+                (1, 1) => {
+                    for i in 0..columns {
+                        target.add(i).write((*source.add(i)).convert());
+                    }
+                }
+                _ => {
+                    for i in 0..columns {
+                        to.at::<To>(row, i).write((*from.at::<From>(row, i)).convert());
+                    }
+                }
+            }
+        }
+    }
+}

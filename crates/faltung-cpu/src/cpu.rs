@@ -1,0 +1,106 @@
+use std::num::NonZero;
+use std::sync::LazyLock;
+
+use faltung_core::{Error, ErrorKind, Result, bail};
+
+use crate::simd::Isa;
+use crate::threads::MAX_THREADS;
+
+const COMMON_CACHE: usize = 512 << 10;
+
+/// This machine's processor, as an instruction set and a limit on threads.
+#[derive(Clone, Copy, Debug)]
+pub struct Cpu {
+    pub(crate) isa: Isa,
+    pub(crate) threads: usize,
+    /// The bytes of one core's L2 cache, which all blocks of work are sized by.
+    pub(crate) cache: usize,
+}
+
+impl Cpu {
+    /// What every machine runs: the portable kernels, on one thread.
+    pub const PORTABLE: Cpu =
+        Cpu { isa: Isa::Scalar(pulp::Scalar128b), threads: 1, cache: COMMON_CACHE };
+
+    /// The widest instruction set and all the cores that the process may use, unless the variables
+    /// `FALTUNG_ISA` and `FALTUNG_THREADS` say otherwise. They are read once.
+    #[inline]
+    pub fn detect() -> Result<Cpu> {
+        static DETECTED: LazyLock<Result<Cpu>> = LazyLock::new(Cpu::from_environment);
+        DETECTED.clone()
+    }
+
+    fn from_environment() -> Result<Cpu> {
+        let mut cpu = Cpu::each_isa().next().expect("every machine runs the portable kernels");
+        if let Some(name) = variable("FALTUNG_ISA") {
+            cpu = Cpu::each_isa().find(|cpu| cpu.isa() == name).ok_or_else(|| {
+                let known = Cpu::each_isa().map(Cpu::isa).collect::<Vec<_>>().join(", ");
+                let message = format!("FALTUNG_ISA is {name:?}, but this CPU runs {known}");
+                Error::new(ErrorKind::Argument, message)
+            })?;
+        }
+        if let Some(text) = variable("FALTUNG_THREADS") {
+            let Ok(threads) = text.parse::<NonZero<usize>>() else {
+                bail!(Argument, "FALTUNG_THREADS must be a positive number, but it is {text:?}");
+            };
+            cpu = cpu.with_threads(threads.get());
+        }
+        Ok(cpu)
+    }
+
+    /// This processor with each instruction set that it runs, the widest first.
+    pub fn each_isa() -> impl Iterator<Item = Cpu> {
+        let (threads, cache) = (crate::threads::cores(), cache_size());
+        Isa::available().map(move |isa| Cpu { isa, threads, cache })
+    }
+
+    /// The same processor with another limit on threads, the caller's included. The limit is at
+    /// least 1 and at most 1,024.
+    #[inline]
+    pub fn with_threads(self, threads: usize) -> Cpu {
+        Cpu { threads: threads.clamp(1, MAX_THREADS), ..self }
+    }
+
+    /// The limit on threads.
+    pub fn threads(self) -> usize {
+        self.threads
+    }
+
+    /// The name of the instruction set, as `FALTUNG_ISA` takes it.
+    pub fn isa(self) -> &'static str {
+        self.isa.name()
+    }
+
+    /// The distance to keep between rows of `len` elements: an odd number of cache lines, so that a
+    /// column does not crowd into a few of the cache's sets.
+    #[inline]
+    pub(crate) fn pitch<T>(self, len: usize) -> usize {
+        let line = 64 / size_of::<T>();
+        if len < line {
+            len.next_multiple_of(self.isa.lanes::<T>())
+        } else {
+            (len.div_ceil(line) | 1) * line
+        }
+    }
+}
+
+/// A core's L2 cache, or a common size where the processor does not tell.
+fn cache_size() -> usize {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::x86_64::__cpuid;
+        // Intel and AMD both give kibibytes in the upper half of ECX, in this leaf.
+        const LEAF: u32 = 0x8000_0006;
+        if __cpuid(0x8000_0000).eax >= LEAF
+            && let size @ 128.. = __cpuid(LEAF).ecx as usize >> 16
+        {
+            return size.min(2048) << 10;
+        }
+    }
+    COMMON_CACHE
+}
+
+fn variable(name: &str) -> Option<String> {
+    let value = std::env::var_os(name)?.to_string_lossy().trim().to_lowercase();
+    (!value.is_empty()).then_some(value)
+}

@@ -1,0 +1,148 @@
+//! Large blocks, cut from regions that stay mapped.
+//!
+//! A fresh page costs more than an elementwise operation on it, and system allocators hand large
+//! blocks back to the kernel at once. Here a request takes the first gap that fits and a freed block
+//! merges with its neighbours, so a loop settles on the same pages even when its sizes vary.
+
+use std::alloc::{Layout, alloc, dealloc};
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+const HUGE_PAGE: usize = 2 << 20;
+/// Pages that are never touched cost nothing, and large regions leave fewer useless ends.
+const MIN_REGION: usize = if cfg!(target_pointer_width = "64") { 256 << 20 } else { 16 << 20 };
+/// Regions that hold no block are kept up to this many bytes in all.
+const MAX_IDLE: usize = 4 * MIN_REGION;
+
+struct Region {
+    start: NonNull<u8>,
+    layout: Layout,
+    /// The free bytes, in ascending order. No two gaps touch.
+    gaps: Vec<Range<usize>>,
+}
+
+// SAFETY: a region owns its memory, which belongs to no thread.
+unsafe impl Send for Region {}
+
+impl Region {
+    fn new(bytes: usize) -> Option<Region> {
+        let size = bytes.checked_next_multiple_of(HUGE_PAGE)?;
+        let layout = Layout::from_size_align(size, HUGE_PAGE).ok()?;
+        // SAFETY: the size is not zero.
+        let start = NonNull::new(unsafe { alloc(layout) })?;
+        // SAFETY: the range was just allocated, and this advice does not change its contents.
+        #[cfg(target_os = "linux")]
+        unsafe {
+            libc::madvise(start.as_ptr().cast(), size, libc::MADV_HUGEPAGE);
+        }
+        Some(Region { start, layout, gaps: std::iter::once(0..size).collect() })
+    }
+
+    fn is_idle(&self) -> bool {
+        self.gaps.first().is_some_and(|gap| gap.len() == self.layout.size())
+    }
+
+    fn offset_of(&self, block: NonNull<u8>) -> Option<usize> {
+        let offset = block.addr().get().wrapping_sub(self.start.addr().get());
+        (offset < self.layout.size()).then_some(offset)
+    }
+
+    fn take(&mut self, bytes: usize) -> Option<NonNull<u8>> {
+        let index = self.gaps.iter().position(|gap| gap.len() >= bytes)?;
+        let offset = self.gaps[index].start;
+        self.gaps[index].start += bytes;
+        if self.gaps[index].is_empty() {
+            self.gaps.remove(index);
+        }
+        // SAFETY: a gap lies inside the region.
+        Some(unsafe { self.start.add(offset) })
+    }
+
+    fn give_back(&mut self, mut gap: Range<usize>) {
+        let index = self.gaps.partition_point(|other| other.start < gap.start);
+        if self.gaps.get(index).is_some_and(|next| next.start == gap.end) {
+            gap.end = self.gaps.remove(index).end;
+        }
+        match self.gaps[..index].last_mut() {
+            Some(previous) if previous.end == gap.start => previous.end = gap.end,
+            _ => self.gaps.insert(index, gap),
+        }
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        // SAFETY: `new` allocated this memory with this layout.
+        unsafe { dealloc(self.start.as_ptr(), self.layout) }
+    }
+}
+
+fn regions() -> MutexGuard<'static, Vec<Region>> {
+    static REGIONS: Mutex<Vec<Region>> = Mutex::new(Vec::new());
+    REGIONS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A block of `bytes`, which must be a multiple of the alignment that all blocks need.
+pub(super) fn allocate(bytes: usize) -> Option<NonNull<u8>> {
+    crate::fork::watch();
+    let mut regions = regions();
+    if let Some(block) = regions.iter_mut().find_map(|region| region.take(bytes)) {
+        return Some(block);
+    }
+    regions.retain(|region| !region.is_idle());
+    // Under a limit on address space, the request may fit where a usual region does not.
+    regions.push(Region::new(bytes.max(MIN_REGION)).or_else(|| Region::new(bytes))?);
+    regions.last_mut()?.take(bytes)
+}
+
+/// # Safety
+/// `allocate(bytes)` returned `block`, and it is no longer used.
+pub(super) unsafe fn free(block: NonNull<u8>, bytes: usize) {
+    let mut regions = regions();
+    let (index, offset) = (regions.iter().enumerate())
+        .find_map(|(index, region)| Some((index, region.offset_of(block)?)))
+        .expect("a block comes from a region");
+    regions[index].give_back(offset..offset + bytes);
+    let idle = regions.iter().filter(|region| region.is_idle());
+    if regions[index].is_idle() && idle.map(|region| region.layout.size()).sum::<usize>() > MAX_IDLE
+    {
+        regions.remove(index);
+    }
+}
+
+#[cfg(unix)]
+thread_local! {
+    static HELD: std::cell::Cell<Option<MutexGuard<'static, Vec<Region>>>> = const { std::cell::Cell::new(None) };
+}
+
+/// Keeps other threads out, so that a child does not inherit a lock that nobody will release.
+#[cfg(unix)]
+pub(crate) fn lock_for_fork() {
+    _ = HELD.try_with(|held| held.set(Some(regions())));
+}
+
+#[cfg(unix)]
+pub(crate) fn unlock_after_fork() {
+    _ = HELD.try_with(|held| held.take());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gaps_merge_in_whatever_order_blocks_come_back() {
+        for order in [[0, 1, 2, 3], [3, 2, 1, 0], [1, 3, 0, 2], [2, 0, 3, 1]] {
+            let (mut region, size) = (Region::new(HUGE_PAGE).unwrap(), HUGE_PAGE / 4);
+            let blocks = [(); 4].map(|()| region.take(size).unwrap());
+            assert_eq!(region.take(64), None);
+            for block in order.map(|index| blocks[index]) {
+                assert!(!region.is_idle());
+                let offset = region.offset_of(block).unwrap();
+                region.give_back(offset..offset + size);
+            }
+            assert_eq!(region.take(HUGE_PAGE), Some(blocks[0]));
+        }
+    }
+}

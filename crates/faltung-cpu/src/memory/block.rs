@@ -1,0 +1,72 @@
+use std::alloc::{Layout, alloc, dealloc};
+use std::ptr::NonNull;
+
+use faltung_core::{Error, ErrorKind, Result};
+
+use super::arena;
+
+const CACHE_LINE: usize = 64;
+/// Below this size, system allocators reuse memory well themselves.
+const LARGE: usize = 16 << 10;
+
+/// Owned, uninitialised bytes. All but the smallest start on a cache line.
+pub(super) struct Block {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: a block owns its bytes and gives out only their address.
+unsafe impl Send for Block {}
+// SAFETY: as above.
+unsafe impl Sync for Block {}
+
+impl Block {
+    #[inline]
+    pub fn new(len: usize) -> Result<Block> {
+        let start = if len < LARGE {
+            // SAFETY: the layout's size is not zero.
+            NonNull::new(unsafe { alloc(small_layout(len)) })
+        } else {
+            large_size(len).and_then(arena::allocate)
+        };
+        start.map(|start| Block { start, len }).ok_or_else(|| {
+            Error::new(ErrorKind::OutOfMemory, format!("cannot allocate {len} bytes of memory"))
+        })
+    }
+
+    #[inline]
+    pub fn start(&self) -> *mut u8 {
+        self.start.as_ptr()
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+}
+
+impl Drop for Block {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: `new` got the memory from the same place, with the same size.
+        unsafe {
+            if self.len < LARGE {
+                dealloc(self.start(), small_layout(self.len));
+            } else {
+                arena::free(self.start, large_size(self.len).expect("it was allocated"));
+            }
+        }
+    }
+}
+
+#[inline]
+fn small_layout(len: usize) -> Layout {
+    // Asking for more than the usual alignment takes allocators several times as long.
+    let align = if len <= 1024 { 16 } else { CACHE_LINE };
+    Layout::from_size_align(len.max(1), align).expect("the size is small")
+}
+
+/// A few spare lines keep neighbours whose sizes are powers of two out of the same cache sets.
+fn large_size(len: usize) -> Option<usize> {
+    len.checked_next_multiple_of(CACHE_LINE)?.checked_add(17 * CACHE_LINE)
+}

@@ -1,0 +1,11 @@
+//! Memory for tensors and for the kernels' own use.
+
+mod arena;
+mod block;
+mod scratch;
+mod storage;
+
+#[cfg(unix)]
+pub(crate) use arena::{lock_for_fork, unlock_after_fork};
+pub(crate) use scratch::Scratch;
+pub(crate) use storage::{Output, Storage};

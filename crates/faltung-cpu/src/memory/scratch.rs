@@ -1,0 +1,67 @@
+use std::cell::RefCell;
+use std::marker::PhantomData;
+
+use faltung_core::Result;
+
+use super::block::Block;
+use crate::address::Address;
+use crate::number::Stored;
+
+/// A thread keeps blocks up to this size, so that they are still in its cache the next time.
+const MAX_KEPT: usize = 4 << 20;
+/// Large enough to start on a cache line.
+const MIN_BLOCK: usize = 2048;
+
+thread_local! {
+    static KEPT: RefCell<Vec<Block>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Uninitialised working memory of a kernel.
+pub(crate) struct Scratch<T> {
+    block: Option<Block>,
+    element: PhantomData<T>,
+}
+
+impl<T: Stored> Scratch<T> {
+    pub fn new(len: usize) -> Result<Scratch<T>> {
+        let bytes = len.saturating_mul(size_of::<T>()).max(MIN_BLOCK);
+        let kept = || KEPT.try_with(|kept| kept.borrow_mut().pop()).ok().flatten();
+        let block = match (bytes <= MAX_KEPT).then(kept).flatten() {
+            Some(block) if block.len() >= bytes => block,
+            _ => Block::new(bytes)?,
+        };
+        Ok(Scratch { block: Some(block), element: PhantomData })
+    }
+
+    /// Makes room for `len` elements, losing the contents, and returns their address.
+    pub fn reserve(&mut self, len: usize) -> Result<*mut T> {
+        let bytes = len.saturating_mul(size_of::<T>());
+        if self.block().len() < bytes {
+            self.block = Some(Block::new(bytes)?);
+        }
+        Ok(self.start())
+    }
+
+    #[inline]
+    pub fn start(&self) -> *mut T {
+        self.block().start().cast()
+    }
+
+    #[inline]
+    pub fn address(&self) -> Address {
+        Address::new(self.start())
+    }
+
+    #[inline]
+    fn block(&self) -> &Block {
+        self.block.as_ref().expect("only `drop` takes the block")
+    }
+}
+
+impl<T> Drop for Scratch<T> {
+    fn drop(&mut self) {
+        if let Some(block) = self.block.take().filter(|block| block.len() <= MAX_KEPT) {
+            _ = KEPT.try_with(|kept| kept.borrow_mut().push(block));
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Vector instructions, chosen at run time.
+//!
+//! A kernel is written once, generic over [`Simd`], and entered through [`vectorize!`]. All that it
+//! calls, closures too, must be `#[inline(always)]`: code that is not inlined into the function
+//! that enables the instruction set calls each intrinsic as a function.
+
+mod vector;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
+pub(crate) use vector::{Float, Vector};
+
+/// An instruction set that this machine runs. Only detection can make one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Isa {
+    #[cfg(target_arch = "x86_64")]
+    Avx512(pulp::x86::V4),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(pulp::x86::V3),
+    /// Plain Rust on arrays of four lanes, which compilers turn into the target's baseline vectors.
+    Scalar(pulp::Scalar128b),
+}
+
+/// Runs `body` with `simd` bound to the instruction set, in a function compiled for it.
+macro_rules! vectorize {
+    ($isa:expr, |$simd:pat_param| $body:expr) => {
+        match $isa {
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Isa::Avx512(simd) => $crate::simd::vectorize!(@enter simd, $simd, $body),
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Isa::Avx2(simd) => $crate::simd::vectorize!(@enter simd, $simd, $body),
+            $crate::simd::Isa::Scalar(simd) => $crate::simd::vectorize!(@enter simd, $simd, $body),
+        }
+    };
+    (@enter $token:ident, $simd:pat_param, $body:expr) => {
+        $crate::simd::Simd::enter($token, #[inline(always)] |$simd| $body)
+    };
+}
+pub(crate) use vectorize;
+
+impl Isa {
+    /// The instruction sets of this machine, the widest first.
+    pub fn available() -> impl Iterator<Item = Isa> {
+        [
+            #[cfg(target_arch = "x86_64")]
+            pulp::x86::V4::try_new().map(Isa::Avx512),
+            #[cfg(target_arch = "x86_64")]
+            pulp::x86::V3::try_new().map(Isa::Avx2),
+            Some(Isa::Scalar(pulp::Scalar128b)),
+        ]
+        .into_iter()
+        .flatten()
+    }
+
+    pub fn name(self) -> &'static str {
+        self.facts().0
+    }
+
+    /// The elements of `T` in one vector.
+    #[inline]
+    pub fn lanes<T>(self) -> usize {
+        self.facts().1 / size_of::<T>()
+    }
+
+    /// The number of vector registers.
+    #[inline]
+    pub fn registers(self) -> usize {
+        self.facts().2
+    }
+
+    #[inline]
+    fn facts(self) -> (&'static str, usize, usize) {
+        fn of<S: Simd>(_: S) -> (&'static str, usize, usize) {
+            (S::NAME, size_of::<S::u32s>(), S::REGISTER_COUNT)
+        }
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512(simd) => of(simd),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2(simd) => of(simd),
+            Isa::Scalar(simd) => of(simd),
+        }
+    }
+}
+
+/// The most 32-bit lanes that any instruction set has.
+pub(crate) const MAX_LANES: usize = 16;
+
+/// What the kernels need beyond `pulp`: moves of 32-bit words. The defaults are portable.
+pub(crate) trait Simd: pulp::Simd {
+    const NAME: &'static str;
+    /// Whether multiply-add is one instruction. Otherwise `pulp` would emulate its single rounding.
+    const FUSED: bool = true;
+
+    /// Calls `kernel` in a function that is compiled for this instruction set.
+    #[inline(always)]
+    fn enter<R>(self, kernel: impl FnOnce(Self) -> R) -> R {
+        pulp::Simd::vectorize(
+            self,
+            #[inline(always)]
+            || kernel(self),
+        )
+    }
+
+    /// Loads `count` words, at most a vector of them, and fills the rest with zeros.
+    ///
+    /// # Safety
+    /// `count` words at `from` are readable.
+    #[inline(always)]
+    unsafe fn load_words(self, from: *const u32, count: usize) -> Self::u32s {
+        let mut vector = [Self::u32s::zeroed()];
+        for (lane, word) in cast_slice_mut::<_, u32>(&mut vector).iter_mut().enumerate() {
+            if lane < count {
+                // SAFETY: the lane is one of the first `count`.
+                *word = unsafe { from.add(lane).read() };
+            }
+        }
+        vector[0]
+    }
+
+    /// Stores the first `count` words, at most a vector of them.
+    ///
+    /// # Safety
+    /// `count` words at `to` are writable.
+    #[inline(always)]
+    unsafe fn store_words(self, to: *mut u32, count: usize, vector: Self::u32s) {
+        for (lane, &word) in cast_slice::<_, u32>(&[vector]).iter().enumerate() {
+            if lane < count {
+                // SAFETY: the lane is one of the first `count`.
+                unsafe { to.add(lane).write(word) };
+            }
+        }
+    }
+
+    /// The words `a[0], b[0], a[1], b[1], ..`, in two vectors.
+    #[inline(always)]
+    fn zip(self, a: Self::u32s, b: Self::u32s) -> [Self::u32s; 2] {
+        let (both, mut zipped) = ([a, b], [a, b]);
+        for (i, word) in cast_slice_mut::<_, u32>(&mut zipped).iter_mut().enumerate() {
+            *word = cast_slice(&both)[i % 2 * Self::U32_LANES + i / 2];
+        }
+        zipped
+    }
+
+    /// The words `vector[sources[0]], vector[sources[1]], ..`.
+    #[inline(always)]
+    fn permute(self, vector: Self::u32s, sources: Self::u32s) -> Self::u32s {
+        let mut result = [sources];
+        for word in cast_slice_mut::<_, u32>(&mut result) {
+            *word = cast_slice(&[vector])[*word as usize % Self::U32_LANES];
+        }
+        result[0]
+    }
+
+    /// Asks for the cache line at `address`, which need not be valid, to be brought into L2.
+    #[inline(always)]
+    fn prefetch<T>(self, _address: *const T) {}
+}
+
+impl Simd for pulp::Scalar128b {
+    const NAME: &'static str = "scalar";
+    const FUSED: bool = false;
+
+    /// Like the others, this keeps a kernel out of its caller, whose registers it would share.
+    #[inline(never)]
+    fn enter<R>(self, kernel: impl FnOnce(Self) -> R) -> R {
+        kernel(self)
+    }
+}

@@ -1,0 +1,151 @@
+use std::ops::{Add, Mul, Sub};
+
+use bytemuck::{Zeroable, cast};
+
+use super::Simd;
+use crate::math::Real;
+
+/// A type in which the vector kernels compute.
+pub(crate) trait Float: Real {
+    fn splat<S: Simd>(simd: S, value: Self) -> S::u32s;
+    fn add_lanes<S: Simd>(simd: S, a: S::u32s, b: S::u32s) -> S::u32s;
+    fn sub_lanes<S: Simd>(simd: S, a: S::u32s, b: S::u32s) -> S::u32s;
+    fn mul_lanes<S: Simd>(simd: S, a: S::u32s, b: S::u32s) -> S::u32s;
+    fn mul_add_lanes<S: Simd>(simd: S, a: S::u32s, b: S::u32s, c: S::u32s) -> S::u32s;
+}
+
+macro_rules! float {
+    ($type:ty: $splat:ident, $($name:ident($($operand:ident),*) = $instruction:ident),*) => {
+        impl Float for $type {
+            #[inline(always)]
+            fn splat<S: Simd>(simd: S, value: $type) -> S::u32s {
+                cast(simd.$splat(value))
+            }
+            $(
+                #[inline(always)]
+                fn $name<S: Simd>(simd: S, $($operand: S::u32s),*) -> S::u32s {
+                    cast(simd.$instruction($(cast($operand)),*))
+                }
+            )*
+        }
+    };
+}
+
+float!(f32: splat_f32s, add_lanes(a, b) = add_f32s, sub_lanes(a, b) = sub_f32s,
+    mul_lanes(a, b) = mul_f32s, mul_add_lanes(a, b, c) = mul_add_f32s);
+float!(f64: splat_f64s, add_lanes(a, b) = add_f64s, sub_lanes(a, b) = sub_f64s,
+    mul_lanes(a, b) = mul_f64s, mul_add_lanes(a, b, c) = mul_add_f64s);
+
+/// One register of `T`.
+#[derive(Clone, Copy)]
+pub(crate) struct Vector<T, S: Simd> {
+    simd: S,
+    words: S::u32s,
+    element: std::marker::PhantomData<T>,
+}
+
+impl<T: Float, S: Simd> Vector<T, S> {
+    pub const LANES: usize = size_of::<S::u32s>() / size_of::<T>();
+    /// The 32-bit words in one lane.
+    const WORDS: usize = size_of::<T>() / 4;
+
+    #[inline(always)]
+    fn new(simd: S, words: S::u32s) -> Self {
+        Vector { simd, words, element: std::marker::PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn zero(simd: S) -> Self {
+        Self::new(simd, Zeroable::zeroed())
+    }
+
+    #[inline(always)]
+    pub fn splat(simd: S, value: T) -> Self {
+        Self::new(simd, T::splat(simd, value))
+    }
+
+    /// # Safety
+    /// A whole vector at `from` is readable.
+    #[inline(always)]
+    pub unsafe fn load(simd: S, from: *const T) -> Self {
+        // SAFETY: the caller's promise.
+        Self::new(simd, unsafe { from.cast::<S::u32s>().read_unaligned() })
+    }
+
+    /// # Safety
+    /// A whole vector at `to` is writable.
+    #[inline(always)]
+    pub unsafe fn store(self, to: *mut T) {
+        // SAFETY: the caller's promise.
+        unsafe { to.cast::<S::u32s>().write_unaligned(self.words) }
+    }
+
+    /// Loads `count` elements, or a whole vector if there are more. Other lanes are zero.
+    ///
+    /// # Safety
+    /// Those elements are readable.
+    #[inline(always)]
+    pub unsafe fn load_up_to(simd: S, from: *const T, count: usize) -> Self {
+        // SAFETY: either way, no more than `count` elements are read.
+        unsafe {
+            if count >= Self::LANES {
+                return Self::load(simd, from);
+            }
+            Self::new(simd, simd.load_words(from.cast(), count * Self::WORDS))
+        }
+    }
+
+    /// Stores the first `count` lanes, or all if there are fewer.
+    ///
+    /// # Safety
+    /// Those elements are writable.
+    #[inline(always)]
+    pub unsafe fn store_up_to(self, to: *mut T, count: usize) {
+        // SAFETY: either way, no more than `count` elements are written.
+        unsafe {
+            if count >= Self::LANES {
+                return self.store(to);
+            }
+            self.simd.store_words(to.cast(), count * Self::WORDS, self.words);
+        }
+    }
+
+    /// `self * factor + addend`
+    #[inline(always)]
+    pub fn mul_add(self, factor: Self, addend: Self) -> Self {
+        if !S::FUSED {
+            return self * factor + addend;
+        }
+        Self::new(self.simd, T::mul_add_lanes(self.simd, self.words, factor.words, addend.words))
+    }
+
+    /// The argument of [`permute`](Self::permute) that fills each lane from `source(lane)`.
+    #[inline(always)]
+    pub fn permutation(source: impl Fn(usize) -> usize) -> S::u32s {
+        let mut words = [S::u32s::zeroed()];
+        for (i, word) in bytemuck::cast_slice_mut::<_, u32>(&mut words).iter_mut().enumerate() {
+            *word = (source(i / Self::WORDS) * Self::WORDS + i % Self::WORDS) as u32;
+        }
+        words[0]
+    }
+
+    #[inline(always)]
+    pub fn permute(self, permutation: S::u32s) -> Self {
+        Self::new(self.simd, self.simd.permute(self.words, permutation))
+    }
+}
+
+macro_rules! operators {
+    ($($trait:ident $method:ident $lanes:ident),*) => {$(
+        impl<T: Float, S: Simd> $trait for Vector<T, S> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                Self::new(self.simd, T::$lanes(self.simd, self.words, other.words))
+            }
+        }
+    )*};
+}
+
+operators!(Add add add_lanes, Sub sub sub_lanes, Mul mul mul_lanes);

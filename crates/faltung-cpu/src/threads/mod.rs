@@ -1,0 +1,191 @@
+//! Runs numbered tasks on the calling thread and on resident workers.
+//!
+//! What a task computes never depends on which thread runs it, so results are repeatable however
+//! many workers happen to be free.
+
+mod workers;
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{LazyLock, OnceLock};
+
+use faltung_core::Result;
+use smallvec::SmallVec;
+#[cfg(unix)]
+pub(crate) use workers::forget_workers;
+
+use crate::Cpu;
+
+pub(crate) const MAX_THREADS: usize = 1024;
+
+/// The cores that this process may use, by its affinity and its cgroup's quota.
+pub(crate) fn cores() -> usize {
+    static CORES: LazyLock<usize> = LazyLock::new(|| {
+        std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS))
+    });
+    *CORES
+}
+
+/// Part `index` of `0..len` cut into `parts` whose lengths differ by at most one.
+#[inline]
+pub(crate) fn share(len: usize, parts: usize, index: usize) -> Range<usize> {
+    let (size, extra) = (len / parts, len % parts);
+    let start = |index: usize| index * size + index.min(extra);
+    start(index)..start(index + 1)
+}
+
+/// `range` cut into as few pieces of at most `most` as possible, all about as long.
+pub(crate) fn pieces(range: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> {
+    let count = range.len().div_ceil(most);
+    (0..count).map(move |index| {
+        let piece = share(range.len(), count, index);
+        range.start + piece.start..range.start + piece.end
+    })
+}
+
+/// The tasks that are left of one thread's share. It has its own cache lines.
+#[repr(align(128))]
+struct Queue {
+    next: AtomicUsize,
+    end: usize,
+}
+
+/// The tasks that one thread gets: its own consecutive share, then what the others have left.
+pub(crate) enum Tasks<'a> {
+    All(Range<usize>),
+    #[expect(private_interfaces, reason = "only `next` looks inside")]
+    Shared {
+        queues: &'a [Queue],
+        own: usize,
+        emptied: usize,
+    },
+}
+
+impl Iterator for Tasks<'_> {
+    type Item = usize;
+
+    #[inline]
+    fn next(&mut self) -> Option<usize> {
+        match self {
+            Tasks::All(tasks) => tasks.next(),
+            Tasks::Shared { queues, own, emptied } => {
+                while *emptied < queues.len() {
+                    let queue = &queues[(*own + *emptied) % queues.len()];
+                    let task = queue.next.fetch_add(1, Ordering::Relaxed);
+                    if task < queue.end {
+                        return Some(task);
+                    }
+                    *emptied += 1;
+                }
+                None
+            }
+        }
+    }
+}
+
+impl Cpu {
+    /// This processor with no more threads than get `grain` of `work` each.
+    #[inline]
+    pub(crate) fn for_work(self, work: usize, grain: usize) -> Cpu {
+        self.with_threads(self.threads.min(work / grain))
+    }
+
+    /// Whether so many equal tasks keep all the threads busy nearly to the end.
+    pub(crate) fn is_balanced(self, tasks: usize) -> bool {
+        10 * tasks >= 9 * tasks.next_multiple_of(self.threads)
+    }
+
+    /// Runs the tasks `0..count`. Each thread that takes part calls `job` once, with its tasks.
+    #[inline]
+    pub(crate) fn run(self, count: usize, job: impl Fn(Tasks) -> Result<()> + Sync) -> Result<()> {
+        match self.threads.min(count) {
+            0 => Ok(()),
+            1 => job(Tasks::All(0..count)),
+            threads => run_shared(threads, count, &job),
+        }
+    }
+
+    /// Calls `job` on pieces of `0..len` that are at least `grain` long, unless there is only one.
+    #[inline]
+    pub(crate) fn split(
+        self,
+        len: usize,
+        grain: usize,
+        job: impl Fn(Range<usize>) -> Result<()> + Sync,
+    ) -> Result<()> {
+        if len == 0 {
+            return Ok(());
+        }
+        if self.threads == 1 || len < 2 * grain.max(1) {
+            return job(0..len);
+        }
+        let most = len / grain.max(1);
+        let threads = self.threads.min(most);
+        let count = (most / threads).min(8) * threads;
+        run_shared(threads, count, &|mut tasks| {
+            tasks.try_for_each(|task| job(share(len, count, task)))
+        })
+    }
+}
+
+fn run_shared(
+    threads: usize,
+    count: usize,
+    job: &(dyn Fn(Tasks) -> Result<()> + Sync),
+) -> Result<()> {
+    let queues: SmallVec<[Queue; 4]> = (0..threads)
+        .map(|thread| share(count, threads, thread))
+        .map(|tasks| Queue { next: AtomicUsize::new(tasks.start), end: tasks.end })
+        .collect();
+    let failure = OnceLock::new();
+    workers::together(threads, &|own| {
+        if let Err(error) = job(Tasks::Shared { queues: &queues, own, emptied: 0 }) {
+            failure.get_or_init(|| error);
+        }
+    });
+    failure.into_inner().map_or(Ok(()), Err)
+}
+
+#[cfg(test)]
+mod tests {
+    use faltung_core::{Error, ErrorKind};
+
+    use super::*;
+
+    fn cpu(threads: usize) -> Cpu {
+        Cpu::detect().unwrap().with_threads(threads)
+    }
+
+    #[test]
+    fn every_task_runs_once_whoever_else_is_calling() {
+        std::thread::scope(|scope| {
+            for threads in [1, 2, 3, 5, 64] {
+                scope.spawn(move || {
+                    for count in 0..150 {
+                        let runs: Vec<_> = (0..count).map(|_| AtomicUsize::new(0)).collect();
+                        let job = |tasks: Tasks| {
+                            tasks.for_each(|task| _ = runs[task].fetch_add(1, Ordering::Relaxed));
+                            Ok(())
+                        };
+                        cpu(threads).run(count, job).unwrap();
+                        assert!(runs.into_iter().all(|runs| runs.into_inner() == 1));
+                    }
+                });
+            }
+        });
+    }
+
+    #[test]
+    fn errors_and_panics_reach_the_caller() {
+        let error = Error::new(ErrorKind::Index, "the last task");
+        let failing =
+            |mut tasks: Tasks| tasks.find(|&t| t == 99).map_or(Ok(()), |_| Err(error.clone()));
+        assert_eq!(cpu(4).run(100, failing).unwrap_err().to_string(), "the last task");
+
+        let panicking = |mut tasks: Tasks| {
+            assert!(tasks.all(|task| task != 99));
+            Ok(())
+        };
+        assert!(std::panic::catch_unwind(|| cpu(4).run(100, panicking)).is_err());
+    }
+}

@@ -1,0 +1,84 @@
+//! Between Python's objects and exceptions, and the table's values and errors.
+
+use faltung::{Error, ErrorKind};
+use faltung_bindings::Value;
+use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::{PyIndexError, PyMemoryError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyRange, PyString, PyTuple};
+
+use crate::dtype::{self, PyDType};
+use crate::tensor::Tensor;
+
+/// No argument is nested more deeply, and a list can contain itself.
+const MAX_DEPTH: usize = 4;
+
+pub fn raise(error: Error) -> PyErr {
+    let message = error.to_string();
+    match error.kind() {
+        ErrorKind::DType => PyTypeError::new_err(message),
+        ErrorKind::Index => PyIndexError::new_err(message),
+        ErrorKind::OutOfMemory => PyMemoryError::new_err(message),
+        _ => PyValueError::new_err(message),
+    }
+}
+
+/// The value of an argument, or `None` if no parameter takes such an object.
+pub fn to_value(object: &Bound<'_, PyAny>) -> PyResult<Option<Value>> {
+    nested_value(object, 0)
+}
+
+fn nested_value(object: &Bound<'_, PyAny>, depth: usize) -> PyResult<Option<Value>> {
+    let is_list = || {
+        object.is_instance_of::<PyTuple>()
+            || object.is_instance_of::<PyList>()
+            || object.is_instance_of::<PyRange>()
+    };
+    Ok(Some(if let Ok(tensor) = object.cast::<Tensor>() {
+        Value::Tensor(tensor.get().value())
+    } else if object.is_none() {
+        Value::None
+    } else if let Ok(flag) = object.cast::<PyBool>() {
+        Value::Bool(flag.is_true())
+    } else if object.is_instance_of::<PyInt>() {
+        Value::Int(object.extract().map_err(|_| {
+            PyValueError::new_err(format!("the integer {object} overflows 64 bits"))
+        })?)
+    } else if let Ok(number) = object.cast::<PyFloat>() {
+        Value::Float(number.value())
+    } else if let Ok(dtype) = object.cast::<PyDType>() {
+        Value::DType(dtype.get().0)
+    } else if object.is_instance_of::<PyString>() {
+        Value::Text(object.extract()?)
+    } else if depth == MAX_DEPTH {
+        return Ok(None);
+    } else if is_list() {
+        let items = object.try_iter()?.map(|item| nested_value(&item?, depth + 1));
+        return Ok(items.collect::<PyResult<Option<_>>>()?.map(Value::List));
+    } else if object.is_instance(&object.py().import("numpy")?.getattr("generic")?)? {
+        return nested_value(&object.call_method0("item")?, depth + 1);
+    } else {
+        return Ok(None);
+    }))
+}
+
+/// The object for a result. `wrap` makes those of its tensors.
+pub fn to_object(
+    py: Python<'_>,
+    value: Value,
+    wrap: &dyn Fn(faltung::Tensor) -> Tensor,
+) -> PyResult<Py<PyAny>> {
+    match value {
+        Value::None => Ok(py.None()),
+        Value::Bool(value) => value.into_py_any(py),
+        Value::Int(value) => value.into_py_any(py),
+        Value::Float(value) => value.into_py_any(py),
+        Value::Text(text) => text.into_py_any(py),
+        Value::Tensor(tensor) => wrap(tensor).into_py_any(py),
+        Value::DType(dtype) => dtype::object(py, dtype)?.into_py_any(py),
+        Value::List(items) => {
+            let items = items.into_iter().map(|item| to_object(py, item, wrap));
+            PyTuple::new(py, items.collect::<PyResult<Vec<_>>>()?)?.into_py_any(py)
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! A row of the table as a Python callable.
+
+use faltung::ErrorKind;
+use faltung_bindings::{Operation, Place, Type, Value, operations};
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyDict, PyTuple, PyType};
+
+use crate::convert::{raise, to_object, to_value};
+use crate::signature;
+use crate::tensor::Tensor;
+
+/// On fewer elements, an operation is over sooner than another thread could take the interpreter.
+const SMALL: usize = 1024;
+
+#[pyclass(module = "faltung", frozen)]
+pub struct Function {
+    operation: &'static Operation,
+    place: Place,
+    role: Role,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Plain,
+    /// It answers `NotImplemented` to an operand that is no tensor or number.
+    Operator,
+    /// An operator whose tensor is the right operand.
+    Reflected,
+}
+
+impl Function {
+    pub fn new(operation: &'static Operation, place: Place) -> Function {
+        Function { operation, place, role: Role::Plain }
+    }
+
+    /// The object for each parameter, or `None` where the call leaves it out.
+    fn bind<'py>(
+        &self,
+        positional: &Bound<'py, PyTuple>,
+        keywords: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Vec<Option<Bound<'py, PyAny>>>> {
+        let Operation { name, parameters, .. } = self.operation;
+        let mut objects: Vec<_> = positional.iter().map(Some).collect();
+        if let Some(first) =
+            parameters.iter().position(|parameter| matches!(parameter.takes, Type::Variadic(_)))
+            && objects.len() > first + 1
+        {
+            objects.truncate(first);
+            objects.push(Some(positional.get_slice(first, positional.len()).into_any()));
+        }
+        if objects.len() > parameters.len() {
+            let (most, given) = (parameters.len(), objects.len());
+            return Err(PyTypeError::new_err(format!(
+                "{name}: it takes at most {most} arguments, but got {given}"
+            )));
+        }
+        objects.resize(parameters.len(), None);
+        for (keyword, object) in keywords.into_iter().flatten() {
+            let keyword: &str = keyword.extract()?;
+            let fault = match parameters.iter().position(|parameter| parameter.name == keyword) {
+                Some(index) if objects[index].replace(object).is_none() => continue,
+                Some(_) => "is given twice",
+                None => "is none of its parameters",
+            };
+            return Err(PyTypeError::new_err(format!("{name}: {keyword} {fault}")));
+        }
+        if self.role == Role::Reflected {
+            objects.swap(0, 1);
+        }
+        Ok(objects)
+    }
+
+    fn values(&self, objects: &[Option<Bound<'_, PyAny>>]) -> PyResult<Vec<Value>> {
+        let mut values = Vec::with_capacity(objects.len());
+        for (parameter, object) in self.operation.parameters.iter().zip(objects) {
+            let fault = |fault: String| {
+                PyTypeError::new_err(format!("{}: {} {fault}", self.operation.name, parameter.name))
+            };
+            values.push(match (object, parameter.default) {
+                (Some(object), _) => to_value(object)?.ok_or_else(|| {
+                    fault(format!(
+                        "must be {}, but its type is {}",
+                        parameter.takes,
+                        object.get_type()
+                    ))
+                })?,
+                (None, Some(default)) => default(),
+                (None, None) => return Err(fault("is missing".into())),
+            });
+        }
+        Ok(values)
+    }
+}
+
+#[pymethods]
+impl Function {
+    #[pyo3(signature = (*positional, **keywords))]
+    fn __call__(
+        &self,
+        positional: &Bound<'_, PyTuple>,
+        keywords: Option<&Bound<'_, PyDict>>,
+    ) -> PyResult<Py<PyAny>> {
+        let (py, operation) = (positional.py(), self.operation);
+        let objects = self.bind(positional, keywords)?;
+        let is_operand = |value: &Value| {
+            matches!(value, Value::Tensor(_) | Value::Bool(_) | Value::Int(_) | Value::Float(_))
+        };
+        let mut values = match self.values(&objects) {
+            Ok(values) if self.role == Role::Plain || values.iter().take(2).all(is_operand) => {
+                values
+            }
+            Err(error) if self.role == Role::Plain || !error.is_instance_of::<PyTypeError>(py) => {
+                return Err(error);
+            }
+            _ => return Ok(py.NotImplemented()),
+        };
+        let is_small = matches!(values.first(), Some(Value::Tensor(_)))
+            && values.iter().map(elements).sum::<usize>() < SMALL;
+        let first = objects.first().and_then(|object| object.as_ref()?.cast::<Tensor>().ok());
+
+        if let Some(object) = first.filter(|_| operation.is_in_place(&values)) {
+            let target = object.get();
+            if operation.name != "requires_grad_" {
+                target.check_unseen(py, operation.name)?;
+            }
+            // The target's memory is reused only if this call holds no other share of it.
+            values[0] = Value::None;
+            run(py, is_small, || operation.call_in_place(&mut target.lock(), &values[1..]))?;
+            return Ok(object.clone().into_any().unbind());
+        }
+        let result = run(py, is_small, || operation.call(&values))?;
+        match first.filter(|_| operation.gives_view()) {
+            // As in PyTorch, a conversion that has nothing to do returns the object itself.
+            Some(object) if is_unchanged(operation, &values[0], &result) => {
+                Ok(object.clone().into_any().unbind())
+            }
+            Some(object) => to_object(py, result, &|tensor| object.get().view(tensor)),
+            None => to_object(py, result, &Tensor::new),
+        }
+    }
+
+    fn __get__<'py>(
+        this: Bound<'py, Self>,
+        object: Bound<'py, PyAny>,
+        _class: Option<Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        static METHOD_TYPE: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+        if this.get().place != Place::Method || object.is_none() {
+            return Ok(this.into_any());
+        }
+        METHOD_TYPE.import(this.py(), "types", "MethodType")?.call1((this, object))
+    }
+
+    #[getter]
+    fn __name__(&self) -> &'static str {
+        self.operation.name
+    }
+
+    #[getter]
+    fn __doc__(&self) -> String {
+        self.operation.doc.lines().map(str::trim).collect::<Vec<_>>().join(" ")
+    }
+
+    #[getter]
+    fn __text_signature__(&self) -> String {
+        signature::plain(self.operation, self.place)
+    }
+
+    /// The signature with its types, for the stubs.
+    #[getter]
+    fn _annotated(&self) -> String {
+        signature::annotated(self.operation, self.place)
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<faltung function {}>", self.operation.name)
+    }
+}
+
+/// Lets other threads have the interpreter during work that is not small.
+fn run<T: Send>(
+    py: Python<'_>,
+    is_small: bool,
+    work: impl FnOnce() -> faltung::Result<T> + Send,
+) -> PyResult<T> {
+    if is_small { work() } else { py.detach(work) }.map_err(raise)
+}
+
+fn elements(value: &Value) -> usize {
+    match value {
+        Value::Tensor(tensor) => tensor.numel().min(SMALL),
+        Value::List(items) => items.iter().map(elements).sum(),
+        _ => 0,
+    }
+}
+
+fn is_unchanged(operation: &Operation, input: &Value, result: &Value) -> bool {
+    let (Value::Tensor(input), Value::Tensor(result)) = (input, result) else { return false };
+    operation.places == [Place::Method]
+        && result.shares_memory(input)
+        && (result.shape(), result.strides()) == (input.shape(), input.strides())
+}
+
+/// Gives the class Python's operators, each by the name of its row.
+pub fn add_operators(class: &Bound<'_, PyType>) -> PyResult<()> {
+    let add = |dunder: String, name: &str, role: Role| match operations()
+        .find(|operation| operation.name == name)
+    {
+        Some(operation) => {
+            class.setattr(dunder, Function { operation, place: Place::Method, role })
+        }
+        None => Err(raise(faltung::Error::new(
+            ErrorKind::Unsupported,
+            format!("no operation is called {name}"),
+        ))),
+    };
+    for (dunder, name) in [("add", "add"), ("sub", "sub"), ("mul", "mul"), ("truediv", "div")] {
+        add(format!("__{dunder}__"), name, Role::Operator)?;
+        add(format!("__r{dunder}__"), name, Role::Reflected)?;
+        add(format!("__i{dunder}__"), &format!("{name}_"), Role::Operator)?;
+    }
+    for name in ["eq", "ne", "lt", "le", "gt", "ge", "matmul", "neg"] {
+        add(format!("__{name}__"), name, Role::Operator)?;
+    }
+    Ok(())
+}

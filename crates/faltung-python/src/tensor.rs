@@ -1,0 +1,173 @@
+//! The tensor class. Most of its methods come from the table.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use faltung::DType;
+use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyTuple, PyWeakrefReference};
+
+use crate::convert::raise;
+use crate::dtype::{self, PyDType};
+
+/// An array of numbers, which may be tracked for gradients.
+///
+/// A method that ends in `_` replaces the value behind this one object. Where PyTorch would also
+/// change another live view, it raises instead.
+#[pyclass(module = "faltung", frozen, weakref)]
+pub struct Tensor {
+    value: Mutex<faltung::Tensor>,
+    aliases: Arc<Aliases>,
+}
+
+/// Shared by all the objects that would share memory in PyTorch.
+#[derive(Default)]
+struct Aliases {
+    /// The NumPy arrays among them.
+    arrays: Mutex<Vec<Py<PyWeakrefReference>>>,
+}
+
+impl Tensor {
+    pub fn new(value: faltung::Tensor) -> Tensor {
+        Tensor { value: Mutex::new(value), aliases: Arc::default() }
+    }
+
+    /// An object for the result of an operation that gives views, on this tensor.
+    pub fn view(&self, value: faltung::Tensor) -> Tensor {
+        match value.shares_memory(&self.lock()) {
+            true => Tensor { value: Mutex::new(value), aliases: self.aliases.clone() },
+            false => Tensor::new(value),
+        }
+    }
+
+    pub fn value(&self) -> faltung::Tensor {
+        self.lock().clone()
+    }
+
+    /// Whoever holds this lock must not wait for the interpreter.
+    pub fn lock(&self) -> MutexGuard<'_, faltung::Tensor> {
+        self.value.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Refuses a change in place that PyTorch would show through another object.
+    pub fn check_unseen(&self, py: Python<'_>, operation: &str) -> PyResult<()> {
+        let other = match (Arc::strong_count(&self.aliases), self.live_arrays(py).len()) {
+            (1, 0) => return Ok(()),
+            (1, _) => "a NumPy array",
+            _ => "another view",
+        };
+        Err(PyValueError::new_err(format!(
+            "{operation}: PyTorch would also change {other} of this tensor that is still alive, but \
+             nothing writes through a view here; clone() the tensor, or compute a new one"
+        )))
+    }
+
+    fn live_arrays(&self, py: Python<'_>) -> MutexGuard<'_, Vec<Py<PyWeakrefReference>>> {
+        let mut arrays = self.aliases.arrays.lock().unwrap_or_else(PoisonError::into_inner);
+        arrays.retain(|array| array.bind(py).upgrade().is_some());
+        arrays
+    }
+}
+
+#[pymethods]
+impl Tensor {
+    /// Makes NumPy leave `array + tensor` to this class.
+    #[classattr]
+    fn __array_priority__() -> i32 {
+        1000
+    }
+
+    #[staticmethod]
+    fn _from_bytes(bytes: &[u8], dtype: &PyDType, shape: Vec<usize>) -> PyResult<Tensor> {
+        faltung::Tensor::from_bytes(bytes, dtype.0, shape).map(Tensor::new).map_err(raise)
+    }
+
+    fn _to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        Ok(PyBytes::new(py, &self.value().to_bytes().map_err(raise)?))
+    }
+
+    fn _note_array(&self, array: &Bound<'_, PyAny>) -> PyResult<()> {
+        let reference = PyWeakrefReference::new(array)?.unbind();
+        self.live_arrays(array.py()).push(reference);
+        Ok(())
+    }
+
+    /// The elements as a read-only NumPy array.
+    fn numpy<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        this.py().import("faltung._numpy")?.call_method1("to_numpy", (this,))
+    }
+
+    /// The only element, as a Python number.
+    fn item(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
+        match self.value() {
+            value if value.dtype().is_float() => {
+                value.item::<f64>().map_err(raise)?.into_py_any(py)
+            }
+            value if value.dtype() == DType::Bool => {
+                value.item::<bool>().map_err(raise)?.into_py_any(py)
+            }
+            value => value.item::<i64>().map_err(raise)?.into_py_any(py),
+        }
+    }
+
+    /// The size of each dimension.
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.value().shape())
+    }
+
+    /// The number of dimensions.
+    #[getter]
+    fn ndim(&self) -> usize {
+        self.lock().rank()
+    }
+
+    /// The type of the elements.
+    #[getter]
+    fn dtype(&self, py: Python<'_>) -> PyResult<Py<PyDType>> {
+        dtype::object(py, self.value().dtype())
+    }
+
+    /// The name of the device that holds the elements.
+    #[getter]
+    fn device(&self) -> String {
+        self.lock().device().to_string()
+    }
+
+    /// Whether this is a leaf whose gradient is computed, or was computed from one.
+    #[getter]
+    fn requires_grad(&self) -> bool {
+        self.lock().is_tracked()
+    }
+
+    #[setter]
+    fn set_requires_grad(this: &Bound<'_, Self>, requires_grad: bool) -> PyResult<()> {
+        this.call_method1("requires_grad_", (requires_grad,)).map(drop)
+    }
+
+    fn __len__(&self) -> PyResult<usize> {
+        let first = self.lock().shape().first().copied();
+        first.ok_or_else(|| PyTypeError::new_err("a tensor without dimensions has no length"))
+    }
+
+    fn __bool__(&self) -> PyResult<bool> {
+        self.value().item().map_err(|error| raise(error.during("bool")))
+    }
+
+    fn __float__(&self) -> PyResult<f64> {
+        self.value().item().map_err(|error| raise(error.during("float")))
+    }
+
+    fn __int__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        py.get_type::<pyo3::types::PyInt>().call1((self.item(py)?,))
+    }
+
+    fn __hash__(&self) -> usize {
+        std::ptr::from_ref(self).addr() >> 4
+    }
+
+    fn __repr__(&self) -> String {
+        format!("{:?}", self.value())
+    }
+}

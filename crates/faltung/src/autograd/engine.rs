@@ -1,0 +1,191 @@
+//! The backward pass: it orders the graph, and alone adds up and reshapes gradients.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use faltung_core::{Result, bail, ensure};
+use smallvec::smallvec;
+
+use super::Backward;
+use super::node::{Edge, Few, Form, Node};
+use crate::Tensor;
+use crate::context::with_grad_enabled;
+
+type Deliver<'a> = dyn FnMut(&Node, &mut [Option<Tensor>]) -> Result<()> + 'a;
+
+/// Sends gradients back from `outputs`, and delivers those of each `wanted` node's outputs.
+pub(super) fn run(
+    outputs: &[&Tensor],
+    options: Backward,
+    wanted: &dyn Fn(&Node) -> bool,
+    deliver: &mut Deliver,
+) -> Result<()> {
+    let Backward { upstream, retain_graph, create_graph } = options;
+    let seeds = seeds(outputs, upstream)?;
+    let mut graph = Graph::default();
+    let roots: Vec<usize> = seeds.iter().map(|(edge, _)| graph.index(&edge.node)).collect();
+    let order = graph.order();
+    for &index in order.iter().rev() {
+        let Task { node, inputs, .. } = &graph.tasks[index];
+        graph.tasks[index].useful =
+            wanted(node) || inputs.iter().flatten().any(|&input| graph.tasks[input].useful);
+    }
+
+    with_grad_enabled(create_graph, || {
+        for (index, (edge, gradient)) in roots.into_iter().zip(seeds) {
+            graph.tasks[index]
+                .receive(edge.output, if create_graph { gradient } else { gradient.detach() })?;
+        }
+        for index in order {
+            let task = &mut graph.tasks[index];
+            let (node, inputs) = (task.node, std::mem::take(&mut task.inputs));
+            let mut gradients = std::mem::take(&mut task.gradients);
+            if gradients.iter().all(Option::is_none) {
+                continue;
+            }
+            if wanted(node) {
+                deliver(node, &mut gradients)?;
+            }
+            let needed: Few<bool> = inputs
+                .iter()
+                .map(|input| input.is_some_and(|input| graph.tasks[input].useful))
+                .collect();
+            if !needed.contains(&true) {
+                continue;
+            }
+            let results =
+                node.backward(&gradients, &needed, retain_graph.unwrap_or(create_graph))?;
+            // A rule may pass a gradient on as it is, and only its sole owner can add in place.
+            drop(gradients);
+            for (number, result) in
+                results.into_iter().enumerate().filter(|&(number, _)| needed[number])
+            {
+                if let (Some(gradient), Some(input), Some(edge)) =
+                    (result, inputs[number], &node.inputs[number])
+                {
+                    graph.tasks[input].receive(edge.output, gradient)?;
+                }
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Each output's place in the graph, with its gradient.
+fn seeds<'a>(outputs: &[&'a Tensor], upstream: Vec<Tensor>) -> Result<Vec<(&'a Edge, Tensor)>> {
+    let (count, given) = (outputs.len(), upstream.len());
+    ensure!(
+        given == 0 || given == count,
+        Autograd,
+        "there are {count} outputs, but {given} upstream gradients"
+    );
+    let mut upstream = upstream.into_iter();
+    let seed = |&output: &&'a Tensor| {
+        let (Some(edge), shape) = (output.edge(), output.shape()) else {
+            bail!(
+                Autograd,
+                "the output is not tracked: it must be computed from a tensor with requires_grad, outside no_grad"
+            );
+        };
+        let gradient = match upstream.next() {
+            Some(gradient) => gradient,
+            None if output.numel() == 1 => output.ones_like()?,
+            None => bail!(
+                Autograd,
+                "an output of shape {shape:?} needs an upstream gradient; only a single number does not"
+            ),
+        };
+        let own = gradient.shape();
+        ensure!(
+            own == shape,
+            Shape,
+            "the output has the shape {shape:?}, but its upstream gradient has {own:?}"
+        );
+        Ok((edge, gradient))
+    };
+    outputs.iter().map(seed).collect()
+}
+
+#[derive(Default)]
+struct Graph<'a> {
+    tasks: Vec<Task<'a>>,
+    by_address: HashMap<usize, usize>,
+}
+
+struct Task<'a> {
+    node: &'a Arc<Node>,
+    /// The task of each of the node's inputs.
+    inputs: Few<Option<usize>>,
+    /// The edges that lead here from tasks that are not yet in the order.
+    users: usize,
+    /// Whether this node is wanted, or leads to one that is.
+    useful: bool,
+    /// The sum so far, for each output.
+    gradients: Few<Option<Tensor>>,
+}
+
+impl<'a> Graph<'a> {
+    fn index(&mut self, node: &'a Arc<Node>) -> usize {
+        *self.by_address.entry(node.address()).or_insert_with(|| {
+            let gradients = smallvec![None; node.outputs.len()];
+            self.tasks.push(Task { node, inputs: Few::new(), users: 0, useful: false, gradients });
+            self.tasks.len() - 1
+        })
+    }
+
+    /// Finds all nodes below those that it has, and puts each after its users. The last input that
+    /// becomes ready goes first, so a layer's weights are finished before the layers below it start.
+    fn order(&mut self) -> Vec<usize> {
+        let mut next = 0;
+        while let Some(&Task { node, .. }) = self.tasks.get(next) {
+            for edge in &node.inputs {
+                let input = edge.as_ref().map(|edge| self.index(&edge.node));
+                input.inspect(|&input| self.tasks[input].users += 1);
+                self.tasks[next].inputs.push(input);
+            }
+            next += 1;
+        }
+        let mut ready: Vec<usize> =
+            (0..next).filter(|&index| self.tasks[index].users == 0).collect();
+        let mut order = Vec::with_capacity(next);
+        while let Some(index) = ready.pop() {
+            order.push(index);
+            for input in self.tasks[index].inputs.clone().into_iter().flatten() {
+                self.tasks[input].users -= 1;
+                if self.tasks[input].users == 0 {
+                    ready.push(input);
+                }
+            }
+        }
+        order
+    }
+}
+
+impl Task<'_> {
+    fn receive(&mut self, output: usize, gradient: Tensor) -> Result<()> {
+        let mut gradient = conform(gradient, &self.node.outputs[output])?;
+        if let Some(mut sum) = self.gradients[output].take() {
+            if crate::is_grad_enabled() {
+                gradient = sum.add(gradient)?;
+            } else {
+                if gradient.array_mut().is_none() {
+                    std::mem::swap(&mut sum, &mut gradient);
+                }
+                gradient.add_(sum)?;
+            }
+        }
+        self.gradients[output] = Some(gradient);
+        Ok(())
+    }
+}
+
+/// Undoes whatever broadcasting, casting and moving an operation did to an input of this form.
+fn conform(gradient: Tensor, form: &Form) -> Result<Tensor> {
+    if *gradient.shape() == *form.shape
+        && gradient.dtype() == form.dtype
+        && gradient.device() == form.device
+    {
+        return Ok(gradient);
+    }
+    gradient.sum_to(&form.shape)?.to_dtype(form.dtype)?.to_device(form.device)
+}

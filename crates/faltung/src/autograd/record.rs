@@ -1,0 +1,103 @@
+use std::sync::Arc;
+
+use faltung_core::Result;
+use smallvec::smallvec;
+
+use super::node::{Edge, Few, Formula, Given, Node, Rule, Saved};
+use crate::{Tensor, is_grad_enabled};
+
+/// Adds an operation to the graph, with a gradient rule for each input:
+///
+/// ```text
+/// Record::new("mul", &product)
+///     .input(a, [b], |grad, [b]| grad.mul(b))
+///     .input(b, [a], |grad, [a]| grad.mul(a))
+///     .finish()
+/// ```
+///
+/// A rule declares the tensors that it needs, and must capture none: that way they are saved only if
+/// the input is tracked, and are freed by the backward pass. It is written in tensor operations, so
+/// it can be differentiated too. The engine undoes broadcasting and casts.
+#[must_use]
+pub(crate) struct Record<'a> {
+    name: &'static str,
+    outputs: Few<&'a Tensor>,
+    enabled: bool,
+    inputs: Few<Option<Edge>>,
+    rules: Few<Rule>,
+}
+
+impl<'a> Record<'a> {
+    #[inline]
+    pub fn new(name: &'static str, output: &'a Tensor) -> Self {
+        Record::with_outputs(name, [output])
+    }
+
+    #[inline]
+    pub fn with_outputs(name: &'static str, outputs: impl IntoIterator<Item = &'a Tensor>) -> Self {
+        let outputs: Few<&Tensor> = outputs.into_iter().collect();
+        let enabled = is_grad_enabled() && outputs.iter().any(|output| output.dtype().is_float());
+        Record { name, outputs, enabled, inputs: Few::new(), rules: Few::new() }
+    }
+
+    /// The gradient of one input, from that of the only output.
+    #[inline]
+    pub fn input<const N: usize>(
+        self,
+        input: &Tensor,
+        saved: [&Tensor; N],
+        formula: impl Fn(&Tensor, &[Tensor; N]) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Self {
+        self.inputs(&[input], &saved, move |given| {
+            let gradient = given.gradients[0].as_ref().expect("the only output has a gradient");
+            let saved = given.saved.try_into().expect("as many values were saved");
+            Ok(smallvec![Some(formula(gradient, saved)?)])
+        })
+    }
+
+    /// The gradients of several inputs at once, from those of all outputs.
+    #[inline]
+    pub fn inputs(
+        mut self,
+        inputs: &[&Tensor],
+        saved: &[&Tensor],
+        formula: impl Fn(Given<'_>) -> Result<Few<Option<Tensor>>> + Send + Sync + 'static,
+    ) -> Self {
+        if self.enabled && inputs.iter().any(|input| input.is_tracked()) {
+            self.add_rule(inputs, saved, Arc::new(formula));
+        }
+        self
+    }
+
+    fn add_rule(&mut self, inputs: &[&Tensor], saved: &[&Tensor], formula: Arc<Formula>) {
+        let save = |&tensor: &&Tensor| {
+            let output = self
+                .outputs
+                .iter()
+                .position(|output| output.is(tensor) && output.dtype().is_float());
+            Saved { tensor: tensor.clone(), output }
+        };
+        let (saved, first) = (Some(saved.iter().map(save).collect()), self.inputs.len());
+        self.inputs.extend(inputs.iter().map(|input| input.edge().cloned()));
+        self.rules.push(Rule { inputs: first..self.inputs.len(), saved, formula });
+    }
+
+    /// The only output, tracked if an input is.
+    #[inline]
+    pub fn finish(self) -> Result<Tensor> {
+        if self.rules.is_empty() {
+            return Ok(self.outputs[0].clone());
+        }
+        Ok(self.finish_all().next().expect("there is an output"))
+    }
+
+    /// All outputs. The floats among them are tracked if an input is.
+    pub fn finish_all(self) -> impl Iterator<Item = Tensor> {
+        let Record { name, outputs, inputs, rules, .. } = self;
+        let node = (!rules.is_empty()).then(|| Arc::new(Node::new(name, &outputs, inputs, rules)));
+        outputs.into_iter().enumerate().map(move |(output, tensor)| {
+            let node = node.as_ref().filter(|_| tensor.dtype().is_float());
+            tensor.clone().with_edge(node.map(|node| Edge { node: node.clone(), output }))
+        })
+    }
+}

@@ -1,0 +1,174 @@
+//! What each thread's operations run under: the gradient mode, the thread limit and the generator.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use faltung_cpu::Cpu;
+
+use crate::{Generator, Result};
+
+struct Context {
+    grad: Cell<bool>,
+    /// 0 stands for [`DEFAULT_THREADS`].
+    threads: Cell<usize>,
+    /// `None` until it is seeded or first used.
+    generator: Cell<Option<Generator>>,
+}
+
+thread_local! {
+    static CONTEXT: Context = const {
+        Context { grad: Cell::new(true), threads: Cell::new(0), generator: Cell::new(None) }
+    };
+}
+
+/// 0 stands for what was detected.
+static DEFAULT_THREADS: AtomicUsize = AtomicUsize::new(0);
+
+/// Runs `work` while one field of the context and `value` are in each other's place.
+fn swapped<T: Default, R>(
+    field: fn(&Context) -> &Cell<T>,
+    value: &mut T,
+    work: impl FnOnce() -> R,
+) -> R {
+    struct Guard<'a, T>(&'a Cell<T>, &'a Cell<T>);
+
+    impl<T> Drop for Guard<'_, T> {
+        fn drop(&mut self) {
+            self.0.swap(self.1);
+        }
+    }
+
+    CONTEXT.with(|context| {
+        let guard = Guard(field(context), Cell::from_mut(value));
+        guard.0.swap(guard.1);
+        work()
+    })
+}
+
+/// Runs `work` without recording anything for gradients.
+///
+/// ```
+/// # use faltung::*;
+/// let x = Tensor::ones([2])?.requires_grad()?;
+/// assert!(!no_grad(|| x.exp())?.is_tracked());
+/// # Ok::<(), Error>(())
+/// ```
+pub fn no_grad<R>(work: impl FnOnce() -> R) -> R {
+    with_grad_enabled(false, work)
+}
+
+pub(crate) fn with_grad_enabled<R>(mut enabled: bool, work: impl FnOnce() -> R) -> R {
+    swapped(|context| &context.grad, &mut enabled, work)
+}
+
+/// Turns the recording of gradients on or off for this thread, until it is set again or the
+/// enclosing [`no_grad`] ends.
+///
+/// ```
+/// # use faltung::*;
+/// set_grad_enabled(false);
+/// assert!(!is_grad_enabled());
+/// # Ok::<(), Error>(())
+/// ```
+pub fn set_grad_enabled(enabled: bool) {
+    CONTEXT.with(|context| context.grad.set(enabled));
+}
+
+/// Whether operations on this thread record what gradients need.
+///
+/// ```
+/// # use faltung::*;
+/// assert!(is_grad_enabled() && !no_grad(is_grad_enabled));
+/// # Ok::<(), Error>(())
+/// ```
+#[inline]
+pub fn is_grad_enabled() -> bool {
+    CONTEXT.with(|context| context.grad.get())
+}
+
+/// Runs `work` with at most `threads` threads for each operation, the caller's included. With one,
+/// all work stays on the caller, so many callers can run side by side. Zero counts as one.
+///
+/// The same inputs, machine and limit give the same bits.
+///
+/// ```
+/// # use faltung::*;
+/// assert_eq!(with_threads(3, num_threads), 3);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn with_threads<R>(threads: usize, work: impl FnOnce() -> R) -> R {
+    swapped(|context| &context.threads, &mut threads.max(1), work)
+}
+
+/// Sets the limit for the whole process, wherever [`with_threads`] gives none. At the start it is
+/// `FALTUNG_THREADS`, or else the number of cores that the process may use. Zero counts as one.
+///
+/// ```
+/// # use faltung::*;
+/// set_num_threads(1);
+/// assert_eq!(num_threads(), 1);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn set_num_threads(threads: usize) {
+    DEFAULT_THREADS.store(threads.max(1), Relaxed);
+}
+
+/// The most threads that an operation called from here uses.
+///
+/// ```
+/// # use faltung::*;
+/// assert!(num_threads() >= 1);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn num_threads() -> usize {
+    cpu().map_or(1, Cpu::threads)
+}
+
+/// The CPU, under this thread's limit.
+#[inline]
+pub(crate) fn cpu() -> Result<Cpu> {
+    let cpu = Cpu::detect()?;
+    Ok(match (CONTEXT.with(|context| context.threads.get()), DEFAULT_THREADS.load(Relaxed)) {
+        (0, 0) => cpu,
+        (0, threads) | (threads, _) => cpu.with_threads(threads),
+    })
+}
+
+/// Seeds this thread's generator. Without a seed, each thread starts from a random one.
+///
+/// ```
+/// # use faltung::*;
+/// manual_seed(7);
+/// let first = Tensor::randn([3])?;
+/// manual_seed(7);
+/// assert_eq!(Tensor::randn([3])?, first);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn manual_seed(seed: u64) {
+    CONTEXT.with(|context| context.generator.set(Some(Generator::new(seed))));
+}
+
+/// Runs `work` with its random numbers drawn from `generator`, and leaves the thread's own alone.
+///
+/// ```
+/// # use faltung::*;
+/// let draw = || with_generator(&mut Generator::new(7), || Tensor::rand([3]));
+/// assert_eq!(draw()?, draw()?);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn with_generator<R>(generator: &mut Generator, work: impl FnOnce() -> R) -> R {
+    let mut lent = Some(generator.clone());
+    let result = swapped(|context| &context.generator, &mut lent, work);
+    *generator = lent.expect("a seeded context stays seeded");
+    result
+}
+
+/// Lends this thread's generator to `draw`.
+pub(crate) fn generator<R>(draw: impl FnOnce(&mut Generator) -> R) -> R {
+    CONTEXT.with(|context| {
+        let mut generator = context.generator.take().unwrap_or_else(Generator::from_entropy);
+        let result = draw(&mut generator);
+        context.generator.set(Some(generator));
+        result
+    })
+}

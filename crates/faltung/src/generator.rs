@@ -1,0 +1,53 @@
+use std::hash::{BuildHasher, RandomState};
+
+/// A source of random numbers that gives the same ones on every machine, with any number of threads.
+///
+/// It only counts its draws: each is a ChaCha8 stream of its own, keyed by the seed and that count.
+/// So a clone replays the same numbers. Use it through [`with_generator`](crate::with_generator).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Generator {
+    seed: u64,
+    /// Tells apart the generators that were split from one.
+    lineage: u128,
+    draws: u64,
+}
+
+impl Generator {
+    /// The generator that [`manual_seed`](crate::manual_seed) would install.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_ne!(Generator::new(1), Generator::new(2));
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn new(seed: u64) -> Generator {
+        Generator { seed, lineage: 0, draws: 0 }
+    }
+
+    pub(crate) fn from_entropy() -> Generator {
+        Generator::new(RandomState::new().hash_one(0))
+    }
+
+    /// A generator whose numbers are independent of this one's, for another thread or a data loader.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let mut parent = Generator::new(1);
+    /// let mut draw = || with_generator(&mut parent.split(), || Tensor::rand([3]));
+    /// assert_ne!(draw()?, draw()?);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn split(&mut self) -> Generator {
+        // 2¹²⁸ over the golden ratio, made odd, spreads small differences over all the bits.
+        const SPREAD: u128 = 0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835;
+        self.draws = self.draws.wrapping_add(1);
+        let lineage = (self.lineage.rotate_left(64) ^ u128::from(self.draws)).wrapping_mul(SPREAD);
+        Generator { seed: self.seed, lineage, draws: 0 }
+    }
+
+    /// The key of the next draw.
+    pub(crate) fn next_key(&mut self) -> [u64; 4] {
+        self.draws = self.draws.wrapping_add(1);
+        [self.seed, self.lineage as u64, (self.lineage >> 64) as u64, self.draws]
+    }
+}

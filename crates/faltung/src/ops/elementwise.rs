@@ -1,0 +1,83 @@
+//! What all elementwise operations share: the result's dtype, shape and memory order.
+
+use faltung_core::{Array, DType, Layout, Map, PerDim, Result, broadcast_shapes};
+
+use crate::Tensor;
+use crate::device::dispatch;
+
+/// The dtype that operands are combined in, as `torch.result_type`: tensors without dimensions, and
+/// after them plain numbers, count only if they are of a higher kind.
+#[inline]
+pub(super) fn promoted(operands: &[&Tensor]) -> DType {
+    let first = operands[0].dtype();
+    if operands.iter().all(|operand| operand.dtype() == first && !operand.is_number()) {
+        return first;
+    }
+    let mut classes: [Option<DType>; 3] = [None; 3];
+    for operand in operands {
+        let (class, dtype) = match operand.dtype() {
+            dtype if !operand.is_number() => (usize::from(operand.rank() == 0), dtype),
+            dtype => (2, [DType::Bool, DType::I64, DType::F32][kind(dtype)]),
+        };
+        classes[class] = Some(classes[class].map_or(dtype, |other| other.promote(dtype)));
+    }
+    let stronger = |dtype, weaker| if kind(weaker) > kind(dtype) { weaker } else { dtype };
+    classes.into_iter().flatten().reduce(stronger).unwrap_or(first)
+}
+
+/// 0 for `bool`, 1 for integers and 2 for floats.
+pub(super) fn kind(dtype: DType) -> usize {
+    usize::from(dtype != DType::Bool) + usize::from(dtype.is_float())
+}
+
+/// The dtype of an operation that gives floats.
+#[inline]
+pub(super) fn as_float(dtype: DType) -> DType {
+    if dtype.is_float() { dtype } else { DType::F32 }
+}
+
+/// `op` of the broadcast operands in their common dtype, untracked.
+#[inline]
+pub(super) fn map(op: Map, operands: &[&Tensor]) -> Result<Tensor> {
+    map_as(op, operands, promoted(operands))
+}
+
+/// [`map`] in a given dtype.
+pub(super) fn map_as(op: Map, operands: &[&Tensor], dtype: DType) -> Result<Tensor> {
+    map_into(op, operands, dtype, &result_layout(operands)?)
+}
+
+/// [`map_as`] with the result in a given layout.
+pub(super) fn map_into(
+    op: Map,
+    operands: &[&Tensor],
+    dtype: DType,
+    layout: &Layout,
+) -> Result<Tensor> {
+    let [result] = dispatch(operands, |backend, arrays| {
+        Ok([Array::new(
+            backend.map(op, arrays, dtype, layout)?,
+            op.result_dtype(dtype),
+            layout.clone(),
+        )])
+    })?;
+    Ok(result)
+}
+
+/// The broadcast shape, in the memory order of an operand that fills it. Among those, one with its
+/// channels innermost wins, so that a network stays in that order once it is there.
+#[inline]
+fn result_layout(operands: &[&Tensor]) -> Result<Layout> {
+    let mut shape = PerDim::from_slice(operands[0].shape());
+    for operand in &operands[1..] {
+        if operand.rank() > 0 && *operand.shape() != *shape {
+            shape = broadcast_shapes(&shape, operand.shape())?;
+        }
+    }
+    let full = operands.iter().map(|operand| operand.layout());
+    let mut full = full.filter(|layout| *layout.shape() == *shape && !layout.is_broadcast());
+    match full.clone().find(|layout| layout.has_channels_last()).or_else(|| full.next()) {
+        Some(layout) => layout.dense_like(&shape),
+        None => Layout::contiguous(&shape),
+    }
+}

@@ -1,0 +1,164 @@
+//! Operations that replace one tensor's value, and reuse its memory if nothing else can see that.
+
+use faltung_core::{DType, ErrorKind, Map, Result, ensure};
+use smallvec::SmallVec;
+
+use super::arithmetic::{check_factor, check_subtraction};
+use super::elementwise::{as_float, kind, map_into, promoted};
+use super::named;
+use crate::autograd::Record;
+use crate::{Tensor, is_grad_enabled};
+
+impl Tensor {
+    /// `self = self + other`, keeping the shape and dtype.
+    ///
+    /// Like all methods that end in `_`, this changes no clone or view of the tensor. A leaf can be
+    /// changed only under [`no_grad`](crate::no_grad), and stays the same leaf.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let mut x = Tensor::new([1., 2.])?;
+    /// let before = x.clone();
+    /// x.add_(1)?;
+    /// assert!(x == [2., 3.] && before == [1., 2.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn add_(&mut self, other: impl Into<Tensor>) -> Result<()> {
+        named("add_", || self.update(Map::Add, &other.into(), |a, b| a.add(b)))
+    }
+
+    /// `self = self + factor * other`
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let mut x = Tensor::new([1., 2.])?;
+    /// x.add_scaled_(Tensor::new([10., 20.])?, 0.5)?;
+    /// assert_eq!(x, [6., 12.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn add_scaled_(&mut self, other: impl Into<Tensor>, factor: f64) -> Result<()> {
+        named("add_scaled_", || {
+            check_factor(factor, self.dtype())?;
+            self.update(Map::AddScaled(factor), &other.into(), |a, b| a.add_scaled(b, factor))
+        })
+    }
+
+    /// `self = self - other`
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let mut x = Tensor::new([1., 2.])?;
+    /// x.sub_(1)?;
+    /// assert_eq!(x, [0., 1.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn sub_(&mut self, other: impl Into<Tensor>) -> Result<()> {
+        let other = &other.into();
+        named("sub_", || {
+            check_subtraction(self, other)?;
+            self.update(Map::Sub, other, |a, b| a.sub(b))
+        })
+    }
+
+    /// `self = self * other`
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let mut x = Tensor::new([1., 2.])?;
+    /// x.mul_(3)?;
+    /// assert_eq!(x, [3., 6.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn mul_(&mut self, other: impl Into<Tensor>) -> Result<()> {
+        named("mul_", || self.update(Map::Mul, &other.into(), |a, b| a.mul(b)))
+    }
+
+    /// `self = self / other`
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let mut x = Tensor::new([1., 2.])?;
+    /// x.div_(2)?;
+    /// assert_eq!(x, [0.5, 1.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn div_(&mut self, other: impl Into<Tensor>) -> Result<()> {
+        named("div_", || {
+            self.check_holds(as_float(self.dtype()))?;
+            self.update(Map::Div, &other.into(), |a, b| a.div(b))
+        })
+    }
+
+    /// Takes the elements of `source`, broadcast to this shape and converted to this dtype and device.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let mut x = Tensor::zeros([2])?;
+    /// x.copy_(7)?;
+    /// assert_eq!(x, [7., 7.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn copy_(&mut self, source: impl Into<Tensor>) -> Result<()> {
+        named("copy_", || {
+            let source = &source.into().to_device(self.device())?;
+            self.update(Map::Copy, source, |old, source| {
+                let layout = &old.layout().dense_like(old.shape())?;
+                Record::new("copy", &map_into(Map::Copy, &[source], old.dtype(), layout)?)
+                    .input(old, [], |grad, []| grad.zeros_like())
+                    .input(source, [], |grad, []| Ok(grad.clone()))
+                    .finish()
+            })
+        })
+    }
+
+    /// Replaces this tensor by `op` of it and `other`. `functional` computes the same into new memory.
+    fn update(
+        &mut self,
+        op: Map,
+        other: &Tensor,
+        functional: impl FnOnce(&Tensor, &Tensor) -> Result<Tensor>,
+    ) -> Result<()> {
+        let dtype = if op == Map::Copy { self.dtype() } else { promoted(&[self, other]) };
+        self.check_holds(dtype)?;
+        if other.rank() > 0 && other.shape() != self.shape() {
+            other.layout().expand(self.shape())?;
+        }
+        let recording = is_grad_enabled() && (self.is_tracked() || other.is_tracked());
+        ensure!(
+            !recording || self.leaf().is_none(),
+            Autograd,
+            "a leaf can be changed only under no_grad"
+        );
+        if !recording && dtype == self.dtype() && self.try_update(op, &[other])? {
+            return Ok(());
+        }
+        let result = functional(self, other)?.to_dtype(self.dtype())?;
+        *self = if recording { result } else { result.with_edge(self.edge().cloned()) };
+        Ok(())
+    }
+
+    /// Applies `op` in this tensor's own memory. Is `false` if that would be seen, or the device cannot.
+    pub(super) fn try_update(&mut self, op: Map, others: &[&Tensor]) -> Result<bool> {
+        let device = self.device();
+        let Some(target) =
+            self.array_mut().filter(|_| others.iter().all(|other| other.device() == device))
+        else {
+            return Ok(false);
+        };
+        let arrays: SmallVec<[_; 2]> = others.iter().map(|other| other.array()).collect();
+        match device.with_backend(|backend| backend.update(op, target, &arrays)) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => Ok(false),
+            result => result.map(|()| true),
+        }
+    }
+
+    fn check_holds(&self, result: DType) -> Result<()> {
+        let own = self.dtype();
+        ensure!(
+            kind(result) <= kind(own),
+            DType,
+            "the result is {result}, which a tensor of {own} cannot hold"
+        );
+        Ok(())
+    }
+}

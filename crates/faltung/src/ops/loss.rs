@@ -1,0 +1,249 @@
+//! Losses.
+
+use faltung_core::{DType, PerDim, Result, ensure};
+
+use super::index::{check_indices, gather};
+use super::{named, same_floats};
+use crate::{Tensor, keep};
+
+/// How the losses of all elements become the result.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reduction {
+    /// Their mean.
+    #[default]
+    Mean,
+    /// Their sum.
+    Sum,
+    /// They are returned as they are.
+    None,
+}
+
+/// The options of a loss. One that a loss does not take is an error.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Loss {
+    reduction: Reduction,
+    weight: Option<Tensor>,
+    ignore_index: Option<i64>,
+    label_smoothing: f64,
+}
+
+impl Loss {
+    /// The plain mean.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let (scores, labels) = (Tensor::new([[0., 0.]])?, Tensor::new([1])?);
+    /// assert_eq!(scores.cross_entropy_with(&labels, Loss::new())?, 2f64.ln());
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn new() -> Loss {
+        Loss::default()
+    }
+
+    /// Sets how the losses of all elements become the result.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let (scores, labels) = (Tensor::zeros([3, 2])?, Tensor::new([1, 0, 1])?);
+    /// assert_eq!(scores.cross_entropy_with(&labels, Loss::new().reduction(Reduction::None))?.shape(), [3]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn reduction(self, reduction: Reduction) -> Loss {
+        Loss { reduction, ..self }
+    }
+
+    /// Gives each class a weight.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let options = Loss::new().weight(Tensor::new([1., 3.])?).reduction(Reduction::Sum);
+    /// assert_eq!(Tensor::new([[0., 0.]])?.cross_entropy_with(&Tensor::new([1])?, options)?, 3. * 2f64.ln());
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn weight(self, weight: impl Into<Tensor>) -> Loss {
+        Loss { weight: Some(weight.into()), ..self }
+    }
+
+    /// Sets the label that adds nothing to the loss or its gradient. By default it is -100.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let (scores, labels) = (Tensor::new([[0., 0.], [9., 0.]])?, Tensor::new([1, 255])?);
+    /// assert_eq!(scores.cross_entropy_with(&labels, Loss::new().ignore_index(255))?, 2f64.ln());
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn ignore_index(self, label: i64) -> Loss {
+        Loss { ignore_index: Some(label), ..self }
+    }
+
+    /// Spreads this part of each target, from 0 to 1, evenly over all classes.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let (scores, labels) = (Tensor::new([[100., 0.]])?, Tensor::new([0])?);
+    /// assert_eq!(scores.cross_entropy_with(&labels, Loss::new().label_smoothing(0.5))?, 25.);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn label_smoothing(self, label_smoothing: f64) -> Loss {
+        Loss { label_smoothing, ..self }
+    }
+
+    fn reduce(&self, losses: Tensor) -> Result<Tensor> {
+        match self.reduction {
+            Reduction::Mean => losses.mean(..),
+            Reduction::Sum => losses.sum(..),
+            Reduction::None => Ok(losses),
+        }
+    }
+}
+
+impl Tensor {
+    /// The mean cross-entropy between scores `[batch, class, ..]`, or `[class]`, and a target. The
+    /// scores need not be normalised. The target is either labels, without the class dimension, or
+    /// probabilities in the scores' shape.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let scores = Tensor::new([[0., 0.], [5., 5.]])?;
+    /// assert_eq!(scores.cross_entropy(&Tensor::new([0, 1])?)?, 2f64.ln());
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn cross_entropy(&self, target: &Tensor) -> Result<Tensor> {
+        self.cross_entropy_with(target, Loss::new())
+    }
+
+    /// [`cross_entropy`](Tensor::cross_entropy) with options.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let (scores, labels) = (Tensor::new([[0., 0.], [5., 5.]])?, Tensor::new([0, 1])?);
+    /// let sum = scores.cross_entropy_with(&labels, Loss::new().reduction(Reduction::Sum))?;
+    /// assert_eq!(sum, 2. * 2f64.ln());
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn cross_entropy_with(&self, target: &Tensor, options: Loss) -> Result<Tensor> {
+        named("cross_entropy", || {
+            let classes = Classes::new(self, &options)?;
+            let logs = self.widened()?.log_softmax(classes.dim as isize)?;
+            let loss = match target.dtype().is_float() {
+                true => classes.against_probabilities(&logs, target)?,
+                false => classes.against_labels(&logs, target)?,
+            };
+            loss.to_dtype(self.dtype())
+        })
+    }
+
+    /// The logarithm of the softmax along `dim`, without overflow.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([1000., 1000.])?.log_softmax(0)?, [-2f64.ln(); 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn log_softmax(&self, dim: isize) -> Result<Tensor> {
+        named("log_softmax", || {
+            same_floats([("input", self)])?;
+            if self.size(dim)? == 0 {
+                return self.copy();
+            }
+            let shifted = self.widened()?.sub(self.detach().amax(keep(dim))?)?;
+            shifted.sub(shifted.exp()?.sum(keep(dim))?.log()?)?.to_dtype(self.dtype())
+        })
+    }
+}
+
+/// A loss over classes, from the logarithms of their probabilities.
+struct Classes<'a> {
+    dim: usize,
+    count: usize,
+    /// The weights, in a shape that lines up with the scores.
+    weight: Option<Tensor>,
+    options: &'a Loss,
+}
+
+impl<'a> Classes<'a> {
+    fn new(scores: &Tensor, options: &'a Loss) -> Result<Self> {
+        same_floats(
+            [("input", scores)]
+                .into_iter()
+                .chain(options.weight.iter().map(|weight| ("weight", weight))),
+        )?;
+        ensure!(scores.rank() > 0, Shape, "the input needs a dimension for the classes");
+        let smoothing = options.label_smoothing;
+        ensure!(
+            (0.0..=1.0).contains(&smoothing),
+            Argument,
+            "label_smoothing must be from 0 to 1, but it is {smoothing}"
+        );
+        let dim = usize::from(scores.rank() > 1);
+        let (count, mut column) = (scores.shape()[dim], PerDim::from_elem(1, scores.rank()));
+        column[dim] = count;
+        let weight = options.weight.as_ref().map(|weight| {
+            let shape = weight.shape();
+            ensure!(
+                shape == [count],
+                Shape,
+                "there are {count} classes, but the weight's shape is {shape:?}"
+            );
+            weight.widened()?.reshaped(&column)
+        });
+        Ok(Classes { dim, count, weight: weight.transpose()?, options })
+    }
+
+    fn weighted(&self, logs: &Tensor) -> Result<Tensor> {
+        self.weight.as_ref().map_or_else(|| Ok(logs.clone()), |weight| logs.mul(weight))
+    }
+
+    fn against_probabilities(&self, logs: &Tensor, target: &Tensor) -> Result<Tensor> {
+        let (shape, own) = (logs.shape(), target.shape());
+        ensure!(
+            own == shape,
+            Shape,
+            "a target of floats must have the input's shape {shape:?}, but has {own:?}; labels are integers"
+        );
+        ensure!(
+            self.options.ignore_index.is_none_or(|label| label < 0),
+            Argument,
+            "probabilities have no label to ignore"
+        );
+        let smoothing = self.options.label_smoothing;
+        let target = target.widened()?.mul(1.0 - smoothing)?.add(smoothing / self.count as f64)?;
+        self.options.reduce(self.weighted(logs)?.mul(target)?.sum(self.dim as isize)?.neg()?)
+    }
+
+    fn against_labels(&self, logs: &Tensor, labels: &Tensor) -> Result<Tensor> {
+        let labels = &if labels.dtype() == DType::U8 {
+            labels.to_dtype(DType::I64)?
+        } else {
+            labels.clone()
+        };
+        check_indices("target", labels)?;
+        let (dim, shape, own) = (self.dim as isize, logs.shape(), labels.shape());
+        let expected = [&shape[..self.dim], &shape[self.dim + 1..]].concat();
+        ensure!(
+            own == expected,
+            Shape,
+            "the input {shape:?} needs labels of the shape {expected:?}, but they have {own:?}"
+        );
+
+        let counted = &labels.ne(self.options.ignore_index.unwrap_or(-100))?;
+        let index = &labels.where_or(counted, 0)?.unsqueeze(dim)?;
+        let pick = |table: &Tensor| gather(table, self.dim, index)?.squeeze(dim);
+        let (logs, smoothing) = (&self.weighted(logs)?, self.options.label_smoothing);
+        let mut losses = pick(logs)?.neg()?;
+        if smoothing > 0.0 {
+            losses = losses.mul(1.0 - smoothing)?.add_scaled(logs.mean(dim)?, -smoothing)?;
+        }
+        let losses = losses.where_or(counted, 0)?;
+        if self.options.reduction != Reduction::Mean {
+            return self.options.reduce(losses);
+        }
+        let total = match &self.weight {
+            Some(weight) => pick(&weight.expanded(shape)?)?.where_or(counted, 0)?.sum(..)?,
+            None => counted.sum(..)?,
+        };
+        losses.sum(..)?.div(total)
+    }
+}

@@ -1,0 +1,113 @@
+//! Matrix products.
+
+use faltung_core::{Array, Layout, PerDim, Result, broadcast_shapes, ensure};
+
+use super::{named, same_floats};
+use crate::Tensor;
+use crate::autograd::Record;
+use crate::device::dispatch;
+
+impl Tensor {
+    /// The matrix product over the last two dimensions; those before them broadcast. A vector on the
+    /// left is a row, one on the right is a column, and that dimension is then dropped.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let a = Tensor::new([[1., 2.], [3., 4.]])?;
+    /// assert_eq!(a.matmul(&Tensor::new([10., 1.])?)?, [12., 34.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn matmul(&self, other: &Tensor) -> Result<Tensor> {
+        named("matmul", || {
+            same_floats([("left operand", self), ("right operand", other)])?;
+            let (left, right) = (self.shape(), other.shape());
+            ensure!(
+                self.rank() > 0 && other.rank() > 0,
+                Shape,
+                "both operands need a dimension, but their shapes are {left:?} and {right:?}"
+            );
+            let (columns, rows) = (left[left.len() - 1], right[right.len().saturating_sub(2)]);
+            ensure!(
+                columns == rows,
+                Shape,
+                "{left:?} cannot be multiplied by {right:?}: {columns} columns meet {rows} rows"
+            );
+            match (self.rank(), other.rank()) {
+                (2, 2) => product(self, other, false),
+                (_, 1) => self.matmul(&other.unsqueeze(1)?)?.squeeze(-1),
+                (1, _) => self.unsqueeze(0)?.matmul(other)?.squeeze(-2),
+                (rank, 2) => {
+                    let shape: PerDim<usize> =
+                        left[..rank - 1].iter().chain(&right[1..]).copied().collect();
+                    product(&self.flatten(0, -2)?, other, false)?.reshaped(&shape)
+                }
+                _ => {
+                    let batch =
+                        broadcast_shapes(&left[..left.len() - 2], &right[..right.len() - 2])?;
+                    let filled = |operand: &Tensor| {
+                        let matrix = &operand.shape()[operand.rank() - 2..];
+                        operand.expanded(&[&batch, matrix].concat())
+                    };
+                    product(&filled(self)?, &filled(other)?, false)
+                }
+            }
+        })
+    }
+
+    /// `self · weightᵀ + bias`, over the last dimension. The weight is `[outputs, inputs]`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let (weight, bias) = (Tensor::new([[1., 2.], [3., 4.]])?, Tensor::new([0., 100.])?);
+    /// assert_eq!(Tensor::new([10., 1.])?.linear(&weight, Some(&bias))?, [12., 134.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn linear(&self, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+        named("linear", || {
+            same_floats(
+                [("input", self), ("weight", weight)]
+                    .into_iter()
+                    .chain(bias.map(|bias| ("bias", bias))),
+            )?;
+            let (input, shape) = (self.shape(), weight.shape());
+            ensure!(
+                matches!(weight.rank(), 1 | 2),
+                Shape,
+                "the weight must be [outputs, inputs], but its shape is {shape:?}"
+            );
+            let inputs = shape[shape.len() - 1];
+            ensure!(
+                input.last() == Some(&inputs),
+                Shape,
+                "the input {input:?} must end in {inputs} features for the weight {shape:?}"
+            );
+            let mut output = self.matmul(&weight.transpose(0, -1)?)?;
+            if let Some(bias) = bias {
+                output.add_(bias)?;
+            }
+            Ok(output)
+        })
+    }
+}
+
+/// The products of matrices with the same leading dimensions, stored by columns if `transposed`.
+fn product(a: &Tensor, b: &Tensor, transposed: bool) -> Result<Tensor> {
+    let rank = a.rank();
+    let mut shape = PerDim::from_slice(a.shape());
+    shape[rank - 1] = b.shape()[rank - 1];
+    let mut order: PerDim<usize> = (0..rank).collect();
+    if transposed {
+        shape.swap(rank - 2, rank - 1);
+        order.swap(rank - 2, rank - 1);
+    }
+    let layout = &Layout::contiguous(&shape)?.permute(&order);
+    let [result] = dispatch(&[a, b], |backend, arrays| {
+        Ok([Array::new(backend.matmul(arrays[0], arrays[1], layout)?, a.dtype(), layout.clone())])
+    })?;
+    // Each gradient gets its operand's memory order, in which an optimizer will add it.
+    let [by_columns_a, by_columns_b] = [a, b].map(|operand| operand.strides()[rank - 2] == 1);
+    Record::new("matmul", &result)
+        .input(a, [b], move |grad, [b]| product(grad, &b.transpose(-2, -1)?, by_columns_a))
+        .input(b, [a], move |grad, [a]| product(&a.transpose(-2, -1)?, grad, by_columns_b))
+        .finish()
+}

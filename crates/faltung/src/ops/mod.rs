@@ -1,0 +1,66 @@
+//! The operations on tensors. Each has its checks, its kernel call and its gradient in one place.
+
+mod arithmetic;
+mod cast;
+mod compare;
+mod conv;
+mod create;
+mod elementwise;
+mod in_place;
+mod index;
+mod loss;
+mod matmul;
+mod pool;
+mod random;
+mod reduce;
+mod unary;
+mod view;
+
+pub use conv::Conv;
+pub use create::Create;
+use faltung_core::{Result, ensure};
+pub use loss::{Loss, Reduction};
+pub use pool::Pool;
+
+use crate::Tensor;
+
+/// Runs the body of the public operation `name`, which its errors then start with.
+#[inline]
+pub(crate) fn named<T>(name: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    body().map_err(|error| error.during(name))
+}
+
+/// Checks that the operands, each with what messages call it, all have one floating-point dtype.
+fn same_floats<'a>(operands: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<()> {
+    let mut operands = operands.into_iter().map(|(role, tensor)| (role, tensor.dtype()));
+    let Some((first, dtype)) = operands.next() else { return Ok(()) };
+    ensure!(dtype.is_float(), DType, "the {first} must hold floats, but it is {dtype}");
+    for (role, other) in operands {
+        ensure!(other == dtype, DType, "the {first} is {dtype}, but the {role} is {other}");
+    }
+    Ok(())
+}
+
+/// Runs `body` on `[batch, channel, ..]` with `rank` spatial axes, which `input` may be without its
+/// batch. Then so are the results.
+fn batched<const N: usize>(
+    input: &Tensor,
+    rank: usize,
+    body: impl FnOnce(&Tensor) -> Result<[Tensor; N]>,
+) -> Result<[Tensor; N]> {
+    if input.rank() == rank + 2 {
+        return body(input);
+    }
+    let (shape, dims) = (input.shape(), rank + 2);
+    ensure!(
+        input.rank() == rank + 1,
+        Shape,
+        "the input must have {dims} dimensions, or {} without a batch, but its shape is {shape:?}",
+        dims - 1
+    );
+    let mut results = body(&input.unsqueeze(0)?)?;
+    for result in &mut results {
+        *result = result.squeeze(0)?;
+    }
+    Ok(results)
+}

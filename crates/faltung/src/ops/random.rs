@@ -1,0 +1,120 @@
+//! Random tensors. They are drawn on the CPU, so a seed gives the same ones on every device.
+
+use faltung_core::{DType, Result, ensure};
+use faltung_cpu::Distribution;
+
+use super::named;
+use crate::{Create, Device, Generator, Tensor, context};
+
+impl Tensor {
+    /// Numbers drawn evenly from 0 up to but without 1, in `f32`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::rand([100])?.lt(1)?.sum(..)?, 100);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn rand(shape: impl AsRef<[usize]>) -> Result<Tensor> {
+        Tensor::rand_with(shape, Create::new())
+    }
+
+    /// [`rand`](Tensor::rand) with options.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::rand_with([2], Create::new().dtype(DType::F64))?.dtype(), DType::F64);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn rand_with(shape: impl AsRef<[usize]>, options: Create) -> Result<Tensor> {
+        named("rand", || draw_floats(Distribution::Uniform, shape.as_ref(), options))
+    }
+
+    /// Normal numbers with mean 0 and variance 1, in `f32`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert!(Tensor::randn([10_000])?.mean(..)?.item::<f32>()?.abs() < 0.1);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn randn(shape: impl AsRef<[usize]>) -> Result<Tensor> {
+        Tensor::randn_with(shape, Create::new())
+    }
+
+    /// [`randn`](Tensor::randn) with options.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::randn_with([2], Create::new().dtype(DType::F64))?.dtype(), DType::F64);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn randn_with(shape: impl AsRef<[usize]>, options: Create) -> Result<Tensor> {
+        named("randn", || draw_floats(Distribution::Normal, shape.as_ref(), options))
+    }
+
+    /// Integers drawn evenly from `low` up to but without `high`, in `i64`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::randint(3, 4, [2])?, [3, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn randint(low: i64, high: i64, shape: impl AsRef<[usize]>) -> Result<Tensor> {
+        Tensor::randint_with(low, high, shape, Create::new())
+    }
+
+    /// [`randint`](Tensor::randint) with options.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::randint_with(3, 4, [1], Create::new().dtype(DType::F32))?, [3.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn randint_with(
+        low: i64,
+        high: i64,
+        shape: impl AsRef<[usize]>,
+        options: Create,
+    ) -> Result<Tensor> {
+        named("randint", || {
+            ensure!(low < high, Argument, "there is no integer from {low} up to {high}");
+            let dtype = options.dtype.unwrap_or(DType::I64);
+            let ends = Tensor::new([low, high - 1])?;
+            let fits = ends.to_dtype(dtype)?.to_dtype(DType::I64)? == ends;
+            ensure!(fits, Argument, "{dtype} cannot hold the integers from {low} up to {high}");
+            draw(Distribution::Integer { low, high }, dtype, shape.as_ref())?
+                .to_device(options.device)
+        })
+    }
+
+    /// The numbers below `len` in a random order, in `i64`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::randperm(4)?.sum(..)?, 6);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn randperm(len: usize) -> Result<Tensor> {
+        named("randperm", || {
+            // Fisher and Yates's shuffle, from the inside out. Each entry first holds its own draw,
+            // whose 63 bits make the bias of a remainder negligible.
+            let mut order = Tensor::randint(0, i64::MAX, [len])?.to_vec::<i64>()?;
+            for index in 0..len {
+                let other = (order[index] % (index as i64 + 1)) as usize;
+                order[index] = order[other];
+                order[other] = index as i64;
+            }
+            Tensor::from_slice(&order, [len])
+        })
+    }
+}
+
+fn draw_floats(distribution: Distribution, shape: &[usize], options: Create) -> Result<Tensor> {
+    let dtype = options.dtype.unwrap_or(DType::F32);
+    ensure!(dtype.is_float(), DType, "the dtype must be a float, but it is {dtype}");
+    draw(distribution, dtype, shape)?.to_device(options.device)
+}
+
+fn draw(distribution: Distribution, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+    let key = context::generator(Generator::next_key);
+    Ok(Tensor::from_array(context::cpu()?.random(distribution, key, dtype, shape)?, Device::cpu()))
+}

@@ -1,0 +1,178 @@
+//! Reductions over any dimensions.
+
+use faltung_core::{Array, Layout, PerDim, Reduce, Result, ensure};
+
+use super::{named, same_floats};
+use crate::autograd::Record;
+use crate::device::dispatch;
+use crate::{Dims, Tensor};
+
+/// The shapes around one reduction.
+#[derive(Clone)]
+pub(super) struct Shapes {
+    input: PerDim<usize>,
+    /// The input's, with size 1 on the reduced dimensions.
+    kept: PerDim<usize>,
+    result: PerDim<usize>,
+    /// The elements that make up each one of the result.
+    pub count: usize,
+}
+
+impl Shapes {
+    pub fn new(input: &Tensor, dims: Dims) -> Result<Shapes> {
+        let (mut kept, mut result, mut count) = (PerDim::new(), PerDim::new(), 1);
+        for (&size, reduced) in input.shape().iter().zip(dims.mask(input.rank())?) {
+            count *= if reduced { size } else { 1 };
+            kept.push(if reduced { 1 } else { size });
+            result.extend((dims.keep || !reduced).then_some(kept[kept.len() - 1]));
+        }
+        Ok(Shapes { input: PerDim::from_slice(input.shape()), kept, result, count })
+    }
+
+    /// `op` of `input`, untracked.
+    fn reduce(&self, op: Reduce, input: &Tensor) -> Result<Tensor> {
+        let has_identity = matches!(op, Reduce::Sum | Reduce::Mean);
+        ensure!(
+            has_identity || self.count > 0,
+            Index,
+            "a reduced dimension of {:?} is empty",
+            self.input
+        );
+        let layout = &input.layout().dense_like(&self.kept)?;
+        let view: Layout =
+            layout.reshape(&self.result)?.expect("dropping sizes of 1 takes no copy");
+        let [result] = dispatch(&[input], |backend, arrays| {
+            Ok([Array::new(
+                backend.reduce(op, arrays[0], layout)?,
+                op.result_dtype(input.dtype()),
+                view.clone(),
+            )])
+        })?;
+        Ok(result)
+    }
+
+    /// A tensor of the result's shape, as a view that lines up with the input.
+    pub fn spread(&self, result: &Tensor) -> Result<Tensor> {
+        result.reshaped(&self.kept)?.expanded(&self.input)
+    }
+}
+
+impl Tensor {
+    /// The sum over `dims`. That of integers or `bool`s is `i64`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let x = Tensor::new([[1, 2], [3, 4]])?;
+    /// assert!(x.sum(..)? == 10 && x.sum(-1)? == [3, 7] && x.sum(keep(0))? == [[4, 6]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn sum(&self, dims: impl Into<Dims>) -> Result<Tensor> {
+        named("sum", || self.summed(Shapes::new(self, dims.into())?))
+    }
+
+    fn summed(&self, shapes: Shapes) -> Result<Tensor> {
+        Record::new("sum", &shapes.reduce(Reduce::Sum, self)?)
+            .input(self, [], move |grad, []| shapes.spread(grad))
+            .finish()
+    }
+
+    /// The sum over all that broadcasting `shape` to this tensor's would add.
+    pub(crate) fn sum_to(&self, shape: &[usize]) -> Result<Tensor> {
+        if shape == self.shape() {
+            return Ok(self.clone());
+        }
+        Layout::contiguous(shape)?.expand(self.shape())?;
+        let kept = std::iter::repeat_n(1, self.rank() - shape.len())
+            .chain(shape.iter().copied())
+            .collect();
+        let count = self.numel() / shape.iter().product::<usize>().max(1);
+        self.summed(Shapes { input: self.shape().into(), kept, result: shape.into(), count })
+    }
+
+    /// The mean over `dims`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[1., 2.], [3., 4.]])?.mean(0)?, [2., 3.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn mean(&self, dims: impl Into<Dims>) -> Result<Tensor> {
+        named("mean", || {
+            same_floats([("input", self)])?;
+            let shapes = Shapes::new(self, dims.into())?;
+            Record::new("mean", &shapes.reduce(Reduce::Mean, self)?)
+                .input(self, [], move |grad, []| shapes.spread(&grad.div(shapes.count as f64)?))
+                .finish()
+        })
+    }
+
+    /// The largest element over `dims`, or NaN if there is one. Ties share the gradient evenly.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[1, 5], [3, 4]])?.amax(1)?, [5, 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn amax(&self, dims: impl Into<Dims>) -> Result<Tensor> {
+        self.extreme("amax", Reduce::Max, dims.into())
+    }
+
+    /// The smallest element over `dims`, or NaN if there is one. Ties share the gradient evenly.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[1, 5], [3, 4]])?.amin(1)?, [1, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn amin(&self, dims: impl Into<Dims>) -> Result<Tensor> {
+        self.extreme("amin", Reduce::Min, dims.into())
+    }
+
+    fn extreme(&self, name: &'static str, op: Reduce, dims: Dims) -> Result<Tensor> {
+        named(name, || {
+            let shapes = Shapes::new(self, dims)?;
+            let output = &shapes.reduce(op, self)?;
+            let rule = move |grad: &Tensor, [input, output]: &[Tensor; 2]| {
+                let winners = input.eq(shapes.spread(output)?)?;
+                shapes.spread(&grad.div(shapes.reduce(Reduce::Sum, &winners)?)?)?.mul(winners)
+            };
+            Record::new(name, output).input(self, [self, output], rule).finish()
+        })
+    }
+
+    /// The index of the first largest element along one dimension, or among all elements for `..`.
+    /// NaN counts as largest.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[1, 5, 5], [4, 3, 2]])?.argmax(1)?, [1, 0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn argmax(&self, dim: impl Into<Dims>) -> Result<Tensor> {
+        self.search("argmax", Reduce::ArgMax, dim.into())
+    }
+
+    /// The index of the first smallest element along one dimension, or among all elements for `..`.
+    /// NaN counts as smallest.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[1, 5], [0, 3]])?.argmin(..)?, 2);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn argmin(&self, dim: impl Into<Dims>) -> Result<Tensor> {
+        self.search("argmin", Reduce::ArgMin, dim.into())
+    }
+
+    fn search(&self, name: &'static str, op: Reduce, dims: Dims) -> Result<Tensor> {
+        named(name, || {
+            let count = dims.mask(self.rank())?.iter().filter(|&&reduced| reduced).count();
+            let shapes = Shapes::new(self, dims)?;
+            if count == 1 {
+                return shapes.reduce(op, self);
+            }
+            ensure!(count == self.rank(), Argument, "give one dimension or all, not {count}");
+            self.detach().flatten(0, -1)?.search(name, op, 0.into())?.reshaped(&shapes.result)
+        })
+    }
+}

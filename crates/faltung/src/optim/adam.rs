@@ -1,0 +1,98 @@
+use faltung_core::{Result, ensure};
+
+use super::{Optimizer, Rates, Rule, State, not_negative};
+use crate::Tensor;
+use crate::nn::Module;
+
+/// Adam with weight decay that is kept apart from the gradient.
+pub type AdamW = Optimizer<AdamRule>;
+
+#[derive(Debug)]
+pub struct AdamRule {
+    betas: [f64; 2],
+    eps: f64,
+}
+
+impl AdamW {
+    /// An optimizer of all parameters in `module`, with a learning rate of 0.001, betas of 0.9 and
+    /// 0.999, an `eps` of 1e-8 and a weight decay of 0.01.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let w = nn::Param::new(Tensor::new(0.)?)?;
+    /// optim::AdamW::new(&w).step(&w.get().mul(50)?.backward()?)?;
+    /// assert!((w.get().item::<f64>()? + 0.001).abs() < 1e-9);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn new(module: &(impl Module + ?Sized)) -> AdamW {
+        Optimizer::with_rule(
+            module,
+            AdamRule { betas: [0.9, 0.999], eps: 1e-8 },
+            Rates { lr: 1e-3, weight_decay: 1e-2 },
+        )
+    }
+
+    /// Sets how slowly the averages of the gradient and of its square forget.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let w = nn::Param::new(Tensor::new(0.)?)?;
+    /// assert!(optim::AdamW::new(&w).betas(0.5, 1.).step(&w.get().backward()?).is_err());
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn betas(mut self, first: f64, second: f64) -> AdamW {
+        self.rule.betas = [first, second];
+        self
+    }
+
+    /// Sets what is added to the denominator of a step.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let w = nn::Param::new(Tensor::new(0.)?)?;
+    /// optim::AdamW::new(&w).lr(1.).betas(0., 0.).eps(1.).step(&w.get().backward()?)?;
+    /// assert_eq!(w.get(), -0.5);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn eps(mut self, eps: f64) -> AdamW {
+        self.rule.eps = eps;
+        self
+    }
+}
+
+impl Rule for AdamRule {
+    const NAME: &'static str = "AdamW";
+
+    fn check(&self) -> Result<()> {
+        let betas = self.betas;
+        ensure!(
+            betas.iter().all(|beta| (0.0..1.0).contains(beta)),
+            Argument,
+            "the betas must be in 0..1, but they are {betas:?}"
+        );
+        not_negative("eps", self.eps)
+    }
+
+    fn update(
+        &self,
+        rates: Rates,
+        value: &mut Tensor,
+        gradient: Tensor,
+        state: &mut State,
+    ) -> Result<()> {
+        if state.moments.is_empty() {
+            state.moments = vec![value.zeros_like()?, value.zeros_like()?];
+        }
+        let terms = [gradient.clone(), gradient.square()?];
+        for ((moment, term), beta) in state.moments.iter_mut().zip(terms).zip(self.betas) {
+            moment.mul_(beta)?;
+            moment.add_scaled_(term, 1.0 - beta)?;
+        }
+        let [first, second] = self.betas.map(|beta| 1.0 - beta.powf(state.steps as f64));
+        let mut spread = state.moments[1].sqrt()?;
+        spread.div_(second.sqrt())?;
+        spread.add_(self.eps)?;
+        value.mul_(1.0 - rates.lr * rates.weight_decay)?;
+        value.add_scaled_(state.moments[0].div(spread)?, -rates.lr / first)
+    }
+}

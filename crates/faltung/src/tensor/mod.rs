@@ -1,0 +1,213 @@
+//! The tensor type. Its operations are in [`crate::ops`].
+
+mod data;
+mod operators;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use data::Data;
+pub(crate) use data::zeroed_vec;
+use faltung_core::{Array, DType, Layout, Result};
+
+use crate::Device;
+use crate::arguments::resolve_dim;
+use crate::autograd::Edge;
+
+/// An array of numbers with any shape, dtype and device, which may be tracked for gradients.
+///
+/// A tensor is a strided view of shared memory, and a clone is as cheap as an `Arc`'s. Any view is
+/// valid input to any operation, and nothing writes through one.
+///
+/// Where a method takes `impl Into<Tensor>`, a plain number will do. As in PyTorch, a number takes
+/// on the dtype of the tensor that it meets.
+///
+/// ```
+/// # use faltung::*;
+/// let x = Tensor::new([[1f32, 2.], [3., 4.]])?;
+/// assert_eq!(x.mul(2)?.sum(0)?, [8., 12.]);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Tensor(Arc<Inner>);
+
+#[derive(Clone)]
+struct Inner {
+    array: Array,
+    device: Device,
+    /// Where the gradient goes, if it is tracked.
+    edge: Option<Edge>,
+    /// Whether it stands for a plain number, whose dtype gives way to a tensor's.
+    is_number: bool,
+}
+
+impl Tensor {
+    /// The size of each dimension.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::zeros([2, 3])?.shape(), [2, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        self.layout().shape()
+    }
+
+    /// The size of one dimension, which counts from the end if negative.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::zeros([2, 3])?.size(-1)?, 3);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn size(&self, dim: isize) -> Result<usize> {
+        let dim = resolve_dim(dim, self.rank()).map_err(|error| error.during("size"))?;
+        Ok(self.shape().get(dim).copied().unwrap_or(1))
+    }
+
+    /// The distance in memory between neighbours along each dimension, in elements. Which order an
+    /// operation gives its result is no promise.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::zeros([2, 3])?.transpose(0, 1)?.strides(), [1, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn strides(&self) -> &[isize] {
+        self.layout().strides()
+    }
+
+    /// The number of dimensions.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::zeros([2, 3])?.rank(), 2);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.layout().rank()
+    }
+
+    /// The number of elements.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::zeros([2, 3])?.numel(), 6);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[inline]
+    pub fn numel(&self) -> usize {
+        self.layout().numel()
+    }
+
+    /// The type of the elements.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::zeros([2])?.dtype(), DType::F32);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.0.array.dtype
+    }
+
+    /// Where the elements are.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::zeros([2])?.device(), Device::cpu());
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[inline]
+    pub fn device(&self) -> Device {
+        self.0.device
+    }
+
+    /// Whether both are views of the same memory.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let x = Tensor::zeros([2, 3])?;
+    /// assert!(x.transpose(0, 1)?.shares_memory(&x) && !x.neg()?.shares_memory(&x));
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn shares_memory(&self, other: &Tensor) -> bool {
+        self.array().buffer.same(&other.array().buffer)
+    }
+
+    #[inline]
+    pub(crate) fn from_array(array: Array, device: Device) -> Tensor {
+        Tensor(Arc::new(Inner { array, device, edge: None, is_number: false }))
+    }
+
+    #[inline]
+    pub(crate) fn array(&self) -> &Array {
+        &self.0.array
+    }
+
+    /// The array for writing, if nothing else can see the change. All work in place goes through
+    /// here.
+    #[inline]
+    pub(crate) fn array_mut(&mut self) -> Option<&mut Array> {
+        let array = &mut Arc::get_mut(&mut self.0)?.array;
+        (array.buffer.is_unique() && !array.layout.is_broadcast()).then_some(array)
+    }
+
+    #[inline]
+    pub(crate) fn layout(&self) -> &Layout {
+        &self.0.array.layout
+    }
+
+    /// An untracked view of the same memory.
+    #[inline]
+    pub(crate) fn with_layout(&self, layout: Layout) -> Tensor {
+        Tensor::from_array(self.array().view(layout), self.device())
+    }
+
+    #[inline]
+    pub(crate) fn edge(&self) -> Option<&Edge> {
+        self.0.edge.as_ref()
+    }
+
+    /// The same elements at another place in a graph, or in none.
+    #[inline]
+    pub(crate) fn with_edge(mut self, edge: Option<Edge>) -> Tensor {
+        if edge.is_some() || self.edge().is_some() {
+            Arc::make_mut(&mut self.0).edge = edge;
+        }
+        self
+    }
+
+    #[inline]
+    pub(crate) fn is_number(&self) -> bool {
+        self.0.is_number
+    }
+
+    /// Whether one is a clone of the other.
+    #[inline]
+    pub(crate) fn is(&self, other: &Tensor) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl From<&Tensor> for Tensor {
+    #[inline]
+    fn from(tensor: &Tensor) -> Tensor {
+        tensor.clone()
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tensor({:?}, {}", self.shape(), self.dtype())?;
+        if self.numel() <= 100
+            && let Ok(values) = self.to_vec::<f64>()
+        {
+            write!(f, ", {values:?}")?;
+        }
+        write!(f, ")")
+    }
+}

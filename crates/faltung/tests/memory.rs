@@ -1,0 +1,47 @@
+//! Memory use, as the system counts it. This is the only test in its process.
+
+#![cfg(target_os = "linux")]
+
+use faltung::nn::Param;
+use faltung::{Conv, Result, Tensor, optim};
+
+const MIB: usize = 1 << 20;
+
+fn status(field: &str) -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    line.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
+}
+
+/// How much more memory the process holds after the second half of the steps than before it.
+fn growth(steps: usize, mut step: impl FnMut(usize) -> Result<()>) -> Result<usize> {
+    (0..steps / 2).try_for_each(&mut step)?;
+    let before = status("VmRSS:");
+    (steps / 2..steps).try_for_each(step)?;
+    Ok(status("VmRSS:").saturating_sub(before))
+}
+
+#[test]
+fn memory_levels_off() -> Result<()> {
+    // A leak of one saved output for each pass would be 80 MiB.
+    let x = Tensor::randn([4096])?.requires_grad()?;
+    let never_backward = growth(10_000, |_| x.exp()?.relu()?.sum(..).map(drop))?;
+    assert!(never_backward < 4 * MIB, "{never_backward}");
+
+    let w = Tensor::randn([16, 8, 3, 3])?;
+    let changing_shapes = growth(1000, |step| {
+        let size = step * 617 % 1000;
+        Tensor::ones([1, 8, 30 + size / 25, 30 + size % 25])?
+            .conv2d(&w, None, Conv::new())
+            .map(drop)
+    })?;
+    assert!(changing_shapes < 4 * MIB, "{changing_shapes}");
+
+    // Plain descent needs no memory of its own, so a copy of the weights would show in the peak.
+    let weights = Param::new(Tensor::ones([16 * MIB])?)?;
+    let grads = weights.get().sum(..)?.backward()?;
+    let before = status("VmHWM:");
+    optim::Sgd::new(&weights).lr(0.5).step(&grads)?;
+    assert!(status("VmHWM:") - before < 16 * MIB && weights.get().amax(..)? == 0.5);
+    Ok(())
+}

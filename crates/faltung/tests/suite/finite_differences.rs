@@ -1,0 +1,63 @@
+//! Holds gradient rules to their definition.
+
+use faltung::autograd::{Backward, grad_with};
+use faltung::{Result, Tensor};
+
+use crate::randn;
+
+const STEP: f64 = 1e-6;
+
+/// Checks the first and second derivatives of `function`, at normal inputs of these shapes.
+#[track_caller]
+pub fn check<const N: usize>(
+    shapes: [&[usize]; N],
+    function: impl Fn([&Tensor; N]) -> Result<Tensor>,
+) {
+    faltung::manual_seed(shapes.concat().iter().sum::<usize>() as u64);
+    let inputs = shapes.map(randn).to_vec();
+    let output = |inputs: &[Tensor]| function(std::array::from_fn(|index| &inputs[index]));
+    let upstream = randn(output(&inputs).unwrap().shape());
+    agree("first", &inputs, |inputs| output(inputs)?.mul(&upstream)?.sum(..));
+
+    // The gradients, projected to one number, are a function of the inputs and the upstream gradient.
+    let projections = shapes.map(randn);
+    agree("second", &[inputs, vec![upstream]].concat(), |inputs| {
+        let options = Backward::new().upstream(&inputs[N]).create_graph(true);
+        let gradients = grad_with(&[&output(inputs)?], &Vec::from_iter(&inputs[..N]), options)?;
+        let mut total = inputs[N].sum(..)?.mul(0)?;
+        for (gradient, projection) in gradients.into_iter().zip(&projections) {
+            total += gradient.map_or(Ok(0.into()), |gradient| gradient.mul(projection)?.sum(..))?;
+        }
+        Ok(total)
+    });
+}
+
+/// Compares the slopes of `number` along a random direction of each input.
+#[track_caller]
+fn agree(order: &str, inputs: &[Tensor], number: impl Fn(&[Tensor]) -> Result<Tensor>) {
+    let leaves: Vec<Tensor> = inputs.iter().map(|input| input.requires_grad().unwrap()).collect();
+    let gradients =
+        grad_with(&[&number(&leaves).unwrap()], &Vec::from_iter(&leaves), Backward::new()).unwrap();
+    for (index, gradient) in gradients.into_iter().enumerate() {
+        let direction = randn(inputs[index].shape());
+        let at = |step: f64| {
+            let mut moved = leaves.clone();
+            moved[index] = inputs[index].add_scaled(&direction, step)?.requires_grad()?;
+            number(&moved)?.item::<f64>()
+        };
+        let measured = (at(STEP).unwrap() - at(-STEP).unwrap()) / (2.0 * STEP);
+        let gradient = gradient.unwrap_or_else(|| direction.zeros_like().unwrap());
+        assert_eq!((gradient.shape(), gradient.dtype()), (direction.shape(), direction.dtype()));
+        let claimed = (gradient * &direction).sum(..).unwrap().item::<f64>().unwrap();
+        assert!(
+            (claimed - measured).abs() <= 1e-6 * measured.abs().max(1.0),
+            "the {order} derivative for input {index} is {claimed}, but measures {measured}"
+        );
+    }
+}
+
+#[test]
+#[should_panic(expected = "the first derivative")]
+fn a_wrong_gradient_is_noticed() {
+    check([&[3]], |[x]| x.mul(x.detach()));
+}

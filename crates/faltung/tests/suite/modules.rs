@@ -1,0 +1,105 @@
+//! Modules and optimizers.
+
+use faltung::nn::{self, Module, Param};
+use faltung::{Conv, Result, Tensor, optim};
+
+use crate::assert_close;
+
+#[derive(Clone)]
+struct Block {
+    conv: nn::Conv2d,
+    r#in: Option<Box<nn::Linear>>,
+}
+faltung::module!(Block { conv, r#in });
+
+#[derive(Clone)]
+struct Net {
+    blocks: Vec<Block>,
+    scale: Param,
+    tied: Param,
+}
+faltung::module!(Net { blocks, scale, tied });
+
+fn net() -> Result<Net> {
+    let conv = || nn::Conv2d::new(4, 6, [3, 1], Conv::new().groups(2));
+    let blocks = vec![
+        Block { conv: conv()?.without_bias(), r#in: None },
+        Block { conv: conv()?, r#in: Some(Box::new(nn::Linear::new(2, 3)?.without_bias())) },
+    ];
+    let scale = Param::new(Tensor::randn([])?)?;
+    Ok(Net { blocks, tied: scale.clone(), scale })
+}
+
+#[test]
+fn names_are_pytorchs_and_a_tied_parameter_is_trained_once() -> Result<()> {
+    let net = net()?;
+    let names = [
+        "blocks.0.conv.weight",
+        "blocks.1.conv.weight",
+        "blocks.1.conv.bias",
+        "blocks.1.in.weight",
+        "scale",
+    ];
+    assert!(net.named_parameters().iter().map(|(name, _)| name).eq(names));
+    assert_eq!(net.state_dict()["tied"], net.scale.get());
+
+    net.scale.set(&Tensor::new(0.0)?)?;
+    optim::Sgd::new(&net.clone()).lr(1.0).step(&net.scale.get().add(&net.tied)?.backward()?)?;
+    assert_eq!(net.tied.get(), -2.0);
+    Ok(())
+}
+
+#[test]
+fn loading_names_every_misfit_and_then_changes_nothing() -> Result<()> {
+    let (net, mut state) = (net()?, net()?.state_dict());
+    let before = net.state_dict();
+    state.remove("scale");
+    state.insert("extra".into(), Tensor::ones([1])?);
+    state.insert("blocks.1.conv.bias".into(), Tensor::ones([1])?);
+    assert_eq!(
+        net.load_state_dict(&state).unwrap_err().to_string(),
+        "load_state_dict: blocks.1.conv.bias has the shape [1], not [6]; scale is missing; extra is not in the module"
+    );
+    assert_eq!(net.state_dict(), before);
+    Ok(())
+}
+
+#[test]
+fn layers_start_evenly_within_the_root_of_their_fan_in() -> Result<()> {
+    let weight = nn::Conv2d::new(32, 64, 5, Conv::new().groups(2))?.weight.get();
+    assert_close(&weight.amax(..)?, &Tensor::new(0.05)?, 1e-3);
+    assert_close(&weight.amin(..)?, &Tensor::new(-0.05)?, 1e-3);
+    Ok(())
+}
+
+/// The parameter after three steps on `Σ (w² + w)` from `[1, -2]`.
+fn descend<O>(
+    make: impl Fn(&Param) -> O,
+    step: impl Fn(&mut O, &faltung::Grads) -> Result<()>,
+) -> Result<Tensor> {
+    let w = Param::new(Tensor::new([1., -2.])?)?;
+    let mut optimizer = make(&w);
+    for _ in 0..3 {
+        let grads = w.get().square()?.add(&w)?.sum(..)?.backward()?;
+        step(&mut optimizer, &grads)?;
+    }
+    Ok(w.get())
+}
+
+#[test]
+fn optimizers_step_as_pytorchs_do() -> Result<()> {
+    let sgd = |nesterov| {
+        descend(
+            |w| optim::Sgd::new(w).lr(0.1).momentum(0.9).weight_decay(0.1).nesterov(nesterov),
+            optim::Sgd::step,
+        )
+    };
+    let adam = descend(
+        |w| optim::AdamW::new(w).lr(0.1).betas(0.8, 0.9).weight_decay(0.1),
+        optim::AdamW::step,
+    )?;
+    assert_close(&sgd(false)?, &Tensor::new([-0.440291, -0.513248])?, 1e-12);
+    assert_close(&sgd(true)?, &Tensor::new([-0.683548589, -0.262143392])?, 1e-12);
+    assert_close(&adam, &Tensor::new([0.6743983146426, -1.6448357014967])?, 1e-12);
+    Ok(())
+}

@@ -1,0 +1,91 @@
+"""Gradients."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Literal, overload
+
+from . import _native
+from ._native import Tensor
+
+__all__ = ["enable_grad", "grad", "no_grad"]
+
+_Tensors = Tensor | Iterable[Tensor]
+_Upstream = Tensor | Iterable[Tensor | None] | None
+
+
+@contextmanager
+def _grad_mode(enabled: bool) -> Iterator[None]:
+    before = _native.is_grad_enabled()
+    _native._set_grad_enabled(enabled)
+    try:
+        yield
+    finally:
+        _native._set_grad_enabled(before)
+
+
+def no_grad() -> AbstractContextManager[None]:
+    """A block, or a decorator, under which this thread records nothing for gradients."""
+    return _grad_mode(False)
+
+
+def enable_grad() -> AbstractContextManager[None]:
+    """A block, or a decorator, under which this thread records again."""
+    return _grad_mode(True)
+
+
+@overload
+def grad(
+    outputs: _Tensors,
+    inputs: _Tensors,
+    grad_outputs: _Upstream = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    allow_unused: Literal[False] = False,
+) -> tuple[Tensor, ...]: ...
+@overload
+def grad(
+    outputs: _Tensors,
+    inputs: _Tensors,
+    grad_outputs: _Upstream = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    allow_unused: bool,
+) -> tuple[Tensor | None, ...]: ...
+def grad(
+    outputs: _Tensors,
+    inputs: _Tensors,
+    grad_outputs: _Upstream = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    allow_unused: bool = False,
+) -> tuple[Tensor | None, ...]:
+    """The gradients of `outputs` with respect to `inputs`.
+
+    `grad_outputs` gives each output's own gradient, which only a single number can do without.
+    """
+    outputs, inputs = _as_list(outputs), _as_list(inputs)
+    retain = create_graph if retain_graph is None else retain_graph
+    grads = _native._grad(outputs, inputs, _upstream(outputs, grad_outputs), retain, create_graph)
+    for index, gradient in enumerate(grads):
+        if gradient is None and not allow_unused:
+            raise ValueError(f"grad: no output was computed from input {index}; see allow_unused")
+    return tuple(grads)
+
+
+def _as_list(tensors: _Tensors) -> list[Tensor]:
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+
+
+def _upstream(outputs: list[Tensor], given: _Upstream) -> list[Tensor]:
+    if given is None:
+        return []
+    gradients = [given] if isinstance(given, Tensor) else list(given)
+    if len(gradients) != len(outputs):
+        raise ValueError(f"there are {len(outputs)} outputs, but {len(gradients)} gradients")
+    return [
+        _native.ones([1] * output.ndim, dtype=output.dtype) if gradient is None else gradient
+        for output, gradient in zip(outputs, gradients)
+    ]

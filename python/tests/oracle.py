@@ -1,0 +1,90 @@
+"""Runs the same code on faltung and PyTorch, and compares all that comes out."""
+
+import numpy as np
+import pytest
+import torch
+
+import faltung
+
+TOLERANCES = {"float64": 1e-11, "float32": 3e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
+ERRORS = (ValueError, TypeError, IndexError)
+
+
+def dtype_name(tensor):
+    return str(tensor.dtype).partition(".")[2]
+
+
+def values(tensor):
+    tensor = tensor.detach()
+    return (tensor.float() if dtype_name(tensor) == "bfloat16" else tensor).numpy()
+
+
+class Input:
+    """An array that both libraries get as the same view: in a random memory order."""
+
+    def __init__(self, rng, array, dtype=None):
+        self.array, self.order = np.asarray(array), rng.permutation(np.ndim(array)).tolist()
+        self.dtype = dtype or self.array.dtype.name
+
+    def make(self, lib):
+        stored = lib.from_numpy(np.array(self.array.transpose(self.order), order="C"))
+        view = stored.to(getattr(lib, self.dtype)).permute(np.argsort(self.order).tolist())
+        return view.requires_grad_(view.dtype.is_floating_point)
+
+
+def randn(rng, *shape, dtype="float32"):
+    return Input(rng, rng.standard_normal(shape), dtype)
+
+
+def assert_same(got, want, tolerance=None):
+    assert (tuple(got.shape), dtype_name(got)) == (tuple(want.shape), dtype_name(want))
+    tolerance = TOLERANCES.get(dtype_name(want), 0) if tolerance is None else tolerance
+    got, want = values(got), values(want)
+    finite = want[np.isfinite(want)].astype("float64")
+    scale = max(1, np.sqrt(np.mean(finite**2))) if finite.size else 1
+    np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * scale)
+
+
+def run(lib, function, inputs):
+    """The outputs, and the gradient of each tracked input."""
+    arguments = [x.make(lib) if isinstance(x, Input) else x for x in inputs]
+    outputs = function(lib, *arguments)
+    outputs = list(outputs) if isinstance(outputs, tuple | list) else [outputs]
+    leaves = [x for x in arguments if getattr(x, "requires_grad", False)]
+    tracked = [y for y in outputs if y.requires_grad]
+    if not tracked:
+        return outputs
+    rng = np.random.default_rng(0)
+    upstream = [randn(rng, *y.shape, dtype=dtype_name(y)).make(lib).detach() for y in tracked]
+    grads = lib.autograd.grad(tracked, leaves, upstream, allow_unused=True)
+    return outputs + [lib.zeros_like(x) if g is None else g for x, g in zip(leaves, grads)]
+
+
+def agree(function, *inputs, tolerance=None):
+    """`function(lib, *inputs)` gives the same results and gradients, or both refuse it.
+
+    Returns whether it was accepted.
+    """
+    try:
+        expected = run(torch, function, inputs)
+    except (RuntimeError, *ERRORS):
+        with pytest.raises(ERRORS):
+            run(faltung, function, inputs)
+        return False
+    results = run(faltung, function, inputs)
+    assert len(results) == len(expected)
+    loosest = max(TOLERANCES.get(dtype_name(x), 0) for x in expected)
+    for got, want in zip(results, expected):
+        assert_same(got, want, (tolerance or loosest) if want.dtype.is_floating_point else 0)
+    return True
+
+
+def call(name, *arguments, tolerance=None, **keywords):
+    """`agree` on the function with this dotted name, in which `F` is `nn.functional`."""
+
+    def function(lib, *arguments):
+        for part in name.replace("F.", "nn.functional.").split("."):
+            lib = getattr(lib, part)
+        return lib(*arguments, **keywords)
+
+    return agree(function, *arguments, tolerance=tolerance)

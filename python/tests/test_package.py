@@ -1,0 +1,82 @@
+import inspect
+
+import numpy as np
+import pytest
+
+import faltung
+import faltung.nn.functional as F
+
+
+def test_in_place_changes_the_one_object():
+    x = faltung.ones(2, 3)
+    same, copy = x, x.clone()
+    assert x.mul_(3) is x and x.cpu() is x
+    assert same.sum().item() == 18 and copy.sum().item() == 6
+
+
+@pytest.mark.parametrize("view", [lambda x: x.permute(1, 0), lambda x: x.detach().reshape(6)])
+def test_in_place_refuses_what_pytorch_would_show_in_a_live_view(view):
+    x = faltung.ones(2, 3)
+    other = view(x)
+    for tensor in (x, other):
+        with pytest.raises(ValueError, match="mul_: PyTorch would also change another view"):
+            tensor.mul_(2)
+    del other, tensor
+    assert x.mul_(2).sum().item() == 12
+
+
+def test_in_place_refuses_what_pytorch_would_show_in_a_live_array():
+    array = np.ones(4, "float32")
+    x, y = faltung.from_numpy(array[1:]), faltung.ones(2)
+    shown = y.numpy()[:1]
+    for tensor in (x, y):
+        with pytest.raises(ValueError, match="NumPy array"):
+            tensor.add_(1)
+    del array, shown
+    assert x.add_(1).sum().item() == 6 and y.add_(1).sum().item() == 4
+
+
+def test_a_leaf_changes_only_without_gradients_and_stays_a_leaf():
+    x = faltung.ones(2, requires_grad=True)
+    for change in (lambda: x.mul_(2), lambda: F.relu(x, inplace=True)):
+        with pytest.raises(ValueError, match="no_grad"):
+            change()
+    with faltung.no_grad():
+        x.mul_(3)
+    assert faltung.autograd.grad((x * x).sum(), x)[0].numpy().tolist() == [6, 6]
+
+
+def test_numpy_arrays_of_any_form():
+    array = np.arange(24.0).reshape(2, 3, 4)
+    for form in (array.T, array[::-1, :, ::2], array.astype(">f4"), array[:0], array > 3):
+        np.testing.assert_array_equal(faltung.from_numpy(form).numpy(), form)
+    assert faltung.from_numpy(np.array(2.0)).shape == ()
+
+
+X, W = faltung.ones(1, 2, 5), faltung.ones(3, 2, 3)
+
+
+@pytest.mark.parametrize(
+    ("error", "message", "action"),
+    [
+        (ValueError, "conv1d: the stride must be positive", lambda: F.conv1d(X, W, stride=0)),
+        (ValueError, "conv1d: padding must be .* from 0 up", lambda: F.conv1d(X, W, padding=-1)),
+        (ValueError, "overflows", lambda: F.conv1d(X, W, padding=2**70)),
+        (TypeError, "conv1d: weight must be a tensor", lambda: F.conv1d(X, W.numpy())),
+        (TypeError, "conv1d: weight is missing", lambda: F.conv1d(X)),
+        (TypeError, "conv1d: strides is none of its", lambda: F.conv1d(X, W, strides=1)),
+        (TypeError, "the input is f32, but the weight is f64", lambda: F.conv1d(X, W.double())),
+        (TypeError, "unsupported operand", lambda: X + "1"),
+        (TypeError, "complex128", lambda: faltung.from_numpy(np.zeros(1, complex))),
+        (IndexError, "sum: dimension 3 is out of range", lambda: X.sum(3)),
+        (MemoryError, "ones: cannot allocate", lambda: faltung.ones(2**55)),
+    ],
+)
+def test_errors_are_ordinary(error, message, action):
+    with pytest.raises(error, match=message):
+        action()
+
+
+def test_functions_describe_themselves():
+    assert str(inspect.signature(F.linear)) == "(input, weight, bias=None)"
+    assert faltung.sum.__doc__ == "The sum over `dim`, or over all elements."

@@ -1,0 +1,52 @@
+#!/usr/bin/env python3
+"""Write the type stubs of the table's operations, from the installed package."""
+
+import argparse
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from faltung import _native
+
+PACKAGE = Path(__file__).resolve().parents[1] / "python/faltung"
+MARKER = "# The rest is written by scripts/write_stubs.py.\n"
+OPERAND = "(self, other: Tensor | builtins.float, /) -> Tensor"
+
+
+def declarations(namespace: Mapping[str, Any], indent: str = "") -> Iterator[str]:
+    for name, function in sorted(namespace.items()):
+        if not hasattr(function, "_annotated") or isinstance(function, type):
+            continue
+        signature = function._annotated
+        if name.startswith("__") and not signature.startswith("(self)"):
+            signature = OPERAND
+        note = "  # type: ignore[override]" if name in ("__eq__", "__ne__") else ""
+        yield f"{indent}def {name}{signature}: ...{note}\n"
+
+
+def rewritten(path: Path, lines: list[str]) -> str:
+    text = path.read_text().partition(MARKER)[0] + MARKER + "".join(lines)
+    formatter = [sys.executable, "-m", "ruff", "format", "--stdin-filename", str(path)]
+    return subprocess.check_output(formatter, input=text, text=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="only fail if they are out of date")
+    check = parser.parse_args().check
+    methods = declarations(vars(_native.Tensor), indent="    ")
+    for path, lines in {
+        PACKAGE / "_native.pyi": [*methods, *declarations(vars(_native))],
+        PACKAGE / "nn/functional.pyi": list(declarations(_native._functional)),
+    }.items():
+        text = rewritten(path, lines)
+        if not check:
+            path.write_text(text)
+        elif text != path.read_text():
+            sys.exit(f"{path} is out of date; run {sys.argv[0]}")
+
+
+if __name__ == "__main__":
+    main()
