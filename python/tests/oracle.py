@@ -20,15 +20,19 @@ def values(tensor):
 
 
 class Input:
-    """An array that both libraries get as the same view: in a random memory order."""
+    """An array that faltung gets as a view in a random memory order.
+
+    PyTorch gets it in row-major order, since some of its kernels fail on others.
+    """
 
     def __init__(self, rng, array, dtype=None):
         self.array, self.order = np.asarray(array), rng.permutation(np.ndim(array)).tolist()
         self.dtype = dtype or self.array.dtype.name
 
     def make(self, lib):
-        stored = lib.from_numpy(np.array(self.array.transpose(self.order), order="C"))
-        view = stored.to(getattr(lib, self.dtype)).permute(np.argsort(self.order).tolist())
+        order = self.order if lib is faltung else sorted(self.order)
+        stored = lib.from_numpy(np.array(self.array.transpose(order), order="C"))
+        view = stored.to(getattr(lib, self.dtype)).permute(np.argsort(order).tolist())
         return view.requires_grad_(view.dtype.is_floating_point)
 
 

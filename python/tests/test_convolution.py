@@ -31,6 +31,10 @@ def test_random_convolutions_on_views(rng, rank, transposed, dtype):
         if transposed:
             shape = (groups * inputs, outputs)
             options["output_padding"] = [int(rng.integers(s)) for s in options["stride"]]
+            # PyTorch's kernels disagree on whether padding may leave an empty result.
+            options["padding"] = [
+                min(p, (k - 1) // 2 + (n > 2)) for p, k, n in zip(options["padding"], kernel, size)
+            ]
         batch = [pick(rng, [1, 2, 3])] if rng.random() < 0.9 else []
         x = randn(rng, *batch, groups * inputs, *size, dtype=dtype)
         w = randn(rng, *shape, *kernel, dtype=dtype)

@@ -40,3 +40,5 @@ pub(crate) fn tune(name: &'static str, default: usize) -> usize {
 }
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod tests;
