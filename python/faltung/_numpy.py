@@ -9,10 +9,11 @@ from . import _native
 from ._native import Tensor
 
 _NAMES = ("bool", "uint8", "int32", "int64", "float16", "float32", "float64")
+_RANGES = {_native.uint8: (0, 255), _native.int32: (-(2**31), 2**31 - 1)}
 
 
 def from_numpy(array: NDArray[Any]) -> Tensor:
-    """A tensor with the elements of `array`."""
+    """A tensor with a copy of `array`, which later writes to the array do not reach."""
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy: it takes a NumPy array, but got a {type(array).__name__}")
     result = _copy(array)
@@ -32,6 +33,10 @@ def tensor(
     result = data.detach().clone() if isinstance(data, Tensor) else _copy(np.asarray(data))
     if dtype is None and result.dtype is _native.float64 and not hasattr(data, "dtype"):
         dtype = _native.float32
+    if dtype is not None and not hasattr(data, "dtype") and dtype in _RANGES:
+        low, high = _RANGES[dtype]
+        if not np.all((low - 1 < np.asarray(data)) & (np.asarray(data) < high + 1)):
+            raise ValueError(f"tensor: {dtype} holds only the numbers from {low} to {high}")
     return result.to(device, dtype).requires_grad_(requires_grad)
 
 

@@ -1,36 +1,15 @@
 """Gradients."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable
 from typing import Literal, overload
 
 from . import _native
 from ._native import Tensor
 
-__all__ = ["enable_grad", "grad", "no_grad"]
+__all__ = ["grad"]
 
 _Tensors = Tensor | Iterable[Tensor]
 _Upstream = Tensor | Iterable[Tensor | None] | None
-
-
-@contextmanager
-def _grad_mode(enabled: bool) -> Iterator[None]:
-    before = _native.is_grad_enabled()
-    _native._set_grad_enabled(enabled)
-    try:
-        yield
-    finally:
-        _native._set_grad_enabled(before)
-
-
-def no_grad() -> AbstractContextManager[None]:
-    """A block, or a decorator, under which this thread records nothing for gradients."""
-    return _grad_mode(False)
-
-
-def enable_grad() -> AbstractContextManager[None]:
-    """A block, or a decorator, under which this thread records again."""
-    return _grad_mode(True)
 
 
 @overload

@@ -50,6 +50,7 @@ def test_numpy_arrays_of_any_form():
     array = np.arange(24.0).reshape(2, 3, 4)
     for form in (array.T, array[::-1, :, ::2], array.astype(">f4"), array[:0], array > 3):
         np.testing.assert_array_equal(faltung.from_numpy(form).numpy(), form)
+    assert np.asarray(faltung.ones(2), "int8").tolist() == [1, 1]
     assert faltung.from_numpy(np.array(2.0)).shape == ()
 
 
@@ -60,7 +61,7 @@ X, W = faltung.ones(1, 2, 5), faltung.ones(3, 2, 3)
     ("error", "message", "action"),
     [
         (ValueError, "conv1d: the stride must be positive", lambda: F.conv1d(X, W, stride=0)),
-        (ValueError, "conv1d: padding must be .* from 0 up", lambda: F.conv1d(X, W, padding=-1)),
+        (ValueError, "conv1d: padding must be .* not negative", lambda: F.conv1d(X, W, padding=-1)),
         (ValueError, "overflows", lambda: F.conv1d(X, W, padding=2**70)),
         (TypeError, "conv1d: weight must be a tensor", lambda: F.conv1d(X, W.numpy())),
         (TypeError, "conv1d: weight is missing", lambda: F.conv1d(X)),
@@ -68,6 +69,11 @@ X, W = faltung.ones(1, 2, 5), faltung.ones(3, 2, 3)
         (TypeError, "the input is f32, but the weight is f64", lambda: F.conv1d(X, W.double())),
         (TypeError, "unsupported operand", lambda: X + "1"),
         (TypeError, "complex128", lambda: faltung.from_numpy(np.zeros(1, complex))),
+        (TypeError, "add: other must be a tensor", lambda: X + np.ones(5)),
+        (TypeError, "mul: input must be a tensor", lambda: np.ones(5) * X),
+        (TypeError, "bool cannot be subtracted", lambda: (X > 0).sub(X > 0, alpha=2)),
+        (ValueError, "u8 cannot hold 300", lambda: faltung.full([2], 300, dtype=faltung.uint8)),
+        (ValueError, "from 0 to 255", lambda: faltung.tensor([300], dtype=faltung.uint8)),
         (IndexError, "sum: dimension 3 is out of range", lambda: X.sum(3)),
         (MemoryError, "ones: cannot allocate", lambda: faltung.ones(2**55)),
     ],
@@ -80,3 +86,15 @@ def test_errors_are_ordinary(error, message, action):
 def test_functions_describe_themselves():
     assert str(inspect.signature(F.linear)) == "(input, weight, bias=None)"
     assert faltung.sum.__doc__ == "The sum over `dim`, or over all elements."
+
+
+def test_no_grad_in_all_its_forms():
+    @faltung.no_grad()
+    def generate():
+        yield faltung.is_grad_enabled()
+
+    mode = faltung.no_grad()
+    with mode, mode:
+        assert not faltung.is_grad_enabled()
+    assert [(inside, faltung.is_grad_enabled()) for inside in generate()] == [(False, True)]
+    assert not faltung.no_grad(faltung.is_grad_enabled)()

@@ -38,6 +38,8 @@ pub enum Type {
     Tensor,
     /// A dtype.
     DType,
+    /// The name of a device.
+    Device,
     /// Any number of one type.
     List(&'static Type),
     /// A list that may also be given as all the remaining arguments.
@@ -52,11 +54,12 @@ impl fmt::Display for Type {
             Type::None => write!(f, "nothing"),
             Type::Bool => write!(f, "a bool"),
             Type::Int => write!(f, "an integer"),
-            Type::Count => write!(f, "an integer from 0 up"),
+            Type::Count => write!(f, "an integer that is not negative"),
             Type::Float => write!(f, "a number"),
             Type::Text => write!(f, "a string"),
             Type::Tensor => write!(f, "a tensor"),
             Type::DType => write!(f, "a dtype"),
+            Type::Device => write!(f, "the device \"cpu\""),
             Type::List(item) | Type::Variadic(item) => write!(f, "a list in which each is {item}"),
             Type::Either(types) => {
                 write!(f, "{}", types.iter().map(Type::to_string).collect::<Vec<_>>().join(", or "))
@@ -127,7 +130,7 @@ arguments! {
     usize: Type::Count, &Value::Int(value) => value.try_into().ok()?;
     f64: Type::Float, &Value::Float(value) => value, &Value::Int(value) => value as f64;
     DType: Type::DType, &Value::DType(dtype) => dtype;
-    Device: Type::Text, Value::Text(name) => (name == "cpu").then_some(Device::cpu())?;
+    Device: Type::Device, Value::Text(name) => (name == "cpu").then_some(Device::cpu())?;
     &'a str: Type::Text, Value::Text(text) => text;
     &'a Tensor: Type::Tensor, Value::Tensor(tensor) => tensor;
     Operand: Type::Either(&[Type::Tensor, Type::Float]),
@@ -197,6 +200,12 @@ returned! {
     i64: Type::Int, Value::Int;
     f64: Type::Float, Value::Float;
     &str: Type::Text, |text: &str| Value::Text(text.into());
+    String: Type::Text, Value::Text;
     Tensor: Type::Tensor, Value::Tensor;
+    Vec<String>: Type::List(&Type::Text), list;
     Option<Infallible>: Type::None, |_| Value::None;
+}
+
+fn list<T: Into<Value>>(items: impl IntoIterator<Item = T>) -> Value {
+    Value::List(items.into_iter().map(T::into).collect())
 }

@@ -24,6 +24,10 @@ impl Examples {
     pub fn len(&self) -> usize {
         self.labels.numel()
     }
+
+    pub fn classes(&self) -> Result<usize> {
+        Ok(self.labels.amax(..)?.item::<i64>()? as usize + 1)
+    }
 }
 
 /// The training and test examples that are built into the command.
@@ -43,13 +47,21 @@ pub fn embedded() -> Result<[Examples; 2]> {
 pub fn read_folder(folder: &Path) -> Result<[Examples; 2]> {
     let files =
         list(folder).with_context(|| format!("cannot read the folder {}", folder.display()))?;
-    let examples = |parts: &[&str]| {
-        let images = find(folder, &files, parts, "images-idx3")?;
-        let labels = find(folder, &files, parts, "labels-idx1")?;
-        anyhow::Ok((pair((read(images)?, images), (read(labels)?, labels))?, images))
+    let mut set = None;
+    let mut examples = |parts: &[&str]| {
+        let images = find(folder, &files, parts, "images-idx3", &mut set)?;
+        let labels = find(folder, &files, parts, "labels-idx1", &mut set)?;
+        anyhow::Ok((pair((read(images)?, images), (read(labels)?, labels))?, images, labels))
     };
-    let ((train, train_path), (test, test_path)) =
-        (examples(&["train"])?, examples(&["t10k", "test"])?);
+    let (train, train_path, _) = examples(&["train"])?;
+    let (test, test_path, labels_path) = examples(&["t10k", "test"])?;
+    let (known, label) = (train.classes()?, test.classes()? - 1);
+    ensure!(
+        label < known,
+        "{} has the label {label}, but the training labels end at {}",
+        labels_path.display(),
+        known - 1
+    );
     let [expected, found] = [&train, &test].map(|examples| &examples.images.shape()[1..]);
     ensure!(
         expected == found,
@@ -70,11 +82,13 @@ fn list(folder: &Path) -> Result<Vec<PathBuf>> {
 
 /// The file for one of `parts`, under any of the names that these data sets go around with:
 /// `train-images-idx3-ubyte.gz`, `train-images.idx3-ubyte` or `emnist-digits-train-images-idx3-ubyte`.
+/// `set` holds the first file found and its prefix, which all others must share.
 fn find<'a>(
     folder: &Path,
     files: &'a [PathBuf],
     parts: &[&str],
     content: &str,
+    set: &mut Option<(&'a Path, String)>,
 ) -> Result<&'a Path> {
     let prefix = |path: &Path| {
         let name = path.file_name()?.to_string_lossy().to_lowercase();
@@ -83,19 +97,19 @@ fn find<'a>(
             parts.iter().find_map(|part| plain.strip_suffix(&format!("{part}-{content}-ubyte")))?;
         (!name.starts_with('.')).then(|| prefix.to_owned())
     };
-    let mut found = files.iter().filter_map(|path| Some((path, prefix(path)?)));
-    let Some((path, set)) = found.next() else {
-        let usual = folder.join(format!("{}-{content}-ubyte", parts[0]));
-        bail!("{} is missing, with or without .gz", usual.display());
-    };
-    if let Some((other, _)) = found.find(|(_, other)| *other != set) {
-        bail!(
+    let mut first = None;
+    for (path, prefix) in files.iter().filter_map(|path| Some((path, prefix(path)?))) {
+        let (other, expected) = set.get_or_insert((path, prefix.clone()));
+        ensure!(
+            prefix == *expected,
             "{} and {} are of two data sets; give each its own folder",
-            path.display(),
-            other.display()
+            other.display(),
+            path.display()
         );
+        first.get_or_insert(path.as_path());
     }
-    Ok(path)
+    let usual = folder.join(format!("{}-{content}-ubyte", parts[0]));
+    first.with_context(|| format!("{} is missing, with or without .gz", usual.display()))
 }
 
 fn read(path: &Path) -> Result<Tensor> {

@@ -1,5 +1,6 @@
 //! The `faltung` command.
 
+mod bench;
 mod idx;
 mod network;
 mod train;
@@ -25,6 +26,8 @@ struct Cli {
 enum Command {
     /// Train a small network that classifies pictures, and test it
     Train(train::Arguments),
+    /// Time convolutions on this machine
+    Bench(bench::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -32,10 +35,7 @@ fn main() -> ExitCode {
     if let Some(threads) = cli.threads {
         faltung::set_num_threads(threads.get());
     }
-    let outcome = match cli.command {
-        Command::Train(arguments) => train::run(&arguments),
-    };
-    match outcome {
+    match run(cli.command) {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever reads the output, such as `head`, has seen enough.
         Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
@@ -43,6 +43,15 @@ fn main() -> ExitCode {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
         }
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    // A bad `FALTUNG_ISA` or `FALTUNG_THREADS` is no fault of the first operation that meets it.
+    faltung_cpu::Cpu::detect()?;
+    match command {
+        Command::Train(arguments) => train::run(&arguments),
+        Command::Bench(arguments) => bench::run(&arguments),
     }
 }
 

@@ -36,7 +36,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         Some(folder) => idx::read_folder(folder)?,
         None => idx::embedded()?,
     };
-    let classes = train.labels.amax(..)?.item::<i64>()? as usize + 1;
+    let classes = train.classes()?;
     let size @ [_, height, width] = train.images.shape()[1..].try_into()?;
     let (epochs, threads) = (arguments.epochs.get(), faltung::num_threads());
     writeln!(

@@ -120,6 +120,12 @@ fn a_bad_file_is_named_with_its_fault() {
             );
         }
     }
+    let mixed = folder(|name, bytes| (name.replace("train-images", "kmnist-train-images"), bytes));
+    assert!(failure(mixed.path()).contains("two data sets"));
+    let unseen = folder(|name, bytes| {
+        (name.into(), if name == FILES[3] { [&bytes[..8], &[77; 130]].concat() } else { bytes })
+    });
+    assert!(failure(unseen.path()).contains("t10k-labels-idx1-ubyte has the label 77"));
     assert!(failure(Path::new("no such folder")).contains("no such folder"));
 }
 

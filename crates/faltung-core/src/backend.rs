@@ -68,6 +68,11 @@ pub trait Backend: Send + Sync {
         unsupported()
     }
 
+    /// What the algorithm is called that [`conv`](Backend::conv) would use.
+    fn conv_algorithm(&self, call: &ConvCall<'_>, output: &Layout) -> String {
+        self.name().into()
+    }
+
     /// The maximum of each window of `input[batch, channel, ..]`, and its row-major position among
     /// that channel's pixels as an `i32`. The first maximum wins, or the last NaN.
     fn max_pool(&self, input: &Array, axes: &[Axis], output: &Layout) -> Result<[Buffer; 2]> {

@@ -87,6 +87,17 @@ impl Axis {
         (output * self.stride + tap * self.dilation) as isize - self.padding
     }
 
+    /// The windows whose `taps`, of which there are some, reach into `pixels` or skip over them.
+    #[inline]
+    pub fn outputs_reaching(&self, taps: Range<usize>, pixels: &Range<usize>) -> Range<usize> {
+        let before = |pixel: usize, tap: usize| {
+            ((pixel as isize - self.source(0, tap)).max(0) as usize)
+                .div_ceil(self.stride)
+                .min(self.output)
+        };
+        before(pixels.start, taps.end - 1)..before(pixels.end, taps.start)
+    }
+
     /// The taps of window `output` that do not lie in the padding.
     #[inline]
     pub fn taps_inside(&self, output: usize) -> Range<usize> {

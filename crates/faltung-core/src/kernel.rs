@@ -94,11 +94,13 @@ pub struct ConvCall<'a> {
     pub operands: [&'a Array; 2],
     /// One value to add to each channel of the result. A weight gradient has none.
     pub bias: Option<&'a Array>,
+    /// Whether each result must be a plain sum of products, with no transform that rounds.
+    pub direct: bool,
 }
 
 impl<'a> ConvCall<'a> {
     /// The call without a bias.
     pub fn new(pass: Pass, geometry: &'a ConvGeometry, operands: [&'a Array; 2]) -> Self {
-        ConvCall { pass, geometry, operands, bias: None }
+        ConvCall { pass, geometry, operands, bias: None, direct: false }
     }
 }

@@ -66,6 +66,10 @@ impl Backend for Cpu {
         conv::conv(*self, call, output)
     }
 
+    fn conv_algorithm(&self, call: &ConvCall<'_>, output: &Layout) -> String {
+        conv::describe(*self, call, output)
+    }
+
     fn max_pool(&self, input: &Array, axes: &[Axis], output: &Layout) -> Result<[Buffer; 2]> {
         pool::max_pool(*self, input, axes, output)
     }

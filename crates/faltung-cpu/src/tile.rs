@@ -39,6 +39,17 @@ impl Panels {
         self.columns(panels.start).start..self.columns(panels.end - 1).end
     }
 
+    /// Each group that some of all groups' panels belong to, with its own among them.
+    pub fn by_group(&self, panels: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
+        let count = self.count;
+        (panels.start / count..panels.end.div_ceil(count)).map(move |group| {
+            (
+                group,
+                panels.start.saturating_sub(group * count)..count.min(panels.end - group * count),
+            )
+        })
+    }
+
     /// A number of columns rounded up to whole vectors.
     #[inline]
     pub fn padded(&self, columns: usize) -> usize {
@@ -100,11 +111,18 @@ pub(crate) struct Left<'a, T> {
 pub(crate) struct Right<T> {
     start: *const T,
     pitch: usize,
+    /// The memory that the caller needs next, which is fetched during the product.
+    next: (*const T, usize),
 }
 
 impl<T> Right<T> {
     pub fn new(start: *const T, pitch: usize) -> Right<T> {
-        Right { start, pitch }
+        Right { start, pitch, next: (start, 0) }
+    }
+
+    /// Names `len` elements that will be needed after this product.
+    pub fn then(self, next: *const T, len: usize) -> Right<T> {
+        Right { next: (next, len * crate::tune("PF", 1)), ..self }
     }
 }
 
@@ -168,6 +186,7 @@ impl<T: Float> Product<'_, T> {
         // More than eight rows would run out of registers for their addresses.
         let tallest = const { if VECTORS == S::REGISTER_COUNT / 8 { 6 } else { 8 } };
         let (mut first, rows) = (0, self.left.rows.len());
+        let (line, mut fetched) = (64 / size_of::<T>(), 0);
         while first < rows {
             // The last two tiles share their rows, since a short one waits on its own latency.
             let count = match rows - first {
@@ -175,13 +194,17 @@ impl<T: Float> Product<'_, T> {
                 left if left > tallest => left.div_ceil(4) * 2,
                 left => left,
             };
+            // Each term fetches one cache line: of what is needed next, or else one that is there.
+            let (next, len) = self.right.next;
+            let ahead = if fetched < len { next.wrapping_add(fetched) } else { self.right.start };
+            fetched += self.left.depth.len() * line;
             // SAFETY: the rows exist, and the tile has room for them.
             unsafe {
                 match count {
-                    7.. if tallest == 8 => self.tile::<S, 8, VECTORS>(simd, first, count),
-                    5.. => self.tile::<S, 6, VECTORS>(simd, first, count),
-                    3.. => self.tile::<S, 4, VECTORS>(simd, first, count),
-                    _ => self.tile::<S, 2, VECTORS>(simd, first, count),
+                    7.. if tallest == 8 => self.tile::<S, 8, VECTORS>(simd, first, count, ahead),
+                    5.. => self.tile::<S, 6, VECTORS>(simd, first, count, ahead),
+                    3.. => self.tile::<S, 4, VECTORS>(simd, first, count, ahead),
+                    _ => self.tile::<S, 2, VECTORS>(simd, first, count, ahead),
                 }
             }
             first += count;
@@ -196,6 +219,7 @@ impl<T: Float> Product<'_, T> {
         simd: S,
         first: usize,
         count: usize,
+        mut ahead: *const T,
     ) {
         let (Product { left, right, sums }, lanes) = (self, Vector::<T, S>::LANES);
         let row_at = |row: usize| first + if row == ROWS - 1 { count - 1 } else { row };
@@ -219,6 +243,8 @@ impl<T: Float> Product<'_, T> {
                     }
                 }
                 right_row = right_row.wrapping_add(right.pitch);
+                simd.prefetch(ahead);
+                ahead = ahead.wrapping_byte_add(64);
             }
 
             let mut results = [sums.start; ROWS];

@@ -114,6 +114,8 @@ impl Function {
             Err(error) if self.role == Role::Plain || !error.is_instance_of::<PyTypeError>(py) => {
                 return Err(error);
             }
+            // NumPy would go on to apply the operator to each of an array's elements.
+            Err(error) if positional.iter().any(|object| is_array(&object)) => return Err(error),
             _ => return Ok(py.NotImplemented()),
         };
         let is_small = matches!(values.first(), Some(Value::Tensor(_)))
@@ -186,6 +188,10 @@ fn run<T: Send>(
     work: impl FnOnce() -> faltung::Result<T> + Send,
 ) -> PyResult<T> {
     if is_small { work() } else { py.detach(work) }.map_err(raise)
+}
+
+fn is_array(object: &Bound<'_, PyAny>) -> bool {
+    object.hasattr("__array_interface__").unwrap_or(false)
 }
 
 fn elements(value: &Value) -> usize {

@@ -98,6 +98,20 @@ impl Tensor {
         this.py().import("faltung._numpy")?.call_method1("to_numpy", (this,))
     }
 
+    #[pyo3(signature = (dtype = None, copy = None))]
+    fn __array__<'py>(
+        this: &Bound<'py, Self>,
+        dtype: Option<Bound<'py, PyAny>>,
+        copy: Option<bool>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let convert = this.py().import("numpy")?.getattr(if copy == Some(true) {
+            "array"
+        } else {
+            "asarray"
+        })?;
+        convert.call1((Tensor::numpy(this)?, dtype))
+    }
+
     /// The only element, as a Python number.
     fn item(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
         match self.value() {

@@ -1,4 +1,4 @@
-use faltung::{Result, Tensor};
+use faltung::{DType, Result, Tensor};
 
 use super::invalid;
 use crate::operation::table;
@@ -9,7 +9,7 @@ table! {
         /// `input + alpha * other`
         add(input: Operand, other: Operand, alpha: f64 = 1) => if alpha == 1.0 { input.0.add(other) } else { input.0.add_scaled(other, alpha) };
         /// `input - alpha * other`
-        sub(input: Operand, other: Operand, alpha: f64 = 1) => if alpha == 1.0 { input.0.sub(other) } else { input.0.add_scaled(other, -alpha) };
+        sub(input: Operand, other: Operand, alpha: f64 = 1) => if is_plain(alpha, &input.0, &other) { input.0.sub(other) } else { input.0.add_scaled(other, -alpha) };
         /// `input * other`
         mul(input: Operand, other: Operand) => input.0.mul(other);
         /// `input / other`, in floats.
@@ -51,7 +51,7 @@ table! {
         /// Adds `alpha * other`.
         add_(input: &Tensor, other: Operand, alpha: f64 = 1) => if alpha == 1.0 { input.add_(other) } else { input.add_scaled_(other, alpha) };
         /// Subtracts `alpha * other`.
-        sub_(input: &Tensor, other: Operand, alpha: f64 = 1) => if alpha == 1.0 { input.sub_(other) } else { input.add_scaled_(other, -alpha) };
+        sub_(input: &Tensor, other: Operand, alpha: f64 = 1) => if is_plain(alpha, input, &other) { input.sub_(other) } else { input.add_scaled_(other, -alpha) };
         /// Multiplies by `other`.
         mul_(input: &Tensor, other: Operand) => input.mul_(other);
         /// Divides by `other`.
@@ -61,6 +61,11 @@ table! {
         /// Makes the tensor a leaf whose gradient is computed, or stops that.
         requires_grad_(input: &Tensor, requires_grad: bool = true) => set_tracked(input, requires_grad);
     }
+}
+
+/// Whether a subtraction needs no factor. One of `bool`s goes the same way, to be refused there.
+fn is_plain(alpha: f64, input: &Tensor, other: &Operand) -> bool {
+    alpha == 1.0 || [input, &other.0].iter().any(|operand| operand.dtype() == DType::Bool)
 }
 
 fn set_tracked(tensor: &mut Tensor, tracked: bool) -> Result<()> {

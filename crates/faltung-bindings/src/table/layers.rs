@@ -11,15 +11,20 @@ macro_rules! ranks {
             Function [Functional] {
                 /// `input @ weight.T + bias`
                 linear(input: &Tensor, weight: &Tensor, bias: Option<&Tensor> = None) => input.linear(weight, bias);
+                /// The names of the algorithms that a convolution and its two gradients would use.
+                conv_algorithms(input: &Tensor, weight: &Tensor, stride: Many<usize> = 1, padding: Either<Many<usize>, &str> = 0, dilation: Many<usize> = 1, groups: usize = 1, transposed: bool = false) -> Vec<String> => {
+                    let describe = if transposed { Conv::transposed_algorithms } else { Conv::algorithms };
+                    describe(&conv(stride, padding, dilation, groups)?, input, weight).map(Vec::from)
+                };
                 $(
                     /// The convolution of an input with the dimensions
                     #[doc = $shape]
-                    $conv(input: &Tensor, weight: &Tensor, bias: Option<&Tensor> = None, stride: Many<usize> = 1, padding: Either<Many<usize>, &str> = 0, dilation: Many<usize> = 1, groups: usize = 1)
-                        => input.$conv(weight, bias, conv(stride, padding, dilation, groups)?);
+                    $conv(input: &Tensor, weight: &Tensor, bias: Option<&Tensor> = None, stride: Many<usize> = 1, padding: Either<Many<usize>, &str> = 0, dilation: Many<usize> = 1, groups: usize = 1, direct: bool = false)
+                        => input.$conv(weight, bias, conv(stride, padding, dilation, groups)?.direct(direct));
                     /// The transposed convolution of an input with the dimensions
                     #[doc = $shape]
-                    $conv_transpose(input: &Tensor, weight: &Tensor, bias: Option<&Tensor> = None, stride: Many<usize> = 1, padding: Many<usize> = 0, output_padding: Many<usize> = 0, groups: usize = 1, dilation: Many<usize> = 1)
-                        => input.$conv_transpose(weight, bias, conv(stride, Either::Left(padding), dilation, groups)?.output_padding(output_padding.0));
+                    $conv_transpose(input: &Tensor, weight: &Tensor, bias: Option<&Tensor> = None, stride: Many<usize> = 1, padding: Many<usize> = 0, output_padding: Many<usize> = 0, groups: usize = 1, dilation: Many<usize> = 1, direct: bool = false)
+                        => input.$conv_transpose(weight, bias, conv(stride, Either::Left(padding), dilation, groups)?.output_padding(output_padding.0).direct(direct));
                     /// The maximum of each window of an input with the dimensions
                     #[doc = $shape]
                     $max_pool(input: &Tensor, kernel_size: Many<usize>, stride: Option<Many<usize>> = None, padding: Many<usize> = 0, dilation: Many<usize> = 1, ceil_mode: bool = false)

@@ -7,7 +7,6 @@ use faltung_core::Axis;
 
 use super::problem::AXES;
 use crate::Cpu;
-use crate::threads::share;
 
 /// A box of positions.
 pub(super) type Block = [Range<usize>; AXES];
@@ -68,6 +67,16 @@ impl Blocks {
         self
     }
 
+    /// Keeps boxes that are shorter than a period from straddling two. Each axis has whole periods.
+    pub fn within_periods(mut self, periods: [usize; AXES]) -> Blocks {
+        for (count, periods) in
+            self.counts.iter_mut().zip(periods).filter(|(count, periods)| **count > *periods)
+        {
+            *count = count.next_multiple_of(periods);
+        }
+        self
+    }
+
     pub fn count(&self) -> usize {
         self.counts.iter().product()
     }
@@ -75,7 +84,10 @@ impl Blocks {
     pub fn get(&self, mut index: usize) -> Block {
         let mut block = Block::default();
         for axis in (0..AXES).rev() {
-            block[axis] = share(self.extent[axis], self.counts[axis], index % self.counts[axis]);
+            let edge = |part: usize| {
+                (self.extent[axis] as u64 * part as u64 / self.counts[axis] as u64) as usize
+            };
+            block[axis] = edge(index % self.counts[axis])..edge(index % self.counts[axis] + 1);
             index /= self.counts[axis];
         }
         block

@@ -1,7 +1,7 @@
 //! The three passes of convolution.
 //!
-//! A call becomes a [`Problem`], [`plan`] picks an algorithm for it, and that runs on blocks sized
-//! for the cache. Most algorithms have only a forward pass and a weight gradient, since an input
+//! A call becomes a [`Problem`], the [`Planner`] picks an algorithm for it, and that runs on blocks
+//! sized for the cache. Most algorithms have only a forward pass and a weight gradient, since an input
 //! gradient is a few forward passes: see [`Problem::phases`].
 
 mod blocks;
@@ -13,9 +13,10 @@ mod problem;
 #[cfg(test)]
 mod tests;
 mod window;
+mod winograd;
 
 use faltung_core::{Array, Buffer, ConvCall, DType, Layout, Pass, Result};
-use plan::Algorithm;
+use plan::{Algorithm, Planner};
 use problem::Problem;
 use smallvec::SmallVec;
 
@@ -37,33 +38,38 @@ impl Bias {
 }
 
 pub(crate) fn conv(cpu: Cpu, call: &ConvCall, layout: &Layout) -> Result<Buffer> {
-    conv_by(cpu, call, layout, |problem| plan::choose(cpu, call, problem))
+    conv_by(cpu, call, layout, Planner::choose)
 }
 
-fn conv_by(
-    cpu: Cpu,
-    call: &ConvCall,
-    layout: &Layout,
-    choose: impl Fn(&Problem) -> (Cpu, Algorithm),
-) -> Result<Buffer> {
-    let ConvCall { pass, geometry, operands: [a, b], .. } = *call;
-    assert!(
-        geometry.operand_shapes(pass).iter().map(|shape| &shape[..]).eq([a.shape(), b.shape()])
-    );
-    assert!(*geometry.result_shape(pass) == *layout.shape());
-    let dtype = a.dtype;
-    let bias = call.bias.map(|bias| {
-        assert!(bias.shape() == &layout.shape()[1..2]);
-        copy::arranged(cpu, bias, wide(dtype), &Layout::contiguous(bias.shape())?)
-    });
-    let bias = bias.transpose()?;
-    if [&a.layout, &b.layout, layout].iter().any(|layout| layout.numel() == 0) {
-        return without_terms(cpu, bias.as_deref(), dtype, layout);
+/// The name of the algorithm that [`conv`] would use.
+pub(crate) fn describe(cpu: Cpu, call: &ConvCall, layout: &Layout) -> String {
+    match restate(call, (Address::zero(call.operands[0].dtype), layout)) {
+        Some((pass, problem)) => planner(cpu, call).describe(pass, &problem),
+        None => "none".into(),
     }
+}
 
-    let output = Output::new(dtype, layout)?;
-    let (a, b, result) =
-        ((Address::of(a), &a.layout), (Address::of(b), &b.layout), (output.address(), layout));
+fn planner(cpu: Cpu, call: &ConvCall) -> Planner {
+    let dtype = wide(call.operands[0].dtype);
+    // Those who ask for `f64` want its precision more than its speed.
+    Planner {
+        cpu,
+        lanes: with_float!(dtype, |T| cpu.isa.lanes::<T>()),
+        transforms: !call.direct && dtype == DType::F32,
+    }
+}
+
+/// The pass and the problem that the kernels are given, or `None` if every sum is empty.
+fn restate(call: &ConvCall, result: (Address, &Layout)) -> Option<(Pass, Problem)> {
+    let ConvCall { pass, geometry, operands, .. } = *call;
+    assert!(
+        geometry.operand_shapes(pass).iter().map(|shape| &shape[..]).eq(operands.map(Array::shape))
+    );
+    assert!(*geometry.result_shape(pass) == *result.1.shape());
+    let [a, b] = operands.map(|operand| (Address::of(operand), &operand.layout));
+    if [a, b, result].iter().any(|(_, layout)| layout.numel() == 0) {
+        return None;
+    }
     let problem = Problem::new(
         geometry,
         match pass {
@@ -72,11 +78,30 @@ fn conv_by(
             Pass::WeightGrad => [a, result, b],
         },
     );
-    let bias = Bias(bias.as_deref().map(Address::of));
-    let (cpu, algorithm) = choose(&problem);
+    let mirror = (pass == Pass::InputGrad).then(|| problem.mirror()).flatten();
+    Some(mirror.map_or((pass, problem), |mirror| (Pass::Forward, mirror)))
+}
+
+fn conv_by(
+    cpu: Cpu,
+    call: &ConvCall,
+    layout: &Layout,
+    choose: impl Fn(Planner, Pass, &Problem) -> (Cpu, Algorithm),
+) -> Result<Buffer> {
+    let dtype = call.operands[0].dtype;
+    let bias = call.bias.map(|bias| {
+        assert!(bias.shape() == &layout.shape()[1..2]);
+        copy::arranged(cpu, bias, wide(dtype), &Layout::contiguous(bias.shape())?)
+    });
+    let (bias, output) = (bias.transpose()?, Output::new(dtype, layout)?);
+    let Some((pass, problem)) = restate(call, (output.address(), layout)) else {
+        return without_terms(cpu, bias.as_deref(), dtype, layout);
+    };
+    let (planner, bias) = (planner(cpu, call), Bias(bias.as_deref().map(Address::of)));
+    let plan = choose(planner, pass, &problem);
     // SAFETY: the shapes are the geometry's, and each algorithm writes all of the new output.
     unsafe {
-        with_float!(dtype, |T| run::<T>(cpu, pass, algorithm, &problem, bias)?);
+        with_float!(dtype, |T| run::<T>(planner, pass, plan, &problem, bias)?);
         Ok(output.finish())
     }
 }
@@ -96,32 +121,51 @@ fn without_terms(cpu: Cpu, bias: Option<&Array>, dtype: DType, layout: &Layout) 
 /// # Safety
 /// The pass's two operands are readable, and its result is writable.
 unsafe fn run<T: Float>(
-    cpu: Cpu,
+    planner: Planner,
     pass: Pass,
-    algorithm: Algorithm,
+    (cpu, algorithm): (Cpu, Algorithm),
     problem: &Problem,
     bias: Bias,
 ) -> Result<()> {
+    use Algorithm::*;
+    use Pass::*;
+
     let mirror = || problem.mirror().expect("the planner checks the strides");
-    // SAFETY: the caller's promise; phases and mirrors are views of the same elements.
+    let forwards = || -> SmallVec<[Problem; 1]> {
+        if pass == Forward { [*problem].into() } else { problem.phases().collect() }
+    };
+    // SAFETY: the caller's promise; phases, mirrors and crops are views of the same elements.
     unsafe {
-        match (pass, algorithm) {
-            (Pass::Forward, Algorithm::Scatter) => direct::input_grad::<T>(cpu, &mirror(), bias),
-            (Pass::InputGrad, Algorithm::Scatter) => direct::input_grad::<T>(cpu, problem, bias),
-            (Pass::WeightGrad, Algorithm::Scatter) => direct::weight_grad::<T>(cpu, &mirror()),
-            (Pass::WeightGrad, Algorithm::Direct) => direct::weight_grad::<T>(cpu, problem),
-            (Pass::WeightGrad, Algorithm::Lanes) => lanes::weight_grad::<T>(cpu, problem),
-            (_, algorithm) => {
-                let problems: SmallVec<[Problem; 1]> = if pass == Pass::Forward {
-                    [*problem].into()
-                } else {
-                    problem.phases().collect()
-                };
-                match algorithm {
-                    Algorithm::Lanes => lanes::forward::<T>(cpu, &problems, bias),
-                    _ => direct::forward::<T>(cpu, &problems, bias),
-                }
+        let planned = |planner: Planner, pass, problem: &Problem| {
+            run::<T>(planner, pass, planner.choose(pass, problem), problem, bias)
+        };
+        let unless = |finite: bool| {
+            if finite {
+                Ok(())
+            } else {
+                planned(Planner { transforms: false, ..planner }, pass, problem)
             }
+        };
+        match (pass, algorithm) {
+            (WeightGrad, Direct) => direct::weight_grad::<T>(cpu, problem).map(drop),
+            // The mirror pads `y`, and an infinite input must not meet those zeros.
+            (WeightGrad, Scatter) if direct::weight_grad::<T>(cpu, &mirror())? => Ok(()),
+            (WeightGrad, Scatter) => direct::weight_grad::<T>(cpu, problem).map(drop),
+            (WeightGrad, Lanes) => lanes::weight_grad::<T>(cpu, problem),
+            (WeightGrad, Winograd(schemes)) => {
+                unless(winograd::weight_grad(cpu, problem, schemes)?)
+            }
+            (WeightGrad, Fourier(size)) => unless(lanes::fourier::weight_grad(cpu, problem, size)?),
+            (_, Direct) => direct::forward::<T>(cpu, &forwards(), bias),
+            (Forward, Scatter) => direct::input_grad::<T>(cpu, &mirror(), bias),
+            (_, Scatter) => direct::input_grad::<T>(cpu, problem, bias),
+            (_, Lanes) => lanes::forward::<T>(cpu, &forwards(), bias),
+            (_, Winograd(schemes)) => unless(winograd::forward(cpu, problem, schemes, bias)?),
+            (_, Fourier(size)) => unless(lanes::fourier::forward(cpu, problem, size, bias)?),
+            (_, Cropped) => problem
+                .crops(pass)
+                .try_for_each(|crop| run::<T>(planner, pass, (cpu, Direct), &crop, bias)),
+            (_, Phases) => problem.phases().try_for_each(|phase| planned(planner, Forward, &phase)),
         }
     }
 }

@@ -12,7 +12,10 @@ use crate::Cpu;
 use crate::copy::GRAIN;
 use crate::memory::Scratch;
 use crate::simd::{Float, vectorize};
-use crate::threads::share;
+use crate::threads::{pieces, share};
+
+/// No sum takes more blocks in a row than this, or than it has such runs, which bounds its rounding.
+const RUN: usize = 32;
 
 pub(super) trait Summand<T>: Sync {
     /// What a thread keeps from one task to the next.
@@ -64,7 +67,7 @@ pub(super) unsafe fn sum_units<T: Float>(
             let (sums, mut worker) = (Scratch::<T>::new(len)?, summand.worker()?);
             // SAFETY: the caller's promise, and the scratch has room for any unit.
             tasks.try_for_each(|unit| unsafe {
-                summand.sum(&mut worker, unit, 0..blocks, sums.start())?;
+                sum_in_runs(cpu, summand, &mut worker, unit, 0..blocks, sums.start())?;
                 summand.finish(&mut worker, unit, sums.start())
             })
         });
@@ -77,7 +80,16 @@ pub(super) unsafe fn sum_units<T: Float>(
         tasks.try_for_each(|task| {
             let (part, unit) = (task / units, task % units);
             // SAFETY: the caller's promise, and each task has its own sums.
-            unsafe { summand.sum(&mut worker, unit, share(blocks, parts, part), sums(part, unit)) }
+            unsafe {
+                sum_in_runs(
+                    cpu,
+                    summand,
+                    &mut worker,
+                    unit,
+                    share(blocks, parts, part),
+                    sums(part, unit),
+                )
+            }
         })
     })?;
     let slices = (parts * len).div_ceil(2 * GRAIN);
@@ -86,11 +98,8 @@ pub(super) unsafe fn sum_units<T: Float>(
             let unit = task / slices;
             let slice = share(summand.len(unit), slices, task % slices);
             for part in 1..parts {
-                let (total, term) = (sums(0, unit), sums(part, unit));
-                vectorize!(cpu.isa, |_| for i in slice.clone() {
-                    // SAFETY: both are written, and no other task has this slice of this unit.
-                    unsafe { *total.add(i) = *total.add(i) + *term.add(i) };
-                });
+                // SAFETY: both are written, and no other task has this slice of this unit.
+                unsafe { add(cpu, sums(0, unit), sums(part, unit), slice.clone()) };
             }
         }
         Ok(())
@@ -100,4 +109,36 @@ pub(super) unsafe fn sum_units<T: Float>(
         // SAFETY: the first part now holds the totals.
         tasks.try_for_each(|unit| unsafe { summand.finish(&mut worker, unit, sums(0, unit)) })
     })
+}
+
+/// [`Summand::sum`] with one more level of partial sums when there are many blocks.
+unsafe fn sum_in_runs<T: Float, S: Summand<T>>(
+    cpu: Cpu,
+    summand: &S,
+    worker: &mut S::Worker,
+    unit: usize,
+    blocks: Range<usize>,
+    sums: *mut T,
+) -> Result<()> {
+    let (mut runs, len) =
+        (pieces(blocks.clone(), RUN.max(blocks.len().isqrt())), summand.len(unit));
+    // SAFETY: the caller's promise, and the scratch has room for the unit.
+    unsafe {
+        summand.sum(worker, unit, runs.next().expect("there is a block"), sums)?;
+        runs.try_for_each(|run| {
+            let terms = Scratch::<T>::new(len)?;
+            summand.sum(worker, unit, run, terms.start())?;
+            add(cpu, sums, terms.start(), 0..len);
+            Ok(())
+        })
+    }
+}
+
+/// # Safety
+/// Both have this range, and no other thread uses it in `sums`.
+unsafe fn add<T: Float>(cpu: Cpu, sums: *mut T, terms: *const T, range: Range<usize>) {
+    vectorize!(cpu.isa, |_| for i in range {
+        // SAFETY: the caller's promise.
+        unsafe { *sums.add(i) = *sums.add(i) + *terms.add(i) };
+    });
 }

@@ -1,6 +1,8 @@
 //! A convolution as the kernels see it, and the ways to restate one as another.
 
-use faltung_core::{Axis, ConvGeometry, Layout};
+use std::ops::Range;
+
+use faltung_core::{Axis, ConvGeometry, Layout, Pass};
 
 use crate::address::Address;
 
@@ -123,6 +125,11 @@ impl Problem {
         self.extent().iter().product()
     }
 
+    /// The pixels of `x`.
+    pub fn pixels(&self) -> usize {
+        self.axes.iter().map(|axis| axis.input).product()
+    }
+
     pub fn taps(&self) -> usize {
         self.axes.iter().map(|axis| axis.kernel).product()
     }
@@ -182,6 +189,30 @@ impl Problem {
         self.y.strides[number] = self.y.strides[number].wrapping_mul(stride);
     }
 
+    /// Whether the padding is wide beside the input, under a kernel that gives few crops.
+    pub fn is_mostly_padded(&self) -> bool {
+        let wide = |axis: &Axis| axis.padding > 0 && axis.padding as usize > axis.input / 8;
+        (1..=27).contains(&self.taps()) && self.axes.iter().any(wide)
+    }
+
+    /// The problem in parts that read no padding. For the forward pass they share out the outputs by
+    /// the taps that meet the input. For the weight gradient they share out the taps.
+    pub fn crops(&self, pass: Pass) -> impl Iterator<Item = Problem> {
+        let parts = self.axes.map(|axis| crops_of(&axis, pass));
+        (0..parts.iter().map(Vec::len).product()).map(move |mut index: usize| {
+            let mut crop = *self;
+            for (number, parts) in parts.iter().enumerate() {
+                let (axis, (outputs, taps)) = (&mut crop.axes[number], &parts[index % parts.len()]);
+                index /= parts.len();
+                (axis.padding, axis.output, axis.kernel) =
+                    (-axis.source(outputs.start, taps.start), outputs.len(), taps.len());
+                crop.y.start = crop.y.start.offset(outputs.start as isize * crop.y.strides[number]);
+                crop.w.start = crop.w.start.offset(taps.start as isize * crop.w.taps[number]);
+            }
+            crop
+        })
+    }
+
     /// With strides of 1, the same sums with `x` and `y` in each other's place: its forward pass is
     /// this one's input gradient, and the reverse, and both have the same weight gradient.
     pub fn mirror(&self) -> Option<Problem> {
@@ -189,6 +220,21 @@ impl Problem {
     }
 }
 
-fn gcd(a: usize, b: usize) -> usize {
+pub(super) fn gcd(a: usize, b: usize) -> usize {
     if b == 0 { a } else { gcd(b, a % b) }
+}
+
+/// The outputs and the taps of each crop along one axis.
+fn crops_of(axis: &Axis, pass: Pass) -> Vec<(Range<usize>, Range<usize>)> {
+    let inside = |tap: usize| axis.outputs_reaching(tap..tap + 1, &(0..axis.input));
+    if pass == Pass::WeightGrad {
+        // A tap that meets no input keeps one output in the padding, so that its zero is written.
+        let some = |outputs: Range<usize>| if outputs.is_empty() { 0..1 } else { outputs };
+        return (0..axis.kernel).map(|tap| (some(inside(tap)), tap..tap + 1)).collect();
+    }
+    let edges = (0..axis.kernel).map(inside).flat_map(|outputs| [outputs.start, outputs.end]);
+    let mut edges: Vec<usize> = edges.chain([0, axis.output]).collect();
+    edges.sort_unstable();
+    edges.dedup();
+    edges.windows(2).map(|edges| (edges[0]..edges[1], axis.taps_inside(edges[0]))).collect()
 }

@@ -274,7 +274,7 @@ impl<T: Float> Target<T> {
     }
 }
 
-fn dense_strides(size: [usize; AXES], pitch: usize) -> [isize; AXES] {
+pub(super) fn dense_strides(size: [usize; AXES], pitch: usize) -> [isize; AXES] {
     let mut strides = [pitch as isize; AXES];
     for axis in (1..AXES).rev() {
         strides[axis - 1] = strides[axis] * size[axis] as isize;

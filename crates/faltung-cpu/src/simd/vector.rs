@@ -6,7 +6,7 @@ use super::Simd;
 use crate::math::Real;
 
 /// A type in which the vector kernels compute.
-pub(crate) trait Float: Real {
+pub(crate) trait Float: Real + bytemuck::Pod {
     fn splat<S: Simd>(simd: S, value: Self) -> S::u32s;
     fn add_lanes<S: Simd>(simd: S, a: S::u32s, b: S::u32s) -> S::u32s;
     fn sub_lanes<S: Simd>(simd: S, a: S::u32s, b: S::u32s) -> S::u32s;
@@ -117,6 +117,14 @@ impl<T: Float, S: Simd> Vector<T, S> {
             return self * factor + addend;
         }
         Self::new(self.simd, T::mul_add_lanes(self.simd, self.words, factor.words, addend.words))
+    }
+
+    /// Whether every lane is zero, of either sign.
+    #[inline(always)]
+    pub fn is_zero(self) -> bool {
+        bytemuck::cast_slice::<_, T>(&[self.words])
+            .iter()
+            .fold(true, |all, &lane| all & (lane == T::ZERO))
     }
 
     /// The argument of [`permute`](Self::permute) that fills each lane from `source(lane)`.

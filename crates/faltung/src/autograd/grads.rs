@@ -28,7 +28,7 @@ impl Grads {
             let Some(leaf) = leaf.into().leaf() else {
                 bail!(
                     Autograd,
-                    "the tensor is not a leaf: it must come straight from requires_grad"
+                    "the tensor is not a leaf: it is untracked or computed; detach and then requires_grad make one"
                 );
             };
             match self.entries.get(&leaf) {

@@ -100,10 +100,11 @@ impl Tensor {
 }
 
 pub(super) fn check_factor(factor: f64, dtype: DType) -> Result<()> {
+    let is_exact = factor.fract() == 0.0 && factor.abs() < (1u64 << f64::MANTISSA_DIGITS) as f64;
     ensure!(
-        dtype.is_float() || factor.fract() == 0.0,
+        dtype.is_float() || is_exact,
         DType,
-        "{dtype} takes a whole factor, not {factor}"
+        "{dtype} takes a whole factor below 2^53, not {factor}"
     );
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Tensors that are filled by a rule.
 
-use faltung_core::{DType, Layout, Map, Result};
+use faltung_core::{DType, Layout, Map, Result, ensure};
 
 use super::elementwise::{map_into, promoted};
 use super::named;
@@ -62,6 +62,10 @@ impl Create {
 
     fn fill(self, layout: &Layout, value: &Tensor) -> Result<Tensor> {
         let dtype = self.dtype.unwrap_or_else(|| promoted(&[value]));
+        if value.is_number() && dtype != DType::Bool && !dtype.is_float() {
+            let (number, stored) = (value.item::<f64>()?, value.to_dtype(dtype)?.item::<f64>()?);
+            ensure!(number.trunc() == stored, Argument, "{dtype} cannot hold {number}");
+        }
         map_into(Map::Copy, &[&value.detach().to_device(self.device)?], dtype, layout)
     }
 }

@@ -13,7 +13,8 @@ impl Tensor {
     /// `self = self + other`, keeping the shape and dtype.
     ///
     /// Like all methods that end in `_`, this changes no clone or view of the tensor. A leaf can be
-    /// changed only under [`no_grad`](crate::no_grad), and stays the same leaf.
+    /// changed only under [`no_grad`](crate::no_grad), and stays the same leaf, which its clones
+    /// are too; [`detach`](Tensor::detach) and `requires_grad` make another.
     ///
     /// ```
     /// # use faltung::*;
@@ -118,6 +119,7 @@ impl Tensor {
         other: &Tensor,
         functional: impl FnOnce(&Tensor, &Tensor) -> Result<Tensor>,
     ) -> Result<()> {
+        self.settle_dtype();
         let dtype = if op == Map::Copy { self.dtype() } else { promoted(&[self, other]) };
         self.check_holds(dtype)?;
         if other.rank() > 0 && other.shape() != self.shape() {

@@ -36,7 +36,11 @@ fn same_floats<'a>(operands: impl IntoIterator<Item = (&'a str, &'a Tensor)>) ->
     let Some((first, dtype)) = operands.next() else { return Ok(()) };
     ensure!(dtype.is_float(), DType, "the {first} must hold floats, but it is {dtype}");
     for (role, other) in operands {
-        ensure!(other == dtype, DType, "the {first} is {dtype}, but the {role} is {other}");
+        ensure!(
+            other == dtype,
+            DType,
+            "the {first} is {dtype}, but the {role} is {other}; convert one of them"
+        );
     }
     Ok(())
 }

@@ -261,7 +261,8 @@ impl Tensor {
             let geometry = ConvGeometry::new(input.shape()[0], input.shape()[1], [1, 1], &axes);
             let ones = Tensor::ones_with([], Create::like(input))?
                 .expanded(&geometry.result_shape(Pass::WeightGrad))?;
-            let convolution = Convolution { geometry, weight_layout: ones.layout().clone() };
+            let convolution =
+                Convolution { geometry, weight_layout: ones.layout().clone(), direct: true };
             let sums = convolution.run(Pass::Forward, [input, &ones], None)?;
             let mut counts = Tensor::new(1.0)?;
             for axis in &axes {

@@ -22,7 +22,7 @@ impl Tensor {
     }
 
     pub(super) fn reshaped(&self, shape: &[usize]) -> Result<Tensor> {
-        if shape == self.shape() {
+        if shape == self.shape() && !self.is_tracked() {
             return Ok(self.clone());
         }
         let result = match self.layout().reshape(shape)? {
@@ -50,6 +50,9 @@ impl Tensor {
         named("flatten", || {
             let (start, end) = (resolve_dim(first, self.rank())?, resolve_dim(last, self.rank())?);
             ensure!(start <= end, Argument, "dimension {first} comes after dimension {last}");
+            if start == end && self.rank() > 0 {
+                return Ok(self.clone());
+            }
             let mut shape = PerDim::from_slice(self.shape());
             let size = shape.drain(start..self.rank().min(end + 1)).product();
             shape.insert(start, size);
@@ -109,7 +112,7 @@ impl Tensor {
     }
 
     pub(super) fn expanded(&self, shape: &[usize]) -> Result<Tensor> {
-        if shape == self.shape() {
+        if shape == self.shape() && !self.is_tracked() {
             return Ok(self.clone());
         }
         Record::new("expand", &self.with_layout(self.layout().expand(shape)?))

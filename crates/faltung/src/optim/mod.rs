@@ -118,7 +118,7 @@ impl<R: Rule> Optimizer<R> {
         self
     }
 
-    /// Updates each parameter that has a gradient in `grads`.
+    /// Updates each parameter that has a gradient in `grads`. It is an error if none has.
     ///
     /// ```
     /// # use faltung::*;
@@ -132,6 +132,12 @@ impl<R: Rule> Optimizer<R> {
             not_negative("lr", self.rates.lr)?;
             not_negative("weight_decay", self.rates.weight_decay)?;
             self.rule.check()?;
+            let reached = self.params.iter().any(|(param, _)| grads.contains(param));
+            ensure!(
+                reached,
+                Autograd,
+                "none of its parameters has a gradient; the loss must be computed from the module that it was given"
+            );
             for (param, state) in self.params.iter_mut().filter(|(param, _)| grads.contains(param))
             {
                 let gradient = grads.get(&*param)?.detach();

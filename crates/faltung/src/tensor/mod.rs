@@ -176,7 +176,8 @@ impl Tensor {
     #[inline]
     pub(crate) fn with_edge(mut self, edge: Option<Edge>) -> Tensor {
         if edge.is_some() || self.edge().is_some() {
-            Arc::make_mut(&mut self.0).edge = edge;
+            let inner = Arc::make_mut(&mut self.0);
+            (inner.edge, inner.is_number) = (edge, false);
         }
         self
     }
@@ -184,6 +185,13 @@ impl Tensor {
     #[inline]
     pub(crate) fn is_number(&self) -> bool {
         self.0.is_number
+    }
+
+    /// Makes a plain number an ordinary tensor of its dtype.
+    pub(crate) fn settle_dtype(&mut self) {
+        if self.is_number() {
+            Arc::make_mut(&mut self.0).is_number = false;
+        }
     }
 
     /// Whether one is a clone of the other.

@@ -88,3 +88,12 @@ fn threads_share_a_retained_graph() -> Result<()> {
     });
     Ok(())
 }
+
+#[test]
+fn a_view_that_changes_nothing_has_its_own_gradient() -> Result<()> {
+    let x = leaf([1., 1.]);
+    for view in [x.reshape([2])?, x.expand([2])?] {
+        assert_eq!(grad_of_sum(&(&x * &x + &view), &view)?, [1., 1.]);
+    }
+    Ok(())
+}

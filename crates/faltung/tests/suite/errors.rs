@@ -149,6 +149,11 @@ fn gradients() -> Result<()> {
         "grad: the output was not computed from input 1",
     );
     refused(x.sum(..)?.backward()?.get(x.exp()?), Autograd, "Grads::get: the tensor is not a leaf");
+    refused(
+        faltung::optim::Sgd::new(&nn::Linear::new(1, 1)?).step(&other.backward()?),
+        Autograd,
+        "Sgd: none of its parameters",
+    );
     refused(x.add_(1), Autograd, "add_: a leaf can be changed only under no_grad");
     refused(Tensor::new(1)?.requires_grad(), ErrorKind::DType, "requires_grad: only floats");
     Ok(())

@@ -35,3 +35,12 @@ fn a_refused_change_leaves_the_tensor_as_it_was() -> Result<()> {
     assert_eq!(x, [1, 2]);
     Ok(())
 }
+
+#[test]
+fn a_number_that_is_changed_or_tracked_keeps_its_precision() -> Result<()> {
+    let mut sum = Tensor::from(0.1);
+    sum.add_(0.1)?;
+    assert_eq!(sum.mul(1.0)?.item::<f64>()?, 0.2);
+    assert_eq!(Tensor::from(0.1).requires_grad()?.mul(2.0)?.item::<f64>()?, 0.2);
+    Ok(())
+}

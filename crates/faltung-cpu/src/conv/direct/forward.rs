@@ -42,11 +42,7 @@ pub(in crate::conv) unsafe fn forward<T: Float>(
                 let Some(block) = blocks.get_within(task / slices, problem.extent()) else {
                     continue;
                 };
-                for group in panels.start / job.panels.count..panels.end.div_ceil(job.panels.count)
-                {
-                    let first = group * job.panels.count;
-                    let own = panels.start.saturating_sub(first)
-                        ..job.panels.count.min(panels.end - first);
+                for (group, own) in job.panels.by_group(panels.clone()) {
                     // SAFETY: the caller's promise; no other task has these panels of this block.
                     unsafe { job.compute(&mut worker, number, &block, group, own)? };
                 }

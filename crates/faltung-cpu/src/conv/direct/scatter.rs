@@ -105,22 +105,12 @@ struct Job<'a, T> {
     packed: Scratch<T>,
 }
 
-/// The positions whose `taps` reach into `pixels`, or skip over them.
-fn reaching(axis: &Axis, taps: Range<usize>, pixels: &Range<usize>) -> Range<usize> {
-    let before = |pixel: usize, tap: usize| {
-        ((pixel as isize - axis.source(0, tap)).max(0) as usize)
-            .div_ceil(axis.stride)
-            .min(axis.output)
-    };
-    before(pixels.start, taps.end - 1)..before(pixels.end, taps.start)
-}
-
 impl<T: Float> Job<'_, T> {
     unsafe fn compute(&self, worker: &mut Worker<T>, block: &Block, group: usize) -> Result<()> {
         let (&Problem { inputs, outputs, ref axes, ref x, .. }, cpu) = (self.problem, self.cpu);
         let target = Target::new(x, block, group * inputs..(group + 1) * inputs, &mut worker.sums)?;
         let all: Block =
-            array::from_fn(|axis| reaching(&axes[axis], 0..axes[axis].kernel, &block[axis]));
+            array::from_fn(|axis| axes[axis].outputs_reaching(0..axes[axis].kernel, &block[axis]));
         let pitch = self.panels.padded(self.problem.taps() * inputs);
         let most = (crate::tune("SROOM", cpu.cache / 16) / size_of::<T>() / pitch).clamp(48, 1024);
         // SAFETY: the block is this task's, and the patches are computed before they are added.
@@ -250,8 +240,10 @@ impl<T: Float> Spread<'_, T> {
     /// Those of the positions on an axis whose `taps` reach into the block.
     #[inline(always)]
     fn reaching(&self, axis: usize, taps: Range<usize>) -> Range<usize> {
-        let (all, own) =
-            (reaching(&self.problem.axes[axis], taps, &self.block[axis]), &self.positions[axis]);
+        let (all, own) = (
+            self.problem.axes[axis].outputs_reaching(taps, &self.block[axis]),
+            &self.positions[axis],
+        );
         all.start.max(own.start)..all.end.min(own.end)
     }
 

@@ -1,6 +1,7 @@
 //! `w[tap, input, output] = Σ x[position + tap, input] y[position, output]`
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use faltung_core::{Axis, Result};
 
@@ -13,16 +14,16 @@ use crate::conv::problem::Problem;
 use crate::conv::window::{Region, staged_pixels};
 use crate::copy::copy_strided;
 use crate::memory::Scratch;
-use crate::simd::Float;
+use crate::simd::{Float, vectorize};
 use crate::threads::{pieces, share};
 use crate::tile::{self, Addend, Left, Panels, Right, Sums};
 use crate::walk::{self, Dim, fill_offsets};
 
-/// Computes `w`.
+/// Computes `w`, and tells whether it is finite.
 ///
 /// # Safety
 /// `x` and `y` are readable, and `w` is writable.
-pub(in crate::conv) unsafe fn weight_grad<T: Float>(cpu: Cpu, problem: &Problem) -> Result<()> {
+pub(in crate::conv) unsafe fn weight_grad<T: Float>(cpu: Cpu, problem: &Problem) -> Result<bool> {
     let Problem { groups, inputs, outputs, axes, .. } = *problem;
     let (panels, widest) = (Panels::new::<T>(cpu.isa, outputs), Panels::widest::<T>(cpu.isa));
     // A unit's sums stay in L2. It is about square, since each reads its part of both operands.
@@ -41,9 +42,10 @@ pub(in crate::conv) unsafe fn weight_grad<T: Float>(cpu: Cpu, problem: &Problem)
     };
     let blocks =
         Blocks::new(problem.extent(), &axes, parts, fits).balanced(cpu.with_threads(parts), 1);
-    let job = Job { cpu, problem, panels, blocks, chunks, slices };
+    let job = Job { cpu, problem, panels, blocks, chunks, slices, finite: AtomicBool::new(true) };
     // SAFETY: the caller's promise.
-    unsafe { partial::sum_units::<T>(cpu, &job, units, blocks.count()) }
+    unsafe { partial::sum_units::<T>(cpu, &job, units, blocks.count())? };
+    Ok(job.finite.into_inner())
 }
 
 /// A unit is a chunk of one group's inputs and a slice of its panels. Its sums are laid out as
@@ -55,6 +57,7 @@ struct Job<'a> {
     blocks: Blocks,
     chunks: usize,
     slices: usize,
+    finite: AtomicBool,
 }
 
 impl Job<'_> {
@@ -170,6 +173,14 @@ impl<T: Float> Summand<T> for Job<'_> {
     unsafe fn finish(&self, _: &mut Worker<T>, unit: usize, mut sums: *mut T) -> Result<()> {
         let (problem @ Problem { w, .. }, (group, inputs, panels)) =
             (self.problem, self.unit(unit));
+        // SAFETY: the caller has written all of the unit's sums.
+        let all = unsafe { std::slice::from_raw_parts(sums, Summand::<T>::len(self, unit)) };
+        if !vectorize!(self.cpu.isa, |_| all
+            .iter()
+            .fold(true, |finite, &sum| finite & (sum * T::ZERO == T::ZERO)))
+        {
+            self.finite.store(false, Relaxed);
+        }
         for columns in panels.map(|panel| self.panels.columns(panel)) {
             let width = self.panels.padded(columns.len());
             let channels = [(inputs.len(), width as isize, w.input), (columns.len(), 1, w.output)];

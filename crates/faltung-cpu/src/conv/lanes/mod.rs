@@ -5,6 +5,7 @@
 //! convolution is a sum over `i` and the taps of lane-by-lane products, and multiplies no zeros.
 
 mod forward;
+pub(super) mod fourier;
 mod weight_grad;
 
 use std::ops::Range;
@@ -15,7 +16,7 @@ pub(super) use weight_grad::weight_grad;
 
 use super::blocks::{self, Block};
 use super::problem::{AXES, Problem};
-use super::window::{Region, Window, staged_pixels};
+use super::window::{Region, Window, dense_strides, staged_pixels};
 use crate::Cpu;
 use crate::address::Address;
 use crate::copy::{Matrix, copy_matrix};
@@ -61,13 +62,30 @@ impl Packing {
         problem: &Problem,
         vector: usize,
     ) -> (Address, impl Iterator<Item = (usize, isize, isize)>) {
+        let taps = dense_strides(problem.axes.map(|axis| axis.kernel), self.lanes);
+        self.weights_at(problem, vector, problem.taps() * self.lanes, taps)
+    }
+
+    /// [`weights`](Self::weights) when packed with other strides for the inputs and the taps.
+    fn weights_at(
+        &self,
+        problem: &Problem,
+        vector: usize,
+        input: usize,
+        taps: [isize; AXES],
+    ) -> (Address, impl Iterator<Item = (usize, isize, isize)>) {
         let (w, groups) = (problem.w, self.channels(problem, &(vector..vector + 1), 1));
         let channels = [
-            (problem.inputs, (problem.taps() * self.lanes) as isize, w.input),
+            (problem.inputs, input as isize, w.input),
             (groups.len(), problem.outputs as isize, w.group),
             (problem.outputs, 1, w.output),
         ];
-        (w.at(groups.start, 0, 0), problem.tap_dims(self.lanes).into_iter().chain(channels))
+        (
+            w.at(groups.start, 0, 0),
+            (0..AXES)
+                .map(move |axis| (problem.axes[axis].kernel, taps[axis], w.taps[axis]))
+                .chain(channels),
+        )
     }
 
     /// Into how many chunks the vectors are cut.

@@ -9,7 +9,7 @@ pub(super) use options::signed;
 pub(super) use primitive::Convolution;
 
 use super::{batched, named, same_floats};
-use crate::Tensor;
+use crate::{Create, Tensor};
 
 impl Tensor {
     /// Convolves `[batch, in, length]` with a weight `[out, in / groups, taps]`, and adds a bias
@@ -110,29 +110,88 @@ impl Tensor {
         options: &Conv,
     ) -> Result<Tensor> {
         let [result] = batched(self, rank, |input| {
-            same_floats(
-                [("input", input), ("weight", weight)]
-                    .into_iter()
-                    .chain(bias.map(|bias| ("bias", bias))),
-            )?;
-            let geometry =
-                geometry(input.shape(), weight.shape(), options, pass == Pass::InputGrad)?;
-            if let Some(bias) = bias {
-                let (shape, channels) = (bias.shape(), geometry.result_shape(pass)[1]);
-                ensure!(
-                    shape == [channels],
-                    Shape,
-                    "the result has {channels} channels, but the bias has the shape {shape:?}"
-                );
-            }
-            Ok([Convolution { geometry, weight_layout: weight.layout().clone() }.run(
-                pass,
-                [input, weight],
-                bias,
-            )?])
+            Ok([checked(pass, input, weight, bias, options)?.run(pass, [input, weight], bias)?])
         })?;
         Ok(result)
     }
+}
+
+impl Conv {
+    /// The names of the algorithms that the result, the input's gradient and the weight's gradient of
+    /// this convolution would use here. They are for people to read, and may change.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let (x, w) = (Tensor::zeros([8, 64, 56, 56])?, Tensor::zeros([64, 64, 3, 3])?);
+    /// assert!(Conv::new().algorithms(&x, &w)?[0].starts_with("winograd"));
+    /// assert_eq!(Conv::new().direct(true).algorithms(&x, &w)?[0], "direct");
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn algorithms(&self, input: &Tensor, weight: &Tensor) -> Result<[String; 3]> {
+        named("algorithms", || self.describe([Pass::Forward, Pass::InputGrad], input, weight))
+    }
+
+    /// [`algorithms`](Conv::algorithms) for a transposed convolution.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let (x, w) = (Tensor::zeros([1, 64, 56, 56])?, Tensor::zeros([64, 3, 4, 4])?);
+    /// assert_eq!(Conv::new().stride(2).transposed_algorithms(&x, &w)?[0], "scatter");
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn transposed_algorithms(&self, input: &Tensor, weight: &Tensor) -> Result<[String; 3]> {
+        named("transposed_algorithms", || {
+            self.describe([Pass::InputGrad, Pass::Forward], input, weight)
+        })
+    }
+
+    fn describe(
+        &self,
+        [forward, backward]: [Pass; 2],
+        input: &Tensor,
+        weight: &Tensor,
+    ) -> Result<[String; 3]> {
+        let shape = weight.shape();
+        ensure!(
+            (3..=5).contains(&shape.len()),
+            Shape,
+            "the weight must have 3 to 5 dimensions, but its shape is {shape:?}"
+        );
+        let input =
+            &if input.rank() == weight.rank() - 1 { input.unsqueeze(0)? } else { input.clone() };
+        let convolution = checked(forward, input, weight, None, self)?;
+        let grad = &Tensor::zeros_with([], Create::like(input))?
+            .expanded(&convolution.geometry.result_shape(forward))?;
+        let images = if forward == Pass::Forward { [input, grad] } else { [grad, input] };
+        Ok([
+            convolution.algorithm(forward, [input, weight])?,
+            convolution.algorithm(backward, [grad, weight])?,
+            convolution.algorithm(Pass::WeightGrad, images)?,
+        ])
+    }
+}
+
+/// The convolution whose `pass` takes the batch `input` and `weight`.
+fn checked(
+    pass: Pass,
+    input: &Tensor,
+    weight: &Tensor,
+    bias: Option<&Tensor>,
+    options: &Conv,
+) -> Result<Convolution> {
+    same_floats(
+        [("input", input), ("weight", weight)].into_iter().chain(bias.map(|bias| ("bias", bias))),
+    )?;
+    let geometry = geometry(input.shape(), weight.shape(), options, pass == Pass::InputGrad)?;
+    if let Some(bias) = bias {
+        let (shape, channels) = (bias.shape(), geometry.result_shape(pass)[1]);
+        ensure!(
+            shape == [channels],
+            Shape,
+            "the result has {channels} channels, but the bias has the shape {shape:?}"
+        );
+    }
+    Ok(Convolution { geometry, weight_layout: weight.layout().clone(), direct: options.direct })
 }
 
 /// The geometry in which the batch `input` meets `weight`: as its input, or its output if `transposed`.

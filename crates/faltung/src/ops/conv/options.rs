@@ -20,6 +20,7 @@ pub struct Conv {
     dilation: PerAxis,
     output_padding: PerAxis,
     pub(crate) groups: usize,
+    pub(super) direct: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -37,6 +38,7 @@ impl Default for Conv {
             dilation: 1.into(),
             output_padding: 0.into(),
             groups: 1,
+            direct: false,
         }
     }
 }
@@ -140,6 +142,20 @@ impl Conv {
     /// ```
     pub fn output_padding(self, output_padding: impl Into<PerAxis>) -> Conv {
         Conv { output_padding: output_padding.into(), ..self }
+    }
+
+    /// Makes each result, and each gradient, a plain sum of products, so that small integers stay
+    /// exact. Otherwise Winograd's algorithm or an FFT is used where it is faster. Their error is at
+    /// most 3e-5 of the result's root mean square, but is not smaller for its small elements.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let (x, w) = (Tensor::ones([1, 64, 16, 16])?, Tensor::ones([64, 64, 3, 3])?);
+    /// assert_eq!(x.conv2d(&w, None, Conv::new().direct(true))?.amin(..)?, 576.);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn direct(self, direct: bool) -> Conv {
+        Conv { direct, ..self }
     }
 
     /// The axes of a convolution of an input with these `sizes`.

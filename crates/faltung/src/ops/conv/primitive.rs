@@ -12,19 +12,36 @@ pub(in crate::ops) struct Convolution {
     pub geometry: ConvGeometry,
     /// The weight's, whose memory order its gradient gets.
     pub weight_layout: Layout,
+    pub direct: bool,
 }
 
 impl Convolution {
+    fn layout(&self, pass: Pass) -> Result<Layout> {
+        let shape = self.geometry.result_shape(pass);
+        match pass {
+            Pass::WeightGrad => self.weight_layout.dense_like(&shape),
+            _ => Layout::channels_last(&shape),
+        }
+    }
+
+    fn call<'a>(&'a self, pass: Pass, operands: [&'a Array; 2]) -> ConvCall<'a> {
+        let mut call = ConvCall::new(pass, &self.geometry, operands);
+        call.direct = self.direct;
+        call
+    }
+
+    /// What the algorithm is called that [`run`](Self::run) would use.
+    pub fn algorithm(&self, pass: Pass, operands: [&Tensor; 2]) -> Result<String> {
+        let (call, layout) = (self.call(pass, operands.map(Tensor::array)), self.layout(pass)?);
+        operands[0].device().with_backend(|backend| Ok(backend.conv_algorithm(&call, &layout)))
+    }
+
     /// The result of `pass`, with `bias` added to its channels.
     pub fn run(&self, pass: Pass, [a, b]: [&Tensor; 2], bias: Option<&Tensor>) -> Result<Tensor> {
-        let shape = self.geometry.result_shape(pass);
-        let layout = &match pass {
-            Pass::WeightGrad => self.weight_layout.dense_like(&shape)?,
-            _ => Layout::channels_last(&shape)?,
-        };
+        let layout = &self.layout(pass)?;
         let inputs: SmallVec<[&Tensor; 3]> = [a, b].into_iter().chain(bias).collect();
         let [result] = dispatch(&inputs, |backend, arrays| {
-            let mut call = ConvCall::new(pass, &self.geometry, [arrays[0], arrays[1]]);
+            let mut call = self.call(pass, [arrays[0], arrays[1]]);
             call.bias = arrays.get(2).copied();
             Ok([Array::new(backend.conv(&call, layout)?, a.dtype(), layout.clone())])
         })?;
@@ -49,7 +66,8 @@ impl Convolution {
             rule(of_b, of_a),
         );
         if let Some(bias) = bias {
-            let others: PerDim<isize> = (0..shape.len() as isize).filter(|&dim| dim != 1).collect();
+            let others: PerDim<isize> =
+                (0..layout.rank() as isize).filter(|&dim| dim != 1).collect();
             record = record.input(bias, [], move |grad, []| grad.sum(&others[..]));
         }
         record.finish()

@@ -1,0 +1,301 @@
+//! `y[point, tile, output] = Σ x[point, tile, segment, input] w[point, segment, input, output]`
+
+use std::array;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use faltung_core::Result;
+
+use super::transform::{Grid, Map, Transform};
+use super::{Scheme, Stack, Tiling, Worker, chunks};
+use crate::Cpu;
+use crate::address::Address;
+use crate::conv::Bias;
+use crate::conv::blocks::{self, Block};
+use crate::conv::problem::{AXES, Problem};
+use crate::conv::window::Target;
+use crate::copy::{GRAIN, copy_strided};
+use crate::memory::Scratch;
+use crate::threads::share;
+use crate::tile::{self, Addend, Left, Panels, Right, Sums};
+use crate::walk::fill_offsets;
+
+/// Computes `y`, unless it is `false` for a value that is not finite.
+///
+/// # Safety
+/// `x` and `w` are readable, and `y` is writable.
+pub(in crate::conv) unsafe fn forward(
+    cpu: Cpu,
+    problem: &Problem,
+    schemes: [Scheme; 2],
+    bias: Bias,
+) -> Result<bool> {
+    let tiling = &Tiling::new(cpu, problem, schemes);
+    let (panels, tiles) =
+        (Panels::new::<f32>(cpu.isa, problem.outputs), blocks::volume(tiling.extent()));
+    let (all_panels, depth) =
+        (problem.groups * panels.count, tiling.segments * tiling.padded(problem.inputs));
+    let bytes_of_tile = tiling.points * 4 * (depth + Panels::widest::<f32>(cpu.isa));
+
+    // With few tiles, each weight is transformed when it is needed, and never leaves the cache.
+    let streamed = tiles <= crate::tune("STREAM", 64)
+        && all_panels >= cpu.threads
+        && tiles * bytes_of_tile <= 8 * cpu.cache;
+    let most = match streamed {
+        true => tiles,
+        false => (crate::tune("WROOM2", cpu.cache / 2) / bytes_of_tile)
+            .clamp(crate::tune("WMIN", 48), 96),
+    };
+    let slices = if streamed {
+        cpu.threads
+    } else {
+        (cpu.threads * most / tiles).clamp(1, all_panels.min(cpu.threads))
+    };
+    let blocks = tiling.blocks(cpu, most, slices);
+    let deepest = if streamed { crate::tune("SDEEP", 64) } else { crate::tune("WDEEP", 128) };
+    let mut job = Job {
+        tiling,
+        bias,
+        panels,
+        chunks: chunks(problem.inputs, deepest / tiling.segments),
+        evaluate: tiling.transform(Map::Evaluate, |scheme| scheme.taps),
+        moments: tiling.transform(Map::Moments, Scheme::outputs),
+        shared: None,
+    };
+    if !streamed {
+        // SAFETY: the caller's promise.
+        job.shared = Some(unsafe { job.transform_all()? });
+    }
+    let finite = AtomicBool::new(true);
+    cpu.run(blocks.count() * slices, |tasks| {
+        let mut worker = Worker::new()?;
+        for task in tasks.take_while(|_| finite.load(Relaxed)) {
+            let Some(block) = blocks.get_within(task / slices, tiling.extent()) else { continue };
+            for (group, own) in panels.by_group(share(all_panels, slices, task % slices)) {
+                // SAFETY: the caller's promise; no other task has these panels of this block.
+                if !unsafe { job.compute(&mut worker, &block, group, own)? } {
+                    finite.store(false, Relaxed);
+                }
+            }
+        }
+        Ok(())
+    })?;
+    Ok(finite.into_inner())
+}
+
+struct Job<'a> {
+    tiling: &'a Tiling<'a>,
+    bias: Bias,
+    panels: Panels,
+    /// The inputs that one product sums over.
+    chunks: Vec<Range<usize>>,
+    evaluate: Transform,
+    moments: Transform,
+    /// A stack of weights for each group, panel and chunk, and the distance between the stacks.
+    shared: Option<(Scratch<f32>, usize)>,
+}
+
+impl Job<'_> {
+    /// The length and the form of the stack of weights for a chunk and a panel.
+    fn weight_stack(&self, chunk: usize, panel: usize) -> (usize, Stack) {
+        self.tiling.stack(
+            self.tiling.segments * self.chunks[chunk].len(),
+            self.panels.columns(panel).len(),
+            false,
+        )
+    }
+
+    unsafe fn transform_all(&self) -> Result<(Scratch<f32>, usize)> {
+        let (chunks, panels) = (self.chunks.len(), self.panels.count);
+        let (len, count) =
+            (self.weight_stack(0, 0).0, self.tiling.problem.groups * panels * chunks);
+        let shared = Scratch::<f32>::new(count * len)?;
+        // Each stack is made in a few pieces, so that even a single one keeps the threads busy.
+        let pieces = self.chunks[chunks - 1].len().div_ceil(16);
+        self.tiling.cpu.for_work(count * len, GRAIN).run(count * pieces, |tasks| {
+            let mut scratch = Scratch::new(0)?;
+            for task in tasks {
+                let (index, piece) = (task / pieces, task % pieces);
+                let (group, panel, chunk) =
+                    (index / chunks / panels, index / chunks % panels, index % chunks);
+                let stack = Stack {
+                    start: shared.start().wrapping_add(index * len),
+                    ..self.weight_stack(chunk, panel).1
+                };
+                let own = share(self.chunks[chunk].len(), pieces, piece);
+                // SAFETY: the weights are readable, and each task has its own rows of a stack.
+                unsafe { self.transform(&mut scratch, stack, [group, panel, chunk], own)? };
+            }
+            Ok(())
+        })?;
+        Ok((shared, len))
+    }
+
+    /// Takes the weights of the `own` ones among a chunk's inputs to the points.
+    unsafe fn transform(
+        &self,
+        scratch: &mut Scratch<f32>,
+        to: Stack,
+        [group, panel, chunk]: [usize; 3],
+        own: Range<usize>,
+    ) -> Result<()> {
+        let (tiling, chunk, outputs) =
+            (self.tiling, &self.chunks[chunk], self.panels.columns(panel));
+        let kernels = tiling.kernels(
+            scratch,
+            group,
+            &(chunk.start + own.start..chunk.start + own.end),
+            &outputs,
+        )?;
+        // SAFETY: the scratch has room for the kernels, and the stack has a row for each of them.
+        unsafe {
+            if tiling.axes.iter().any(|axis| axis.padded_taps() > axis.axis.kernel) {
+                kernels.start.write_bytes(0, kernels.len);
+            }
+            copy_strided(tiling.cpu.isa, Address::new(kernels.start), kernels.home, kernels.dims);
+            tiling.each_kernel(&kernels, own.len(), |taps, segment, input| {
+                self.evaluate.enter(
+                    tiling.grid(to, segment * chunk.len() + own.start + input),
+                    taps,
+                    outputs.len(),
+                );
+            });
+        }
+        Ok(())
+    }
+
+    /// Computes some panels of one group, for one block.
+    unsafe fn compute(
+        &self,
+        worker: &mut Worker,
+        block: &Block,
+        group: usize,
+        panels: Range<usize>,
+    ) -> Result<bool> {
+        let (tiling @ Tiling { problem, .. }, tiles) =
+            (self.tiling, blocks::volume(blocks::size(block)));
+        let mut finite = true;
+        // SAFETY: each stack is written before it is read, and the tables stay within the stacks.
+        unsafe {
+            let x = tiling.inputs(
+                worker,
+                block,
+                group * problem.inputs..(group + 1) * problem.inputs,
+            )?;
+            fill_offsets(&mut worker.rows, [(tiles, x.row as isize)]);
+            for panel in panels {
+                let outputs = self.panels.columns(panel);
+                let y = tiling.reserve(&mut worker.y, tiles, outputs.len(), false)?;
+                fill_offsets(&mut worker.sum_rows, [(tiles, y.row as isize)]);
+                for (chunk, inputs) in self.chunks.iter().enumerate() {
+                    let w = self.weights(worker, [group, panel, chunk])?;
+                    tiling.channel_offsets(&mut worker.depth, inputs.len(), problem.inputs);
+                    for point in 0..tiling.points {
+                        let left = Left {
+                            start: x.at(point).add(inputs.start),
+                            rows: &worker.rows,
+                            depth: &worker.depth,
+                        };
+                        let sums = Sums {
+                            start: y.at(point),
+                            rows: &worker.sum_rows,
+                            columns: y.row,
+                            addend: Addend::of_term(chunk == 0, None),
+                        };
+                        tile::multiply(
+                            tiling.cpu.isa,
+                            left,
+                            Right::new(w.at(point), w.row).then(w.at(point + 1), w.point),
+                            sums,
+                        );
+                    }
+                }
+                let first = group * problem.outputs;
+                finite &= self.write(
+                    &mut worker.staged,
+                    y,
+                    block,
+                    first + outputs.start..first + outputs.end,
+                )?;
+            }
+        }
+        Ok(finite)
+    }
+
+    unsafe fn weights(
+        &self,
+        worker: &mut Worker,
+        place @ [group, panel, chunk]: [usize; 3],
+    ) -> Result<Stack> {
+        let (len, stack) = self.weight_stack(chunk, panel);
+        if let Some((shared, distance)) = &self.shared {
+            let index = (group * self.panels.count + panel) * self.chunks.len() + chunk;
+            return Ok(Stack { start: shared.start().wrapping_add(index * distance), ..stack });
+        }
+        let stack = Stack { start: worker.w.reserve(len)?, ..stack };
+        for own in crate::threads::pieces(0..self.chunks[chunk].len(), crate::tune("SPIECE", 64)) {
+            // SAFETY: the weights are readable, and the stack is this thread's.
+            unsafe { self.transform(&mut worker.staged, stack, place, own)? };
+        }
+        Ok(stack)
+    }
+
+    /// Takes a block's results from the points to `y`. Tiles that interleave are written one phase at
+    /// a time, since the outputs of one phase form a box.
+    unsafe fn write(
+        &self,
+        scratch: &mut Scratch<f32>,
+        from: Stack,
+        block: &Block,
+        channels: Range<usize>,
+    ) -> Result<bool> {
+        let (tiling @ Tiling { axes, .. }, size, mut finite) =
+            (self.tiling, blocks::size(block), true);
+        let (steps, tile) =
+            (tiling.plane(|axis| axis.output_step), tiling.plane(|axis| axis.scheme.outputs()));
+        let phases: [usize; AXES] = array::from_fn(|axis| axes[axis].output_step.min(size[axis]));
+        for phase in 0..blocks::volume(phases) {
+            let (skipped, mut image) =
+                ([0, 0, phase / phases[3], phase % phases[3]], tiling.problem.y);
+            let outputs: Block = array::from_fn(|axis| {
+                let (step, origin) =
+                    (axes[axis].output_step, axes[axis].origin(block[axis].start + skipped[axis]));
+                image.start = image.start.offset(origin as isize * image.strides[axis]);
+                image.strides[axis] *= step as isize;
+                let tiles = (size[axis] - skipped[axis]).div_ceil(step);
+                0..(tiles * axes[axis].scheme.outputs())
+                    .min((axes[axis].axis.output - origin).div_ceil(step))
+            });
+            let target = Target::<f32>::new(&image, &outputs, channels.clone(), scratch)?;
+            let ([.., height, width], strides) = (blocks::size(&outputs), target.strides);
+            for plane in 0..size[0] * size[1] {
+                let corner = (plane / size[1]) as isize * strides[0]
+                    + (plane % size[1]) as isize * strides[1];
+                for (down, y) in (0..height).step_by(tile[0]).enumerate() {
+                    for (across, x) in (0..width).step_by(tile[1]).enumerate() {
+                        let row = (plane * size[2] + skipped[2] + down * steps[0]) * size[3]
+                            + skipped[3]
+                            + across * steps[1];
+                        let to = Grid { start: target.start, steps: [strides[2], strides[3]] };
+                        let to =
+                            to.offset(corner + y as isize * strides[2] + x as isize * strides[3]);
+                        let kept = [tile[0].min(height - y), tile[1].min(width - x)];
+                        // SAFETY: the kept part of the tile lies in the target.
+                        finite &= unsafe {
+                            self.moments.apply(
+                                to,
+                                tiling.grid(from, row),
+                                channels.len(),
+                                kept,
+                                self.bias.from(channels.start),
+                            )
+                        };
+                    }
+                }
+            }
+            // SAFETY: the tiles cover the target.
+            unsafe { target.finish(tiling.cpu.isa) };
+        }
+        Ok(finite)
+    }
+}

@@ -1,0 +1,475 @@
+//! Winograd's minimal filtering, on the last two axes.
+//!
+//! Outputs are cut into tiles. A tile's input and the weights are taken to a few *points*, where the
+//! convolution is one matrix product for each point, with far fewer multiplications in all.
+//!
+//! A [`Scheme`] takes taps that lie as far apart in the input as the tile's outputs do. So a kernel
+//! is cut into *segments* of such taps, which the product sums over like channels. That one device
+//! covers strides, long kernels, and the axes that are not transformed, whose segments are single
+//! taps. Under dilation, tiles interleave instead.
+//!
+//! A value that is not finite would spread over its whole tile, so both passes report one, and the
+//! caller starts again with the direct algorithm.
+
+mod forward;
+mod transform;
+mod weight_grad;
+
+use std::array;
+use std::ops::Range;
+
+use faltung_core::{Axis, Result};
+pub(super) use forward::forward;
+use transform::{Grid, Map, Transform};
+pub(super) use weight_grad::weight_grad;
+
+use super::blocks::{self, Block, Blocks};
+use super::problem::{AXES, Image, Problem, gcd};
+use super::window::{Region, staged_pixels};
+use crate::Cpu;
+use crate::address::Address;
+use crate::memory::Scratch;
+use crate::threads::pieces;
+use crate::walk::fill_offsets;
+
+/// The channels that are staged at once.
+const STAGED: usize = 128;
+
+/// `F(outputs, taps)` along one axis.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Scheme {
+    pub points: usize,
+    pub taps: usize,
+}
+
+impl Scheme {
+    /// Leaves the axis as it is.
+    pub const PLAIN: Scheme = Scheme { points: 1, taps: 1 };
+    /// The most points whose rounding errors are small enough on two axes at once.
+    pub const MOST_IN_A_PLANE: usize = 6;
+
+    pub fn all() -> impl Iterator<Item = Scheme> + Clone {
+        let sizes = [
+            (1, 1),
+            (4, 2),
+            (4, 3),
+            (5, 2),
+            (5, 3),
+            (6, 2),
+            (6, 3),
+            (6, 4),
+            (6, 5),
+            (8, 3),
+            (8, 4),
+            (8, 5),
+        ];
+        sizes.into_iter().map(|(points, taps)| Scheme { points, taps })
+    }
+
+    pub fn outputs(self) -> usize {
+        self.points - self.taps + 1
+    }
+}
+
+/// One axis under a scheme.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Tiled {
+    axis: Axis,
+    pub scheme: Scheme,
+    /// A segment has every `tap_step`-th tap, and a tile has every `output_step`-th output.
+    pub tap_step: usize,
+    pub output_step: usize,
+    pub segments: usize,
+    pub tiles: usize,
+}
+
+impl Tiled {
+    /// `None` unless the scheme saves multiplications on this axis, or is plain.
+    pub fn new(axis: &Axis, scheme: Scheme) -> Option<Tiled> {
+        let plain = Tiled {
+            axis: *axis,
+            scheme,
+            tap_step: 1,
+            output_step: 1,
+            segments: axis.kernel,
+            tiles: axis.output,
+        };
+        if scheme == Scheme::PLAIN {
+            return Some(plain);
+        }
+        let common = gcd(axis.stride, axis.dilation);
+        let (tap_step, output_step) = (axis.stride / common, axis.dilation / common);
+        let taps = axis.kernel.div_ceil(tap_step);
+        if taps < scheme.taps || output_step >= axis.output {
+            return None;
+        }
+        let period = scheme.outputs() * output_step;
+        let tiles = axis.output / period * output_step + output_step.min(axis.output % period);
+        let segments = tap_step * taps.div_ceil(scheme.taps);
+        (tiles * segments * scheme.points < axis.output * axis.kernel).then_some(Tiled {
+            tap_step,
+            output_step,
+            segments,
+            tiles,
+            ..plain
+        })
+    }
+
+    /// The first output of a tile.
+    fn origin(&self, tile: usize) -> usize {
+        match self.output_step {
+            1 => tile * self.scheme.outputs(),
+            step => tile / step * step * self.scheme.outputs() + tile % step,
+        }
+    }
+
+    fn first_tap(&self, segment: usize) -> usize {
+        segment % self.tap_step + segment / self.tap_step * self.tap_step * self.scheme.taps
+    }
+
+    /// The taps of all segments. Those beyond the kernel's are zero.
+    fn padded_taps(&self) -> usize {
+        self.segments * self.scheme.taps
+    }
+
+    /// The axis on which a tile's origin has all the tile's input under its taps.
+    fn input_axis(&self) -> Axis {
+        let mut axis = self.axis;
+        axis.kernel = self.padded_taps() + (self.scheme.outputs() - 1) * self.tap_step;
+        axis
+    }
+
+    /// The axis of the outputs on which a tile's origin has all of them under its taps.
+    fn output_axis(&self) -> Axis {
+        let mut axis = Axis::pointwise(self.axis.output);
+        (axis.kernel, axis.dilation) = (self.scheme.outputs(), self.output_step);
+        axis
+    }
+}
+
+/// A problem cut into tiles. Its blocks count tiles, not outputs.
+struct Tiling<'a> {
+    cpu: Cpu,
+    problem: &'a Problem,
+    axes: [Tiled; AXES],
+    points: usize,
+    segments: usize,
+    basis: Transform,
+}
+
+/// A matrix for each point: `[point][row][column]`.
+#[derive(Clone, Copy)]
+struct Stack {
+    start: *mut f32,
+    point: usize,
+    row: usize,
+}
+
+impl Stack {
+    fn at(&self, point: usize) -> *mut f32 {
+        self.start.wrapping_add(point * self.point)
+    }
+}
+
+/// What a thread keeps from one block to the next.
+struct Worker {
+    staged: Scratch<f32>,
+    /// The input, the weights and the output, at the points.
+    x: Scratch<f32>,
+    w: Scratch<f32>,
+    y: Scratch<f32>,
+    /// The tables of the left operand and of the sums.
+    rows: Vec<isize>,
+    depth: Vec<isize>,
+    sum_rows: Vec<isize>,
+}
+
+impl Worker {
+    fn new() -> Result<Worker> {
+        let (staged, x, w, y) =
+            (Scratch::new(0)?, Scratch::new(0)?, Scratch::new(0)?, Scratch::new(0)?);
+        Ok(Worker { staged, x, w, y, rows: Vec::new(), depth: Vec::new(), sum_rows: Vec::new() })
+    }
+}
+
+impl<'a> Tiling<'a> {
+    fn new(cpu: Cpu, problem: &'a Problem, [rows, columns]: [Scheme; 2]) -> Self {
+        let schemes = [Scheme::PLAIN, Scheme::PLAIN, rows, columns];
+        let axes: [Tiled; AXES] = array::from_fn(|axis| {
+            Tiled::new(&problem.axes[axis], schemes[axis]).expect("the planner tried it")
+        });
+        let points = [rows.points, columns.points];
+        let (basis, segments) = (
+            Transform::new(cpu.isa, Map::Basis, points, points),
+            axes.iter().map(|axis| axis.segments).product(),
+        );
+        Tiling { cpu, problem, axes, points: rows.points * columns.points, segments, basis }
+    }
+
+    /// Something of each of the two axes that can be transformed.
+    fn plane<T>(&self, value: impl Fn(&Tiled) -> T) -> [T; 2] {
+        [value(&self.axes[AXES - 2]), value(&self.axes[AXES - 1])]
+    }
+
+    fn transform(&self, map: Map, len: fn(Scheme) -> usize) -> Transform {
+        Transform::new(
+            self.cpu.isa,
+            map,
+            self.plane(|axis| axis.scheme.points),
+            self.plane(|axis| len(axis.scheme)),
+        )
+    }
+
+    fn extent(&self) -> [usize; AXES] {
+        self.axes.map(|axis| axis.tiles)
+    }
+
+    /// Blocks of at most `most` tiles, each of which makes `tasks` tasks for the threads of `cpu`.
+    fn blocks(&self, cpu: Cpu, most: usize, tasks: usize) -> Blocks {
+        let periods = self.axes.map(|axis| axis.tiles.div_ceil(axis.output_step));
+        let extent = array::from_fn(|axis| periods[axis] * self.axes[axis].output_step);
+        let input_axes = self.axes.map(|axis| axis.input_axis());
+        let fits = |size: [usize; AXES]| {
+            let reach = array::from_fn(|axis| self.axes[axis].origin(size[axis] - 1) + 1);
+            let staged = staged_pixels(&input_axes, reach)
+                .saturating_mul(STAGED.min(self.problem.inputs) * 4);
+            blocks::volume(size) <= most && staged <= 2 * cpu.cache
+        };
+        let wanted = cpu.threads.div_ceil(tasks);
+        Blocks::new(extent, &extent.map(Axis::pointwise), wanted, fits)
+            .balanced(cpu, tasks)
+            .within_periods(periods)
+    }
+
+    /// Whole vectors of channels.
+    fn padded(&self, channels: usize) -> usize {
+        channels.next_multiple_of(self.cpu.isa.lanes::<f32>())
+    }
+
+    /// The elements of a [`Stack`] of `rows` by `columns`, and that stack at a start to be given.
+    fn stack(&self, rows: usize, columns: usize, pitched: bool) -> (usize, Stack) {
+        let row = if pitched { self.cpu.pitch::<f32>(columns) } else { self.padded(columns) };
+        let point = self.cpu.pitch::<f32>(rows * row);
+        (self.points * point, Stack { start: std::ptr::null_mut(), point, row })
+    }
+
+    fn reserve(
+        &self,
+        scratch: &mut Scratch<f32>,
+        rows: usize,
+        columns: usize,
+        pitched: bool,
+    ) -> Result<Stack> {
+        let (len, stack) = self.stack(rows, columns, pitched);
+        Ok(Stack { start: scratch.reserve(len)?, ..stack })
+    }
+
+    /// The points of one row of a stack.
+    fn grid(&self, stack: Stack, row: usize) -> Grid {
+        let steps = [self.axes[AXES - 1].scheme.points * stack.point, stack.point];
+        Grid {
+            start: stack.start.wrapping_add(row * stack.row),
+            steps: steps.map(|step| step as isize),
+        }
+    }
+
+    /// The offset of each segment's first tap, where taps have these strides.
+    fn segment_offsets(&self, strides: [isize; AXES]) -> Vec<isize> {
+        combine(|axis| {
+            (0..self.axes[axis].segments)
+                .map(move |segment| self.axes[axis].first_tap(segment) as isize * strides[axis])
+        })
+    }
+
+    /// Takes some channels of `x` under a block to the points, as `[point][tile][segment][channel]`
+    /// with whole vectors of channels.
+    ///
+    /// # Safety
+    /// `x` is readable.
+    unsafe fn inputs(
+        &self,
+        worker: &mut Worker,
+        block: &Block,
+        channels: Range<usize>,
+    ) -> Result<Stack> {
+        let width = self.padded(channels.len());
+        let stack = self.reserve(
+            &mut worker.x,
+            blocks::volume(blocks::size(block)),
+            self.segments * width,
+            true,
+        )?;
+        let (axes, steps) =
+            (self.axes.map(|axis| axis.input_axis()), self.plane(|axis| axis.tap_step));
+        let source =
+            Source { image: &self.problem.x, axes, steps, transform: &self.basis, segmented: true };
+        // SAFETY: the caller's promise, and the stack has a row for each tile.
+        unsafe { self.enter(&source, block, channels, stack, &mut worker.staged)? };
+        Ok(stack)
+    }
+
+    unsafe fn enter(
+        &self,
+        source: &Source,
+        block: &Block,
+        channels: Range<usize>,
+        to: Stack,
+        scratch: &mut Scratch<f32>,
+    ) -> Result<()> {
+        let origin = |axis: usize, tile: usize| self.axes[axis].origin(tile);
+        let origins: Block = array::from_fn(|axis| {
+            origin(axis, block[axis].start)..origin(axis, block[axis].end - 1) + 1
+        });
+        let width = self.padded(channels.len()) as isize;
+        for first in channels.clone().step_by(STAGED) {
+            let piece = first..channels.end.min(first + STAGED);
+            let (len, to) =
+                (piece.len(), Stack { start: to.start.wrapping_add(first - channels.start), ..to });
+            let region = Region {
+                image: source.image,
+                axes: &source.axes,
+                block: &origins,
+                channels: piece,
+            };
+            let window = match region.in_place::<f32>() {
+                Some(window) if window.channel_stride == 1 && crate::tune("INPLACE", 1) == 1 => {
+                    window
+                }
+                // SAFETY: the caller's promise.
+                _ => unsafe { region.stage(self.cpu.isa, self.padded(len), scratch)? },
+            };
+            let steps = [0, 1]
+                .map(|axis| window.tap_strides[AXES - 2 + axis] * source.steps[axis] as isize);
+            let from = Grid { start: window.start.cast_mut(), steps };
+            let segments =
+                if source.segmented { self.segment_offsets(window.tap_strides) } else { vec![0] };
+            let origins = &origins;
+            let tiles = combine(|axis| {
+                block[axis].clone().map(move |tile| {
+                    (origin(axis, tile) - origins[axis].start) as isize
+                        * window.position_strides[axis]
+                })
+            });
+            for (row, tile) in tiles.into_iter().enumerate() {
+                for (index, segment) in (0..).zip(&segments) {
+                    // SAFETY: the window has every tap of every origin.
+                    unsafe {
+                        source.transform.enter(
+                            self.grid(to, row).offset(index * width),
+                            from.offset(tile + segment),
+                            len,
+                        )
+                    };
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The offset in a row of [`inputs`](Self::inputs) of each segment's first `channels`.
+    fn channel_offsets(&self, table: &mut Vec<isize>, channels: usize, of: usize) {
+        fill_offsets(table, [(self.segments, self.padded(of) as isize), (channels, 1)]);
+    }
+}
+
+/// An image as tiles read it.
+struct Source<'a> {
+    image: &'a Image,
+    axes: [Axis; AXES],
+    /// The taps of those axes from one of a tile's pixels to the next.
+    steps: [usize; 2],
+    transform: &'a Transform,
+    segmented: bool,
+}
+
+/// Weights of some inputs and outputs with their padded taps, and outputs adjacent in whole vectors.
+struct Kernels {
+    start: *mut f32,
+    len: usize,
+    input: isize,
+    taps: [isize; AXES],
+    /// The first of them in `w`, and the dimensions `(size, stride here, stride in w)`.
+    home: Address,
+    dims: [(usize, isize, isize); AXES + 2],
+}
+
+impl Tiling<'_> {
+    /// Room for some weights, with inputs and taps in the order that `w` has, which copies fastest.
+    fn kernels(
+        &self,
+        scratch: &mut Scratch<f32>,
+        group: usize,
+        inputs: &Range<usize>,
+        outputs: &Range<usize>,
+    ) -> Result<Kernels> {
+        let Problem { w, axes, .. } = self.problem;
+        let (width, taps) =
+            (self.padded(outputs.len()), blocks::volume(self.axes.map(|axis| axis.padded_taps())));
+        let (input, mut step) = if w.input == 1 {
+            (width, self.cpu.pitch::<f32>(inputs.len() * width))
+        } else {
+            (taps * width, width)
+        };
+        let len = (taps * step).max(inputs.len() * input);
+        let (mut dims, mut strides) =
+            ([(inputs.len(), input as isize, w.input); AXES + 2], [0; AXES]);
+        dims[AXES + 1] = (outputs.len(), 1, w.output);
+        for axis in (0..AXES).rev() {
+            strides[axis] = step as isize;
+            dims[axis] = (axes[axis].kernel, step as isize, w.taps[axis]);
+            step *= self.axes[axis].padded_taps();
+        }
+        let home = w.at(group, outputs.start, inputs.start);
+        Ok(Kernels {
+            start: scratch.reserve(len)?,
+            len,
+            input: input as isize,
+            taps: strides,
+            home,
+            dims,
+        })
+    }
+
+    /// Calls `visit(taps, segment, input)` for each segment of each input.
+    fn each_kernel(
+        &self,
+        kernels: &Kernels,
+        inputs: usize,
+        mut visit: impl FnMut(Grid, usize, usize),
+    ) {
+        let steps =
+            [AXES - 2, AXES - 1].map(|axis| kernels.taps[axis] * self.axes[axis].tap_step as isize);
+        for (index, segment) in self.segment_offsets(kernels.taps).into_iter().enumerate() {
+            for input in 0..inputs {
+                visit(
+                    Grid { start: kernels.start, steps }
+                        .offset(segment + input as isize * kernels.input),
+                    index,
+                    input,
+                );
+            }
+        }
+    }
+}
+
+/// The sums of one offset from each axis, in row-major order.
+fn combine<I: Iterator<Item = isize>>(offsets: impl Fn(usize) -> I) -> Vec<isize> {
+    let mut sums = vec![0];
+    for axis in 0..AXES {
+        let own: smallvec::SmallVec<[isize; 16]> = offsets(axis).collect();
+        if own[..] != [0] {
+            sums = sums
+                .iter()
+                .flat_map(|outer| own.iter().map(move |offset| outer + offset))
+                .collect();
+        }
+    }
+    sums
+}
+
+/// `0..channels` in chunks of about `most` that start on whole vectors of any instruction set.
+fn chunks(channels: usize, most: usize) -> Vec<Range<usize>> {
+    let lanes = crate::simd::MAX_LANES;
+    let vectors = pieces(0..channels.div_ceil(lanes), (most / lanes).max(1));
+    vectors.map(|vectors| vectors.start * lanes..channels.min(vectors.end * lanes)).collect()
+}
