@@ -2,8 +2,8 @@
 
 from . import autograd as autograd
 from . import nn as nn
+from ._grad_mode import enable_grad as enable_grad
+from ._grad_mode import no_grad as no_grad
 from ._native import *  # noqa: F403
 from ._numpy import from_numpy as from_numpy
 from ._numpy import tensor as tensor
-from ._grad_mode import enable_grad as enable_grad
-from ._grad_mode import no_grad as no_grad

@@ -101,3 +101,12 @@ def test_a_forked_worker_gets_the_same_result():
     with multiprocessing.get_context("fork").Pool(2) as pool:
         for result in pool.map_async(convolve, range(4)).get(timeout=60):
             np.testing.assert_array_equal(result, expected)
+
+
+def test_the_direct_algorithm_keeps_small_integers_exact(rng):
+    x, w = rng.integers(-9, 9, (2, 64, 20, 20)), rng.integers(-9, 9, (64, 64, 3, 3))
+    x, w = faltung.tensor(x, faltung.float32), faltung.tensor(w, faltung.float32)
+    F = faltung.nn.functional
+    assert F.conv_algorithms(x, w)[0].startswith("winograd")
+    exact = F.conv2d(x.double(), w.double()).numpy()
+    np.testing.assert_array_equal(F.conv2d(x, w, direct=True).numpy(), exact)

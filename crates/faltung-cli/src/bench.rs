@@ -164,11 +164,7 @@ impl Layer {
             channels.into_iter().chain(kernel.iter().copied().cycle().take(rank)).collect();
         let (input, weight) =
             (channels_last(shape)?.requires_grad()?, Tensor::randn(weight_shape)?.requires_grad()?);
-        let weight = if std::env::var_os("T_CL").is_some() {
-            channels_last(weight.shape())?.requires_grad()?
-        } else {
-            weight
-        };
+
         let options = Conv::new()
             .stride(&arguments.stride[..])
             .padding(&arguments.padding[..])

@@ -15,12 +15,11 @@ pub(crate) const MAX_LEN: usize = 1 << 16;
 /// So many points fit the L1 cache, and go through all their remaining stages at once.
 const LEAF: usize = 128;
 
-/// A vector of real and one of imaginary parts for each point, with points `pitch` apart.
+/// A vector of real and one of imaginary parts for each point.
 #[derive(Clone, Copy)]
 pub(crate) struct Signal {
     pub real: *mut f32,
     pub imaginary: *mut f32,
-    pub pitch: usize,
 }
 
 /// The transform of a box of points in row-major order, along all its axes.
@@ -122,8 +121,8 @@ unsafe fn run<const INVERSE: bool>(isa: Isa, stages: &[Stage], signal: Signal, l
         }
         for first in (0..len).step_by(len / parts) {
             let [real, imaginary] =
-                [signal.real, signal.imaginary].map(|part| part.add(first * signal.pitch));
-            run::<INVERSE>(isa, rest, Signal { real, imaginary, ..signal }, len / parts);
+                [signal.real, signal.imaginary].map(|part| part.add(first * isa.lanes::<f32>()));
+            run::<INVERSE>(isa, rest, Signal { real, imaginary }, len / parts);
         }
         if INVERSE {
             stage.apply::<true>(isa, signal, len);
@@ -225,7 +224,7 @@ struct Complex<S: Simd>(Vector<f32, S>, Vector<f32, S>);
 impl<S: Simd> Complex<S> {
     #[inline(always)]
     unsafe fn load(simd: S, signal: Signal, point: usize) -> Self {
-        let at = point * signal.pitch;
+        let at = point * S::F32_LANES;
         // SAFETY: the caller's signal has this point.
         unsafe {
             Complex(
@@ -239,8 +238,8 @@ impl<S: Simd> Complex<S> {
     unsafe fn store(self, signal: Signal, point: usize) {
         // SAFETY: the caller's signal has this point.
         unsafe {
-            self.0.store(signal.real.add(point * signal.pitch));
-            self.1.store(signal.imaginary.add(point * signal.pitch));
+            self.0.store(signal.real.add(point * S::F32_LANES));
+            self.1.store(signal.imaginary.add(point * S::F32_LANES));
         }
     }
 

@@ -25,22 +25,13 @@ mod random;
 mod reduce;
 mod simd;
 mod stream;
+#[cfg(test)]
+mod testing;
+#[cfg(test)]
+mod tests;
 mod threads;
 mod tile;
 mod walk;
 
 pub use cpu::Cpu;
 pub use random::Distribution;
-
-pub(crate) fn tune(name: &'static str, default: usize) -> usize {
-    static VARS: std::sync::LazyLock<Vec<(String, usize)>> = std::sync::LazyLock::new(|| {
-        std::env::vars()
-            .filter_map(|(k, v)| Some((k.strip_prefix("T_")?.to_string(), v.parse().ok()?)))
-            .collect()
-    });
-    VARS.iter().find(|v| v.0 == name).map_or(default, |v| v.1)
-}
-#[cfg(test)]
-mod testing;
-#[cfg(test)]
-mod tests;

@@ -122,7 +122,7 @@ impl<T> Right<T> {
 
     /// Names `len` elements that will be needed after this product.
     pub fn then(self, next: *const T, len: usize) -> Right<T> {
-        Right { next: (next, len * crate::tune("PF", 1)), ..self }
+        Right { next: (next, len), ..self }
     }
 }
 
@@ -150,6 +150,11 @@ impl<T> Addend<T> {
     pub fn of_term(first: bool, bias: Option<*const T>) -> Addend<T> {
         if first { bias.map_or(Addend::Zero, Addend::Bias) } else { Addend::Previous }
     }
+}
+
+/// The elements that a product of this size has time to fetch: a cache line for each term of a tile.
+pub(crate) fn fetched<T>(rows: usize, depth: usize) -> usize {
+    rows.div_ceil(8) * depth * (64 / size_of::<T>())
 }
 
 /// `sums[i, j] = addend + Σₖ left[i, k] right[k, j]`

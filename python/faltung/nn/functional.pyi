@@ -36,6 +36,7 @@ def conv1d(
     padding: builtins.int | Sequence[builtins.int] | str = 0,
     dilation: builtins.int | Sequence[builtins.int] = 1,
     groups: builtins.int = 1,
+    direct: builtins.bool = False,
 ) -> Tensor: ...
 def conv2d(
     input: Tensor,
@@ -45,6 +46,7 @@ def conv2d(
     padding: builtins.int | Sequence[builtins.int] | str = 0,
     dilation: builtins.int | Sequence[builtins.int] = 1,
     groups: builtins.int = 1,
+    direct: builtins.bool = False,
 ) -> Tensor: ...
 def conv3d(
     input: Tensor,
@@ -54,7 +56,17 @@ def conv3d(
     padding: builtins.int | Sequence[builtins.int] | str = 0,
     dilation: builtins.int | Sequence[builtins.int] = 1,
     groups: builtins.int = 1,
+    direct: builtins.bool = False,
 ) -> Tensor: ...
+def conv_algorithms(
+    input: Tensor,
+    weight: Tensor,
+    stride: builtins.int | Sequence[builtins.int] = 1,
+    padding: builtins.int | Sequence[builtins.int] | str = 0,
+    dilation: builtins.int | Sequence[builtins.int] = 1,
+    groups: builtins.int = 1,
+    transposed: builtins.bool = False,
+) -> Sequence[str]: ...
 def conv_transpose1d(
     input: Tensor,
     weight: Tensor,
@@ -64,6 +76,7 @@ def conv_transpose1d(
     output_padding: builtins.int | Sequence[builtins.int] = 0,
     groups: builtins.int = 1,
     dilation: builtins.int | Sequence[builtins.int] = 1,
+    direct: builtins.bool = False,
 ) -> Tensor: ...
 def conv_transpose2d(
     input: Tensor,
@@ -74,6 +87,7 @@ def conv_transpose2d(
     output_padding: builtins.int | Sequence[builtins.int] = 0,
     groups: builtins.int = 1,
     dilation: builtins.int | Sequence[builtins.int] = 1,
+    direct: builtins.bool = False,
 ) -> Tensor: ...
 def conv_transpose3d(
     input: Tensor,
@@ -84,6 +98,7 @@ def conv_transpose3d(
     output_padding: builtins.int | Sequence[builtins.int] = 0,
     groups: builtins.int = 1,
     dilation: builtins.int | Sequence[builtins.int] = 1,
+    direct: builtins.bool = False,
 ) -> Tensor: ...
 def cross_entropy(
     input: Tensor,

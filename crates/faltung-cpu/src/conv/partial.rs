@@ -136,7 +136,7 @@ unsafe fn sum_in_runs<T: Float, S: Summand<T>>(
 
 /// # Safety
 /// Both have this range, and no other thread uses it in `sums`.
-unsafe fn add<T: Float>(cpu: Cpu, sums: *mut T, terms: *const T, range: Range<usize>) {
+pub(super) unsafe fn add<T: Float>(cpu: Cpu, sums: *mut T, terms: *const T, range: Range<usize>) {
     vectorize!(cpu.isa, |_| for i in range {
         // SAFETY: the caller's promise.
         unsafe { *sums.add(i) = *sums.add(i) + *terms.add(i) };

@@ -11,7 +11,7 @@ use faltung_core::Pass;
 use super::blocks::volume;
 use super::lanes::Packing;
 use super::problem::{AXES, Problem};
-use super::winograd::{Scheme, Tiled};
+use super::winograd::{self, Scheme, Tiled};
 use crate::{Cpu, fft};
 
 /// The cycles that make a thread worth waking.
@@ -58,21 +58,10 @@ impl Planner {
     fn cheapest(self, pass: Pass, problem: &Problem) -> (Algorithm, f64) {
         let mut best = (Algorithm::Direct, f64::INFINITY);
         self.each_candidate(pass, problem, &mut |algorithm, cycles| {
-            let cycles =
-                if crate::tune("ALG", 0) == algorithm.code() { cycles * 0.01 } else { cycles };
             if cycles < best.1 {
                 best = (algorithm, cycles);
             }
         });
-        if crate::tune("SHOW", 0) == 1 {
-            eprintln!(
-                "cycles {}",
-                best.1 * if crate::tune("ALG", 0) == best.0.code() { 100.0 } else { 1.0 }
-            );
-        }
-        if crate::tune("ALG", 0) == best.0.code() {
-            best.1 *= 100.0
-        }
         best
     }
 
@@ -131,7 +120,7 @@ impl Planner {
 
     /// A product on the register tile. One that is a single vector wide waits for its loads.
     fn product(self, rows: f64, depth: f64, columns: usize) -> f64 {
-        let per_term = if columns <= self.lanes { 0.7 } else { 0.53 };
+        let per_term = if columns <= self.lanes { 0.65 } else { 0.53 };
         rows * self.vectors(columns) * (per_term * depth + 2.5)
     }
 
@@ -144,7 +133,7 @@ impl Planner {
             Pass::InputGrad => {
                 self.product(pixels, taps * outputs as f64 * positions / pixels, inputs)
             }
-            Pass::WeightGrad => 1.08 * self.product(taps * inputs as f64, positions, outputs),
+            Pass::WeightGrad => 1.05 * self.product(taps * inputs as f64, positions, outputs),
         };
         let moving = 3.0
             * (pixels.min(positions * taps) * self.vectors(inputs)
@@ -181,14 +170,15 @@ impl Planner {
             _ => (problem.inputs, pixels.min(positions * taps), positions),
         };
         packing.vectors as f64
-            * (summed as f64 * (0.62 * positions * taps + 4.0 * read + 8.0 * taps) + 3.0 * written)
+            * (summed as f64 * taps * (0.7 * positions + 8.0) + 3.0 * (read + written))
     }
 
     fn winograd(self, pass: Pass, problem: &Problem, offer: &mut dyn FnMut(Algorithm, f64)) {
         let Problem { groups, inputs, outputs, axes: [batch, depth, height, width], .. } = *problem;
-        if inputs.min(outputs) < self.lanes / 2 {
+        if inputs.min(outputs) < self.lanes / 2 || groups * inputs.min(outputs) < self.lanes {
             return;
         }
+        let bundle = winograd::bundle(self.cpu, problem);
         let tilings = |axis| Scheme::all().filter_map(move |scheme| Tiled::new(&axis, scheme));
         let across: smallvec::SmallVec<[Tiled; 8]> = tilings(width).collect();
         for (rows, columns) in
@@ -203,34 +193,34 @@ impl Planner {
             let tiles = (batch.output * depth.output * rows.tiles * columns.tiles) as f64;
             let segments = (batch.kernel * depth.kernel * rows.segments * columns.segments) as f64;
             let (points, passes) = ((fewer * more) as f64, if fewer > 1 { 2.0 } else { 1.0 });
-            // A transform takes a few cycles for each point of each vector, and some to get going.
-            let transform = |channels: usize, per_point: f64| {
-                passes * (60.0 + points * per_point * self.vectors(channels))
+            // A transform takes a few cycles for each point of each vector, and some to get going on
+            // each piece of channels.
+            let transform = |channels: usize, piece: usize, per_point: f64| {
+                passes
+                    * (60.0 * channels.div_ceil(piece) as f64
+                        + points * per_point * self.vectors(channels))
             };
-            let terms = segments * inputs as f64;
+            let (terms, panel) =
+                (segments * inputs as f64, self.cpu.isa.registers() / 8 * self.lanes);
             let (multiplying, repeats) = match pass {
-                Pass::WeightGrad => (
-                    self.product(terms, tiles.min(48.0), outputs) * (tiles / 48.0).max(1.0),
-                    [outputs, inputs].map(|n| (n as f64 / 80.0).max(1.0)),
-                ),
+                Pass::WeightGrad => {
+                    let repeats =
+                        [outputs, inputs].map(|channels| (channels as f64 / 64.0).max(1.0));
+                    (
+                        self.product(terms, tiles.min(48.0), outputs) * (tiles / 48.0).max(1.0),
+                        repeats,
+                    )
+                }
                 _ => (self.product(tiles.max(6.0), terms, outputs), [1.0; 2]),
             };
-            let images = tiles
-                * (repeats[0] * segments * transform(inputs, 3.0)
-                    + repeats[1] * transform(outputs, 2.5));
-            let weights = terms * transform(outputs, 3.5);
-            let penalty = match crate::tune("PTS", 0) {
-                0 => 1.0,
-                n if n == rows.scheme.points * 10 + columns.scheme.points => 1.0,
-                _ => 10.0,
-            };
-            offer(
-                Algorithm::Winograd(schemes),
-                penalty
-                    * (4.0 * START
-                        + groups as f64
-                            * (1.05 * points * multiplying + images + weights + 2000.0)),
-            );
+            let reading = repeats[0] * segments * transform(bundle * inputs, 64, 3.5);
+            let writing = repeats[1] * transform(bundle * outputs, bundle * panel, 2.5);
+            let weights = terms * transform(outputs, panel, 4.5);
+            let of_group = 1.15 * points * multiplying
+                + tiles / bundle as f64 * (reading + writing)
+                + weights
+                + 2000.0;
+            offer(Algorithm::Winograd(schemes), 4.0 * START + groups as f64 * of_group);
         }
     }
 
@@ -286,20 +276,6 @@ impl Planner {
                 format!("phases by {}", self.describe(Pass::Forward, &richest))
             }
             algorithm => algorithm.to_string(),
-        }
-    }
-}
-
-impl Algorithm {
-    fn code(self) -> usize {
-        match self {
-            Algorithm::Direct => 1,
-            Algorithm::Cropped => 2,
-            Algorithm::Scatter => 3,
-            Algorithm::Lanes => 4,
-            Algorithm::Winograd(_) => 5,
-            Algorithm::Fourier(_) => 6,
-            Algorithm::Phases => 7,
         }
     }
 }

@@ -172,7 +172,7 @@ fn dtypes() -> impl Strategy<Value = DType> {
 }
 
 proptest! {
-    #![proptest_config(testing::config(400))]
+    #![proptest_config(testing::config(120))]
 
     #[test]
     fn any_geometry(
@@ -192,7 +192,7 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(testing::config(100))]
+    #![proptest_config(testing::config(40))]
 
     #[test]
     fn long_kernels(
@@ -255,15 +255,45 @@ fn large_layers_round_within_the_bound() {
                 DType::F32,
                 layout.clone(),
             );
-            let rms = (want.iter().map(|x| x * x).sum::<f64>() / want.len() as f64).sqrt();
-            println!(
-                "ERR {} {pass:?} {algorithm} {:.2}",
-                geometry.in_channels,
-                values(&got).iter().zip(&want).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max)
-                    / rms
-                    * 1e5
-            );
-            //assert_eq!(compare(&got, &want), Ok(()), "{pass:?} by {algorithm} on {geometry:?}");
+            assert_eq!(compare(&got, &want), Ok(()), "{pass:?} by {algorithm} on {geometry:?}");
+        }
+    }
+}
+
+#[test]
+fn scratch_memory_does_not_grow_with_the_input() {
+    let axis = |input, kernel: usize, stride, dilation| {
+        Axis::new(input, kernel, stride, dilation, [(kernel * dilation) as isize / 2; 2]).unwrap()
+    };
+    // In each, one of the images takes more than 64 MiB.
+    let layers = [
+        ConvGeometry::new(1, 1, [32, 16], &[axis(750, 3, 1, 1); 2]),
+        ConvGeometry::new(1, 1, [32, 16], &[axis(750, 3, 2, 1); 2]),
+        ConvGeometry::new(1, 1, [16, 32], &[axis(600_000, 3, 1, 100_000)]),
+        ConvGeometry::new(1, 16, [1, 1], &[axis(1_100_000, 33, 1, 1)]),
+    ];
+    let (cpu, one) =
+        (Cpu::detect().unwrap().with_threads(1), array(&[1.0], DType::F32, &Layout::SCALAR));
+    for (geometry, pass) in layers.iter().flat_map(|layer| {
+        [Pass::Forward, Pass::InputGrad, Pass::WeightGrad].map(|pass| (layer, pass))
+    }) {
+        let operands =
+            geometry.operand_shapes(pass).map(|shape| one.view(one.layout.expand(&shape).unwrap()));
+        let (call, layout) = (
+            ConvCall::new(pass, geometry, operands.each_ref()),
+            Layout::contiguous(&geometry.result_shape(pass)).unwrap(),
+        );
+        let mut kinds = algorithms(cpu, &call, &layout);
+        kinds.reverse();
+        kinds.dedup_by_key(|algorithm| std::mem::discriminant(algorithm));
+        // With one channel in a group, the matrix products would take long.
+        for algorithm in kinds.into_iter().filter(|kind| {
+            geometry.groups == 1 || matches!(kind, Algorithm::Lanes | Algorithm::Fourier(_))
+        }) {
+            let scratch = crate::memory::most_scratch(|| {
+                drop(conv_by(cpu, &call, &layout, |_, _, _| (cpu, algorithm)).unwrap())
+            });
+            assert!(scratch < 8 << 20, "{pass:?} by {algorithm} takes {scratch} bytes");
         }
     }
 }

@@ -12,6 +12,7 @@ use faltung_core::{Axis, Result};
 
 use super::blocks::{self, Block};
 use super::problem::{AXES, Image};
+use crate::Cpu;
 use crate::address::Address;
 use crate::copy::copy_strided;
 use crate::memory::Scratch;
@@ -71,15 +72,19 @@ pub(super) struct Region<'a> {
 impl Region<'_> {
     /// The region in the image's own memory, if it has no padding and holds `T`.
     pub fn in_place<T: Float>(&self) -> Option<Window<T>> {
+        let inside = |(axis, range): (&Axis, &Range<usize>)| {
+            axis.source(range.start, 0) >= 0
+                && axis.source(range.end - 1, axis.kernel.saturating_sub(1)) < axis.input as isize
+        };
+        self.unpadded().filter(|_| self.axes.iter().zip(self.block).all(inside))
+    }
+
+    /// The region in the image's own memory, if it holds `T`. Its padding must not be read.
+    pub fn unpadded<T: Float>(&self) -> Option<Window<T>> {
         let Region { image, axes, block, .. } = *self;
         let mut start = self.first_channel();
         for ((axis, range), stride) in axes.iter().zip(block).zip(image.strides) {
-            let first = axis.source(range.start, 0);
-            let last = axis.source(range.end - 1, axis.kernel.saturating_sub(1));
-            if first < 0 || last >= axis.input as isize {
-                return None;
-            }
-            start = start.offset(first * stride);
+            start = start.offset(axis.source(range.start, 0).wrapping_mul(stride));
         }
         // A step that overflows is never taken.
         let steps = |step: fn(&Axis) -> usize| {
@@ -103,6 +108,38 @@ impl Region<'_> {
             // SAFETY: the caller's promise.
             _ => unsafe { self.stage(isa, self.channels.len(), scratch) },
         }
+    }
+
+    /// The region in place if its channels are adjacent, and otherwise staged.
+    ///
+    /// # Safety
+    /// As for [`stage`](Self::stage).
+    pub unsafe fn open_adjacent<T: Float>(
+        &self,
+        cpu: Cpu,
+        scratch: &mut Scratch<T>,
+    ) -> Result<Window<T>> {
+        match self.in_place() {
+            Some(window) if window.channel_stride == 1 => Ok(window),
+            // SAFETY: the caller's promise.
+            _ => unsafe { self.stage(cpu.isa, cpu.pitch::<T>(self.channels.len()), scratch) },
+        }
+    }
+
+    /// The start and the length of the memory that the block after this one is likely to add to it.
+    /// That is as much again as this one advances by, if the channels are a pixel's all.
+    pub fn following<T: Float>(&self) -> (*const T, usize) {
+        let Region { image, axes, block, .. } = *self;
+        let (mut end, mut len) = (self.first_channel(), self.channels.len());
+        for ((axis, range), stride) in axes.iter().zip(block).zip(image.strides) {
+            let last = axis.source(range.end - 1, axis.kernel.saturating_sub(1));
+            end = end.offset(last.clamp(0, axis.input as isize - 1) * stride);
+            len *= (range.len() * axis.stride.min(axis.span())).min(axis.input);
+        }
+        let whole = end.holds::<T>()
+            && image.channel == 1
+            && image.strides[AXES - 1] == self.channels.len() as isize;
+        (end.cast(), if whole { len } else { 0 })
     }
 
     /// Copies the region to `scratch`, with pixels `pitch` apart.

@@ -8,4 +8,6 @@ mod storage;
 #[cfg(unix)]
 pub(crate) use arena::{lock_for_fork, unlock_after_fork};
 pub(crate) use scratch::Scratch;
+#[cfg(test)]
+pub(crate) use scratch::most_scratch;
 pub(crate) use storage::{Output, Storage};

@@ -60,8 +60,30 @@ impl<T: Stored> Scratch<T> {
 
 impl<T> Drop for Scratch<T> {
     fn drop(&mut self) {
+        #[cfg(test)]
+        self.block
+            .iter()
+            .filter(|block| block.len() > MAX_KEPT)
+            .for_each(|block| DROPPED.set(DROPPED.get().max(block.len())));
         if let Some(block) = self.block.take().filter(|block| block.len() <= MAX_KEPT) {
             _ = KEPT.try_with(|kept| kept.borrow_mut().push(block));
         }
     }
+}
+
+/// The bytes of scratch that `work` needs on a thread of its own: all that it keeps, and the largest
+/// block that it does not.
+#[cfg(test)]
+pub(crate) fn most_scratch(work: impl FnOnce() + Send) -> usize {
+    let measure = || {
+        work();
+        KEPT.with_borrow(|kept| kept.iter().map(Block::len).sum::<usize>()) + DROPPED.get()
+    };
+    std::thread::scope(|scope| scope.spawn(measure).join().unwrap())
+}
+
+#[cfg(test)]
+thread_local! {
+    /// The largest block that was too large to keep.
+    static DROPPED: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
 }

@@ -9,7 +9,7 @@ mod vector;
 mod x86;
 
 use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
-pub(crate) use vector::{Float, Vector};
+pub(crate) use vector::{Float, Permutation, Vector};
 
 /// An instruction set that this machine runs. Only detection can make one.
 #[derive(Clone, Copy, Debug)]
@@ -92,6 +92,8 @@ pub(crate) trait Simd: pulp::Simd {
     const NAME: &'static str;
     /// Whether multiply-add is one instruction. Otherwise `pulp` would emulate its single rounding.
     const FUSED: bool = true;
+    /// Whether a load of some lanes is one instruction.
+    const MASKS: bool = false;
 
     /// Calls `kernel` in a function that is compiled for this instruction set.
     #[inline(always)]

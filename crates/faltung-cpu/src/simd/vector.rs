@@ -2,7 +2,7 @@ use std::ops::{Add, Mul, Sub};
 
 use bytemuck::{Zeroable, cast};
 
-use super::Simd;
+use super::{MAX_LANES, Simd};
 use crate::math::Real;
 
 /// A type in which the vector kernels compute.
@@ -95,6 +95,21 @@ impl<T: Float, S: Simd> Vector<T, S> {
         }
     }
 
+    /// [`load_up_to`](Self::load_up_to) for at most a vector, with no branch where loads take a mask.
+    ///
+    /// # Safety
+    /// Those elements are readable.
+    #[inline(always)]
+    pub unsafe fn load_first(simd: S, from: *const T, count: usize) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match S::MASKS {
+                true => Self::new(simd, simd.load_words(from.cast(), count * Self::WORDS)),
+                false => Self::load_up_to(simd, from, count),
+            }
+        }
+    }
+
     /// Stores the first `count` lanes, or all if there are fewer.
     ///
     /// # Safety
@@ -127,19 +142,27 @@ impl<T: Float, S: Simd> Vector<T, S> {
             .fold(true, |all, &lane| all & (lane == T::ZERO))
     }
 
-    /// The argument of [`permute`](Self::permute) that fills each lane from `source(lane)`.
     #[inline(always)]
-    pub fn permutation(source: impl Fn(usize) -> usize) -> S::u32s {
-        let mut words = [S::u32s::zeroed()];
-        for (i, word) in bytemuck::cast_slice_mut::<_, u32>(&mut words).iter_mut().enumerate() {
-            *word = (source(i / Self::WORDS) * Self::WORDS + i % Self::WORDS) as u32;
-        }
-        words[0]
+    pub fn permute(self, permutation: &Permutation) -> Self {
+        let sources = bytemuck::pod_read_unaligned(
+            &bytemuck::bytes_of(&permutation.0)[..size_of::<S::u32s>()],
+        );
+        Self::new(self.simd, self.simd.permute(self.words, sources))
     }
+}
 
-    #[inline(always)]
-    pub fn permute(self, permutation: S::u32s) -> Self {
-        Self::new(self.simd, self.simd.permute(self.words, permutation))
+/// Where each word of a vector comes from, for any instruction set.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+pub(crate) struct Permutation([u32; MAX_LANES]);
+
+impl Permutation {
+    /// Fills each lane of `T` from `source(lane)`.
+    pub fn new<T>(source: impl Fn(usize) -> usize) -> Permutation {
+        let words = size_of::<T>() / 4;
+        Permutation(std::array::from_fn(|word| {
+            (source(word / words) * words + word % words) as u32
+        }))
     }
 }
 

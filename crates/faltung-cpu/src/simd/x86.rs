@@ -7,6 +7,7 @@ use super::Simd;
 
 impl Simd for V4 {
     const NAME: &'static str = "avx512";
+    const MASKS: bool = true;
 
     #[inline(always)]
     unsafe fn load_words(self, from: *const u32, count: usize) -> Self::u32s {
@@ -43,6 +44,7 @@ impl Simd for V4 {
 
 impl Simd for V3 {
     const NAME: &'static str = "avx2";
+    const MASKS: bool = true;
 
     #[inline(always)]
     unsafe fn load_words(self, from: *const u32, count: usize) -> Self::u32s {

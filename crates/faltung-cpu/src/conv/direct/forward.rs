@@ -17,6 +17,9 @@ use crate::simd::Float;
 use crate::threads::share;
 use crate::tile::{self, Addend, Left, Panels, Right, Sums};
 
+/// The most input channels that are staged at once.
+const MAX_CHUNK: usize = 512;
+
 /// Computes `y` of each problem. They have the same channels, and none is larger than the first.
 ///
 /// # Safety
@@ -69,13 +72,12 @@ impl<'a, T: Float> Job<'a, T> {
     fn new(cpu: Cpu, problems: &'a [Problem], bias: Bias) -> Self {
         let Problem { inputs, outputs, .. } = problems[0];
         let taps = problems.iter().map(Problem::taps).max().unwrap_or(0).max(1);
-        let deepest =
-            crate::tune("DEEP", cpu.cache / 4) / size_of::<T>() / Panels::widest::<T>(cpu.isa);
+        let deepest = cpu.cache / 4 / size_of::<T>() / Panels::widest::<T>(cpu.isa);
         let mut taps_before = vec![0];
         for problem in problems {
             taps_before.push(taps_before[taps_before.len() - 1] + problem.taps());
         }
-        let chunks = inputs.div_ceil((deepest / taps).max(16).min(crate::tune("CHUNK", 512)));
+        let chunks = inputs.div_ceil((deepest / taps).clamp(16, MAX_CHUNK));
         Job {
             cpu,
             problems,
@@ -91,10 +93,8 @@ impl<'a, T: Float> Job<'a, T> {
     fn cut(&self) -> (Blocks, usize) {
         let (cpu, problem) = (self.cpu, &self.problems[0]);
         let widest = self.problems.iter().max_by_key(|problem| problem.taps()).unwrap_or(problem);
-        let (room, channels) = (
-            crate::tune("ROOM", cpu.cache / 4) / size_of::<T>(),
-            problem.inputs.div_ceil(self.chunks),
-        );
+        let (room, channels) =
+            (cpu.cache / 4 / size_of::<T>(), problem.inputs.div_ceil(self.chunks));
         let fits = |size| {
             let staged = staged_pixels(&widest.axes, size).saturating_mul(channels);
             let positions = blocks::volume(size);
@@ -197,8 +197,9 @@ impl<'a, T: Float> Job<'a, T> {
         unsafe {
             for inputs in (0..self.chunks).map(|chunk| share(problem.inputs, self.chunks, chunk)) {
                 let channels = first_input + inputs.start..first_input + inputs.end;
-                let window =
-                    Region { image: x, axes, block, channels }.open(isa, &mut worker.left)?;
+                let region = Region { image: x, axes, block, channels };
+                let (window, (next, len)) =
+                    (region.open(isa, &mut worker.left)?, region.following());
                 window.position_offsets(blocks::size(block), &mut worker.rows);
                 window.patch_offsets(axes, inputs.len(), &mut worker.depth);
                 let left = Left { start: window.start, rows: &worker.rows, depth: &worker.depth };
@@ -223,7 +224,8 @@ impl<'a, T: Float> Job<'a, T> {
                             self.bias.from(first_output + columns.start),
                         ),
                     };
-                    tile::multiply(isa, left, Right::new(weights, width), sums);
+                    let ahead = if columns.end == span.end { len } else { 0 };
+                    tile::multiply(isa, left, Right::new(weights, width).then(next, ahead), sums);
                 }
             }
             target.finish(isa);

@@ -112,7 +112,7 @@ impl<T: Float> Job<'_, T> {
         let all: Block =
             array::from_fn(|axis| axes[axis].outputs_reaching(0..axes[axis].kernel, &block[axis]));
         let pitch = self.panels.padded(self.problem.taps() * inputs);
-        let most = (crate::tune("SROOM", cpu.cache / 16) / size_of::<T>() / pitch).clamp(48, 1024);
+        let most = (cpu.cache / 16 / size_of::<T>() / pitch).clamp(48, 1024);
         // SAFETY: the block is this task's, and the patches are computed before they are added.
         unsafe {
             target.fill(cpu.isa, self.bias.from(group * inputs));

@@ -19,6 +19,13 @@ use crate::threads::{pieces, share};
 use crate::tile::{self, Addend, Left, Panels, Right, Sums};
 use crate::walk::{self, Dim, fill_offsets};
 
+/// The most positions in a block, and in one product, whose panel of `y` then stays in L1.
+const MAX_POSITIONS: usize = 512;
+const DEPTH: usize = 128;
+/// Below these sizes of a product, copying the other operand costs more than it saves.
+const FEW_ROWS: usize = 32;
+const FEW_COLUMNS: usize = 32;
+
 /// Computes `w`, and tells whether it is finite.
 ///
 /// # Safety
@@ -27,7 +34,7 @@ pub(in crate::conv) unsafe fn weight_grad<T: Float>(cpu: Cpu, problem: &Problem)
     let Problem { groups, inputs, outputs, axes, .. } = *problem;
     let (panels, widest) = (Panels::new::<T>(cpu.isa, outputs), Panels::widest::<T>(cpu.isa));
     // A unit's sums stay in L2. It is about square, since each reads its part of both operands.
-    let (room, taps) = (crate::tune("WROOM", cpu.cache / 4) / size_of::<T>(), problem.taps());
+    let (room, taps) = (cpu.cache / 4 / size_of::<T>(), problem.taps());
     let most_columns = (room / (taps * inputs)).max(room.isqrt());
     let slices =
         panels.count.div_ceil((most_columns.min(room / taps / inputs.min(16)) / widest).max(1));
@@ -36,7 +43,7 @@ pub(in crate::conv) unsafe fn weight_grad<T: Float>(cpu: Cpu, problem: &Problem)
 
     let units = groups * chunks * slices;
     let (parts, pitch) = (partial::parts(cpu, units), cpu.pitch::<T>(inputs.div_ceil(chunks)));
-    let most = crate::tune("WPOS", 512);
+    let most = MAX_POSITIONS;
     let fits = |size| {
         staged_pixels(&axes, size).saturating_mul(pitch) <= room && blocks::volume(size) <= most
     };
@@ -86,7 +93,7 @@ impl Job<'_> {
             && let dims = size.into_iter().zip(window.position_strides)
             && let [Dim { strides: [pitch @ (0..)], .. }] =
                 walk::coalesce(dims.map(|(size, stride)| Dim { size, strides: [stride] }))[..]
-            && (pitch as usize == width || reuse <= crate::tune("REUSE", 32))
+            && (pitch as usize == width || reuse <= FEW_ROWS)
         {
             return Ok((window.start, pitch as usize));
         }
@@ -131,12 +138,20 @@ impl<T: Float> Summand<T> for Job<'_> {
             // SAFETY: the tables cover the window, and each panel has `rows` rows of sums.
             unsafe {
                 // A tile walks down the pixels, which must not crowd into a few cache sets.
-                let window = match inputs.len() > 16 && span.len() >= crate::tune("WSTAGE", 32) {
+                let window = match inputs.len() > 16 && span.len() >= FEW_COLUMNS {
                     true => {
                         region.stage(cpu.isa, cpu.pitch::<T>(inputs.len()), &mut worker.left)?
                     }
                     false => region.open(cpu.isa, &mut worker.left)?,
                 };
+                // What the next block reads is fetched a part with each product.
+                let y = Region {
+                    image: &problem.y,
+                    axes: &problem.extent().map(Axis::pointwise),
+                    block,
+                    channels: first_output + span.start..first_output + span.end,
+                };
+                let mut ahead = [region.following::<T>(), y.following()];
                 window.patch_offsets(axes, inputs.len(), &mut worker.rows);
                 window.position_offsets(blocks::size(block), &mut worker.depth);
                 for columns in panels.clone().map(|panel| self.panels.columns(panel)) {
@@ -148,10 +163,14 @@ impl<T: Float> Summand<T> for Job<'_> {
                         self.panels.padded(columns.len()),
                     );
                     fill_offsets(&mut worker.sum_rows, [(rows, width as isize)]);
-                    for depth in pieces(0..worker.depth.len(), crate::tune("WDEPTH", 128)) {
+                    for depth in pieces(0..worker.depth.len(), DEPTH) {
                         let addend =
                             Addend::of_term(index == blocks.start && depth.start == 0, None);
-                        let right = Right::new(gradient.add(depth.start * pitch), pitch);
+                        let (next, len) = &mut ahead[usize::from(ahead[0].1 == 0)];
+                        let right =
+                            Right::new(gradient.add(depth.start * pitch), pitch).then(*next, *len);
+                        let fetched = (*len).min(tile::fetched::<T>(rows, depth.len()));
+                        (*next, *len) = (next.wrapping_add(fetched), *len - fetched);
                         let left = Left {
                             start: window.start,
                             rows: &worker.rows,

@@ -10,14 +10,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use faltung_core::Result;
 
-use super::{Packing, Stager};
+use super::Packing;
 use crate::Cpu;
 use crate::address::Address;
 use crate::conv::Bias;
 use crate::conv::blocks::{self, Block};
 use crate::conv::partial::{self, Summand};
 use crate::conv::problem::{AXES, Problem};
-use crate::conv::window::dense_strides;
+use crate::conv::window::{Region, dense_strides};
 use crate::copy::copy_strided;
 use crate::fft::{Fft, Signal};
 use crate::memory::Scratch;
@@ -82,7 +82,8 @@ struct Job<'a> {
 }
 
 struct Worker {
-    stagers: [Stager<f32>; 2],
+    staged: [Scratch<f32>; 2],
+    input: Scratch<f32>,
     output: Scratch<f32>,
 }
 
@@ -124,11 +125,7 @@ impl<'a> Job<'a> {
 
     fn signal(&self, start: *mut f32, index: usize) -> Signal {
         let real = start.wrapping_add(index * self.signal_len());
-        Signal {
-            real,
-            imaginary: real.wrapping_add(self.signal_len() / 2),
-            pitch: self.packing.lanes,
-        }
+        Signal { real, imaginary: real.wrapping_add(self.signal_len() / 2) }
     }
 
     /// The first of one vector's weights, and their dimensions `(size, stride in signals, stride in w)`.
@@ -150,34 +147,54 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// The spectrum of a pair of blocks of `x`, for each input of a group.
+    /// The spectrum of a pair of blocks of `x`, for each input of a group in turn.
     unsafe fn inputs(
         &self,
-        stagers: &mut [Stager<f32>; 2],
+        worker: &mut Worker,
         vector: usize,
         blocks: &[Block; 2],
-    ) -> Result<impl Iterator<Item = Signal>> {
+        mut visit: impl FnMut(usize, Signal),
+    ) -> Result<()> {
+        let Job { cpu, problem, ref packing, .. } = *self;
         // Without dilation, a block is staged as one box.
-        let mut dense = *self.problem;
-        dense.axes.iter_mut().for_each(|axis| (axis.kernel, axis.dilation) = (axis.span(), 1));
-        let mut parts = [std::ptr::null_mut(); 2];
-        for ((part, stager), block) in parts.iter_mut().zip(stagers).zip(blocks) {
-            // SAFETY: `x` is readable.
-            *part = unsafe {
-                stager.stage(self.cpu, &dense, &self.packing, block, &(vector..vector + 1))?
+        let mut axes = problem.axes;
+        axes.iter_mut().for_each(|axis| (axis.kernel, axis.dilation) = (axis.span(), 1));
+        let channels = packing.channels(problem, &(vector..vector + 1), problem.inputs);
+        // SAFETY: `x` is readable, and every buffer has a vector for each of the FFT's points.
+        unsafe {
+            let mut parts = [std::ptr::null_mut(); 2];
+            for ((part, scratch), block) in parts.iter_mut().zip(&mut worker.staged).zip(blocks) {
+                let region =
+                    Region { image: &problem.x, axes: &axes, block, channels: channels.clone() };
+                *part = region.stage(cpu.isa, packing.lanes, scratch)?.start.cast_mut();
             }
-            .start
-            .cast_mut();
+            for input in 0..problem.inputs {
+                // The last input takes the place of the staged ones.
+                let last = Signal { real: parts[0], imaginary: parts[1] };
+                let signal = if input + 1 == problem.inputs {
+                    last
+                } else {
+                    self.signal(worker.input.reserve(self.signal_len())?, 0)
+                };
+                let route = packing.route::<f32>(problem, input);
+                for (to, from) in [signal.real, signal.imaginary]
+                    .into_iter()
+                    .zip(parts)
+                    .filter(|_| channels.len() < packing.lanes || packing.groups < packing.lanes)
+                {
+                    vectorize!(cpu.isa, |simd| for at in
+                        (0..self.fft.len() * packing.lanes).step_by(packing.lanes)
+                    {
+                        Vector::load_up_to(simd, from.add(at), channels.len())
+                            .permute(&route)
+                            .store(to.add(at));
+                    });
+                }
+                self.fft.forward(cpu.isa, signal);
+                visit(input, signal);
+            }
         }
-        let (lanes, pitch) =
-            (self.packing.lanes, self.packing.pitch::<f32>(self.cpu, self.problem, 1));
-        Ok((0..self.problem.inputs).map(move |input| {
-            let [real, imaginary] = parts.map(|part| part.wrapping_add(input * lanes));
-            let signal = Signal { real, imaginary, pitch };
-            // SAFETY: both stagers hold a vector of this input for each of the FFT's points.
-            unsafe { self.fft.forward(self.cpu.isa, signal) };
-            signal
-        }))
+        Ok(())
     }
 
     unsafe fn convolve(
@@ -191,19 +208,13 @@ impl<'a> Job<'a> {
         let (Job { cpu, problem: Problem { y, outputs, .. }, .. }, blocks) =
             (self, self.blocks(pair));
         let channels = self.packing.channels(self.problem, &(vector..vector + 1), *outputs);
-        let mut sum = None;
+        let mut sum = self.signal(worker.output.reserve(self.signal_len())?, 0);
         // SAFETY: all signals have the FFT's length, and only outputs inside the image are written.
         unsafe {
-            for (input, x) in self.inputs(&mut worker.stagers, vector, &blocks)?.enumerate() {
-                self.fft.correlate(
-                    cpu.isa,
-                    *sum.get_or_insert(x),
-                    x,
-                    self.signal(weights, input),
-                    input > 0,
-                );
-            }
-            let sum = sum.expect("a group has an input");
+            self.inputs(worker, vector, &blocks, |input, x| {
+                sum = if self.problem.inputs == 1 { x } else { sum };
+                self.fft.correlate(cpu.isa, sum, x, self.signal(weights, input), input > 0);
+            })?;
             if let Some(bias) = bias.from::<f32>(channels.start) {
                 // A constant is the first point of a spectrum.
                 vectorize!(cpu.isa, |simd| for part in [sum.real, sum.imaginary] {
@@ -219,9 +230,9 @@ impl<'a> Job<'a> {
                     .map(|(range, stride)| range.start as isize * stride);
                 let to =
                     y.start.offset(corner.sum::<isize>() + channels.start as isize * y.channel);
-                let (size, scale) = (self.inside(block), (sum.pitch / self.packing.lanes) as isize);
+                let size = self.inside(block);
                 let pixels =
-                    (0..AXES).map(|axis| (size[axis], y.strides[axis], self.strides[axis] * scale));
+                    (0..AXES).map(|axis| (size[axis], y.strides[axis], self.strides[axis]));
                 copy_strided(
                     cpu.isa,
                     to,
@@ -247,7 +258,11 @@ impl Summand<f32> for Job<'_> {
     type Worker = Worker;
 
     fn worker(&self) -> Result<Worker> {
-        Ok(Worker { stagers: [Stager::new()?, Stager::new()?], output: Scratch::new(0)? })
+        Ok(Worker {
+            staged: [Scratch::new(0)?, Scratch::new(0)?],
+            input: Scratch::new(0)?,
+            output: Scratch::new(0)?,
+        })
     }
 
     fn len(&self, _: usize) -> usize {
@@ -288,9 +303,9 @@ impl Summand<f32> for Job<'_> {
                     );
                 }
                 self.fft.forward(cpu.isa, y);
-                for (input, x) in self.inputs(&mut worker.stagers, vector, &blocks)?.enumerate() {
-                    self.fft.correlate(cpu.isa, self.signal(sums, input), x, y, true);
-                }
+                self.inputs(worker, vector, &blocks, |input, x| {
+                    self.fft.correlate(cpu.isa, self.signal(sums, input), x, y, true)
+                })?;
             }
         }
         Ok(())

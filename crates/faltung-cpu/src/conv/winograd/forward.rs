@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use faltung_core::Result;
 
 use super::transform::{Grid, Map, Transform};
-use super::{Scheme, Stack, Tiling, Worker, chunks};
+use super::{Scheme, Stack, Tiling, Worker, across, chunks};
 use crate::Cpu;
 use crate::address::Address;
 use crate::conv::Bias;
@@ -19,6 +19,13 @@ use crate::memory::Scratch;
 use crate::threads::share;
 use crate::tile::{self, Addend, Left, Panels, Right, Sums};
 use crate::walk::fill_offsets;
+
+/// Up to so many tiles, a task takes them all.
+const FEW_TILES: usize = 64;
+/// So many tiles use each weight for long enough to fetch the next from beyond L2.
+const MIN_BLOCK: usize = 48;
+/// The terms that one product sums. More would push its weights out of L1, and round worse.
+const DEPTH: usize = 128;
 
 /// Computes `y`, unless it is `false` for a value that is not finite.
 ///
@@ -33,18 +40,18 @@ pub(in crate::conv) unsafe fn forward(
     let tiling = &Tiling::new(cpu, problem, schemes);
     let (panels, tiles) =
         (Panels::new::<f32>(cpu.isa, problem.outputs), blocks::volume(tiling.extent()));
-    let (all_panels, depth) =
-        (problem.groups * panels.count, tiling.segments * tiling.padded(problem.inputs));
+    let (all_panels, depth) = (
+        problem.groups.div_ceil(tiling.bundle) * panels.count,
+        tiling.segments * tiling.padded(tiling.bundle * problem.inputs),
+    );
     let bytes_of_tile = tiling.points * 4 * (depth + Panels::widest::<f32>(cpu.isa));
 
     // With few tiles, each weight is transformed when it is needed, and never leaves the cache.
-    let streamed = tiles <= crate::tune("STREAM", 64)
-        && all_panels >= cpu.threads
-        && tiles * bytes_of_tile <= 8 * cpu.cache;
+    let streamed =
+        tiles <= FEW_TILES && all_panels >= cpu.threads && tiles * bytes_of_tile <= 8 * cpu.cache;
     let most = match streamed {
         true => tiles,
-        false => (crate::tune("WROOM2", cpu.cache / 2) / bytes_of_tile)
-            .clamp(crate::tune("WMIN", 48), 96),
+        false => (cpu.cache / 2 / bytes_of_tile).clamp(MIN_BLOCK, 2 * MIN_BLOCK),
     };
     let slices = if streamed {
         cpu.threads
@@ -52,7 +59,7 @@ pub(in crate::conv) unsafe fn forward(
         (cpu.threads * most / tiles).clamp(1, all_panels.min(cpu.threads))
     };
     let blocks = tiling.blocks(cpu, most, slices);
-    let deepest = if streamed { crate::tune("SDEEP", 64) } else { crate::tune("WDEEP", 128) };
+    let deepest = if streamed { DEPTH / 2 } else { DEPTH };
     let mut job = Job {
         tiling,
         bias,
@@ -71,9 +78,9 @@ pub(in crate::conv) unsafe fn forward(
         let mut worker = Worker::new()?;
         for task in tasks.take_while(|_| finite.load(Relaxed)) {
             let Some(block) = blocks.get_within(task / slices, tiling.extent()) else { continue };
-            for (group, own) in panels.by_group(share(all_panels, slices, task % slices)) {
+            for (bundle, own) in panels.by_group(share(all_panels, slices, task % slices)) {
                 // SAFETY: the caller's promise; no other task has these panels of this block.
-                if !unsafe { job.compute(&mut worker, &block, group, own)? } {
+                if !unsafe { job.compute(&mut worker, &block, tiling.members(bundle), own)? } {
                     finite.store(false, Relaxed);
                 }
             }
@@ -164,12 +171,12 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// Computes some panels of one group, for one block.
+    /// Computes some panels of one bundle, for one block.
     unsafe fn compute(
         &self,
         worker: &mut Worker,
         block: &Block,
-        group: usize,
+        groups: Range<usize>,
         panels: Range<usize>,
     ) -> Result<bool> {
         let (tiling @ Tiling { problem, .. }, tiles) =
@@ -177,46 +184,42 @@ impl Job<'_> {
         let mut finite = true;
         // SAFETY: each stack is written before it is read, and the tables stay within the stacks.
         unsafe {
-            let x = tiling.inputs(
-                worker,
-                block,
-                group * problem.inputs..(group + 1) * problem.inputs,
-            )?;
+            let all_inputs = across(&groups, problem.inputs, &(0..problem.inputs));
+            let x = tiling.inputs(worker, block, all_inputs.clone())?;
             fill_offsets(&mut worker.rows, [(tiles, x.row as isize)]);
             for panel in panels {
-                let outputs = self.panels.columns(panel);
-                let y = tiling.reserve(&mut worker.y, tiles, outputs.len(), false)?;
+                let (columns, outputs) = (
+                    self.panels.columns(panel).len(),
+                    across(&groups, problem.outputs, &self.panels.columns(panel)),
+                );
+                let y = tiling.reserve(&mut worker.y, tiles, outputs.len(), groups.len() > 1)?;
                 fill_offsets(&mut worker.sum_rows, [(tiles, y.row as isize)]);
                 for (chunk, inputs) in self.chunks.iter().enumerate() {
-                    let w = self.weights(worker, [group, panel, chunk])?;
-                    tiling.channel_offsets(&mut worker.depth, inputs.len(), problem.inputs);
-                    for point in 0..tiling.points {
-                        let left = Left {
-                            start: x.at(point).add(inputs.start),
-                            rows: &worker.rows,
-                            depth: &worker.depth,
-                        };
-                        let sums = Sums {
-                            start: y.at(point),
-                            rows: &worker.sum_rows,
-                            columns: y.row,
-                            addend: Addend::of_term(chunk == 0, None),
-                        };
-                        tile::multiply(
-                            tiling.cpu.isa,
-                            left,
-                            Right::new(w.at(point), w.row).then(w.at(point + 1), w.point),
-                            sums,
-                        );
+                    tiling.channel_offsets(&mut worker.depth, inputs.len(), all_inputs.len());
+                    for (member, group) in groups.clone().enumerate() {
+                        let w = self.weights(worker, [group, panel, chunk])?;
+                        for point in 0..tiling.points {
+                            let left = Left {
+                                start: x.at(point).add(member * problem.inputs + inputs.start),
+                                rows: &worker.rows,
+                                depth: &worker.depth,
+                            };
+                            let sums = Sums {
+                                start: y.at(point).add(member * problem.outputs),
+                                rows: &worker.sum_rows,
+                                columns,
+                                addend: Addend::of_term(chunk == 0, None),
+                            };
+                            tile::multiply(
+                                tiling.cpu.isa,
+                                left,
+                                Right::new(w.at(point), w.row).then(w.at(point + 1), w.point),
+                                sums,
+                            );
+                        }
                     }
                 }
-                let first = group * problem.outputs;
-                finite &= self.write(
-                    &mut worker.staged,
-                    y,
-                    block,
-                    first + outputs.start..first + outputs.end,
-                )?;
+                finite &= self.write(&mut worker.staged, y, block, outputs)?;
             }
         }
         Ok(finite)
@@ -233,10 +236,8 @@ impl Job<'_> {
             return Ok(Stack { start: shared.start().wrapping_add(index * distance), ..stack });
         }
         let stack = Stack { start: worker.w.reserve(len)?, ..stack };
-        for own in crate::threads::pieces(0..self.chunks[chunk].len(), crate::tune("SPIECE", 64)) {
-            // SAFETY: the weights are readable, and the stack is this thread's.
-            unsafe { self.transform(&mut worker.staged, stack, place, own)? };
-        }
+        // SAFETY: the weights are readable, and the stack is this thread's.
+        unsafe { self.transform(&mut worker.staged, stack, place, 0..self.chunks[chunk].len())? };
         Ok(stack)
     }
 

@@ -30,6 +30,7 @@ use crate::Cpu;
 use crate::address::Address;
 use crate::memory::Scratch;
 use crate::threads::pieces;
+use crate::tile::Panels;
 use crate::walk::fill_offsets;
 
 /// The channels that are staged at once.
@@ -147,6 +148,13 @@ impl Tiled {
     }
 }
 
+/// How many groups are transformed together, since one small group would not fill the vectors. The
+/// outputs of each are a single panel.
+pub(super) fn bundle(cpu: Cpu, problem: &Problem) -> usize {
+    let fits = problem.outputs <= Panels::widest::<f32>(cpu.isa) && problem.inputs <= STAGED / 2;
+    if fits { (STAGED / problem.inputs.max(problem.outputs)).min(problem.groups) } else { 1 }
+}
+
 /// A problem cut into tiles. Its blocks count tiles, not outputs.
 struct Tiling<'a> {
     cpu: Cpu,
@@ -155,6 +163,7 @@ struct Tiling<'a> {
     points: usize,
     segments: usize,
     basis: Transform,
+    bundle: usize,
 }
 
 /// A matrix for each point: `[point][row][column]`.
@@ -203,7 +212,15 @@ impl<'a> Tiling<'a> {
             Transform::new(cpu.isa, Map::Basis, points, points),
             axes.iter().map(|axis| axis.segments).product(),
         );
-        Tiling { cpu, problem, axes, points: rows.points * columns.points, segments, basis }
+        Tiling {
+            cpu,
+            problem,
+            axes,
+            points: rows.points * columns.points,
+            segments,
+            basis,
+            bundle: bundle(cpu, problem),
+        }
     }
 
     /// Something of each of the two axes that can be transformed.
@@ -232,13 +249,18 @@ impl<'a> Tiling<'a> {
         let fits = |size: [usize; AXES]| {
             let reach = array::from_fn(|axis| self.axes[axis].origin(size[axis] - 1) + 1);
             let staged = staged_pixels(&input_axes, reach)
-                .saturating_mul(STAGED.min(self.problem.inputs) * 4);
+                .saturating_mul(STAGED.min(self.bundle * self.problem.inputs) * 4);
             blocks::volume(size) <= most && staged <= 2 * cpu.cache
         };
         let wanted = cpu.threads.div_ceil(tasks);
         Blocks::new(extent, &extent.map(Axis::pointwise), wanted, fits)
             .balanced(cpu, tasks)
             .within_periods(periods)
+    }
+
+    /// The groups of a bundle.
+    fn members(&self, bundle: usize) -> Range<usize> {
+        bundle * self.bundle..self.problem.groups.min((bundle + 1) * self.bundle)
     }
 
     /// Whole vectors of channels.
@@ -331,13 +353,8 @@ impl<'a> Tiling<'a> {
                 block: &origins,
                 channels: piece,
             };
-            let window = match region.in_place::<f32>() {
-                Some(window) if window.channel_stride == 1 && crate::tune("INPLACE", 1) == 1 => {
-                    window
-                }
-                // SAFETY: the caller's promise.
-                _ => unsafe { region.stage(self.cpu.isa, self.padded(len), scratch)? },
-            };
+            // SAFETY: the caller's promise.
+            let window = unsafe { region.open_adjacent(self.cpu, scratch)? };
             let steps = [0, 1]
                 .map(|axis| window.tap_strides[AXES - 2 + axis] * source.steps[axis] as isize);
             let from = Grid { start: window.start.cast_mut(), steps };
@@ -465,6 +482,11 @@ fn combine<I: Iterator<Item = isize>>(offsets: impl Fn(usize) -> I) -> Vec<isize
         }
     }
     sums
+}
+
+/// Of the channels of some groups, those from the first one's `own` to the last one's.
+fn across(groups: &Range<usize>, per_group: usize, own: &Range<usize>) -> Range<usize> {
+    groups.start * per_group + own.start..(groups.end - 1) * per_group + own.end
 }
 
 /// `0..channels` in chunks of about `most` that start on whole vectors of any instruction set.

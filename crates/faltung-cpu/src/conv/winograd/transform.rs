@@ -216,7 +216,7 @@ impl Rows {
         true
     }
 
-    /// Out of the points: it reads whole vectors, and writes just the channels.
+    /// Out of the points.
     #[inline(always)]
     unsafe fn leave<S: Simd, const P: usize, const N: usize>(self, simd: S) -> bool {
         let mut check = Lanes::zero(simd);
@@ -227,7 +227,7 @@ impl Rows {
                 // SAFETY: the caller's grids and bias have these rows, columns and channels.
                 unsafe {
                     for i in 0..P {
-                        values[i] = Lanes::load(simd, from.at(0, i));
+                        values[i] = Lanes::load_up_to(simd, from.at(0, i), count);
                     }
                     let mut results = Points::<P>::moments::<S, N>(simd, values);
                     // Every point reaches the first or the last moment.
@@ -316,7 +316,6 @@ fn kernel(map: Map, points: usize, len: usize) -> Kernel {
 /// A map along both axes of a tile. Along an axis with one point, it changes nothing.
 pub(super) struct Transform {
     isa: Isa,
-    map: Map,
     /// The rows and columns that it reads, and those that it writes.
     from: [usize; 2],
     to: [usize; 2],
@@ -332,7 +331,7 @@ impl Transform {
         let (from, to) = if map == Map::Moments { (points, len) } else { (len, points) };
         let kernels =
             [0, 1].map(|axis| (points[axis] > 1).then(|| kernel(map, points[axis], len[axis])));
-        Transform { isa, map, from, to, kernels }
+        Transform { isa, from, to, kernels }
     }
 
     /// Takes one tile into the points.
@@ -349,7 +348,7 @@ impl Transform {
     /// not finite.
     ///
     /// # Safety
-    /// `from` is readable for whole vectors, and `to` is writable and `bias` readable for the channels.
+    /// `from` and `bias` are readable for the channels, and `to` is writable.
     #[inline]
     pub unsafe fn apply(
         &self,
@@ -382,21 +381,10 @@ impl Transform {
             for channel in (0..channels).step_by(PIECE) {
                 let (channels, bias) =
                     (PIECE.min(channels - channel), bias.map(|bias| bias.add(channel)));
-                let whole = if self.map == Map::Moments {
-                    channels.next_multiple_of(self.isa.lanes::<f32>())
-                } else {
-                    channels
-                };
                 let from = down_columns.from.offset(channel as isize);
                 first(
                     self.isa,
-                    &Rows {
-                        to: between.transposed(),
-                        from,
-                        channels: whole,
-                        bias: None,
-                        ..down_columns
-                    },
+                    &Rows { to: between.transposed(), from, channels, bias: None, ..down_columns },
                 );
                 finite &= second(
                     self.isa,

@@ -3,19 +3,22 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use faltung_core::Result;
+use faltung_core::{DType, Result};
 
 use super::transform::{Map, Transform};
-use super::{Scheme, Source, Stack, Tiling, Worker, chunks};
+use super::{STAGED, Scheme, Source, Stack, Tiling, Worker, across, chunks};
 use crate::Cpu;
 use crate::address::Address;
-use crate::conv::blocks::{self, Blocks};
+use crate::conv::blocks::{self, Block, Blocks};
 use crate::conv::partial::{self, Summand};
 use crate::conv::problem::Problem;
 use crate::copy::copy_strided;
-use crate::threads::{pieces, share};
+use crate::threads::share;
 use crate::tile::{self, Addend, Left, Panels, Right, Sums};
 use crate::walk::fill_offsets;
+
+/// The tiles that one product sums, whose panel of `y` then stays in L1.
+const DEPTH: usize = 64;
 
 /// Computes `w`, unless it is `false` for a value that is not finite.
 ///
@@ -29,13 +32,16 @@ pub(in crate::conv) unsafe fn weight_grad(
     let tiling = &Tiling::new(cpu, problem, schemes);
     let panels = Panels::new::<f32>(cpu.isa, problem.outputs);
     // Each unit transforms its own part of both operands, so it is about square.
-    let side = (crate::tune("GROOM", cpu.cache) / 4 / tiling.points).isqrt();
-    let chunks = chunks(problem.inputs, crate::tune("GIN", side) / tiling.segments);
-    let slices =
-        panels.count.div_ceil((crate::tune("GOUT", side) / Panels::widest::<f32>(cpu.isa)).max(1));
-    let units = problem.groups * chunks.len() * slices;
-    let blocks =
-        tiling.blocks(cpu.with_threads(partial::parts(cpu, units)), crate::tune("GTILES", 64), 1);
+    let side = (cpu.cache / 4 / tiling.points).isqrt();
+    let chunks = chunks(problem.inputs, (side / tiling.segments).max(STAGED / 2));
+    let slices = panels.count.div_ceil(
+        (side * side
+            / (tiling.segments * chunks[0].len()).max(side)
+            / Panels::widest::<f32>(cpu.isa))
+        .max(1),
+    );
+    let units = problem.groups.div_ceil(tiling.bundle) * chunks.len() * slices;
+    let blocks = tiling.blocks(cpu.with_threads(partial::parts(cpu, units)), DEPTH, 1);
     let job = Job {
         tiling,
         panels,
@@ -51,8 +57,8 @@ pub(in crate::conv) unsafe fn weight_grad(
     Ok(job.finite.into_inner())
 }
 
-/// A unit is a chunk of one group's inputs and a slice of its panels. Its sums are a stack of weights
-/// for each panel.
+/// A unit is a chunk of the inputs and a slice of the panels of one bundle. Its sums are a stack of
+/// weights for each panel of each group.
 struct Job<'a> {
     tiling: &'a Tiling<'a>,
     panels: Panels,
@@ -65,28 +71,68 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
-    /// The group and the inputs of a unit.
-    fn inputs(&self, unit: usize) -> (usize, &Range<usize>) {
+    /// The groups of a unit, and its inputs and panels in each.
+    fn unit(&self, unit: usize) -> (Range<usize>, &Range<usize>, Range<usize>) {
+        let (bundle, chunk) =
+            (unit / self.slices / self.chunks.len(), unit / self.slices % self.chunks.len());
         (
-            unit / self.slices / self.chunks.len(),
-            &self.chunks[unit / self.slices % self.chunks.len()],
+            self.tiling.members(bundle),
+            &self.chunks[chunk],
+            share(self.panels.count, self.slices, unit % self.slices),
         )
     }
 
-    /// The outputs of each of a unit's panels, with their stack among the `sums`.
+    /// Takes some channels of `y` in a block to the points. The last of `several` groups is read in whole
+    /// vectors from wherever it starts, so rows then end in one more, of zeros.
+    unsafe fn outputs(
+        &self,
+        worker: &mut Worker,
+        source: &Source,
+        block: &Block,
+        channels: Range<usize>,
+        several: bool,
+    ) -> Result<Stack> {
+        let (tiling, tiles) = (self.tiling, blocks::volume(blocks::size(block)));
+        let (width, spare) =
+            (tiling.padded(channels.len()), usize::from(several) * tiling.padded(1));
+        let y = tiling.reserve(&mut worker.y, tiles, width + spare, several)?;
+        // SAFETY: `y` is readable, and the stack has these rows.
+        unsafe {
+            tiling.enter(source, block, channels, y, &mut worker.staged)?;
+            if !tiling.problem.outputs.is_multiple_of(tiling.padded(1)) {
+                let (size, zero) = (
+                    [(tiling.points, y.point), (tiles, y.row), (spare, 1)],
+                    Address::zero(DType::F32),
+                );
+                copy_strided(
+                    tiling.cpu.isa,
+                    Address::new(y.start.add(width)),
+                    zero,
+                    size.map(|(size, step)| (size, step as isize, 0)),
+                );
+            }
+        }
+        Ok(y)
+    }
+
+    /// Each group and its outputs for each of a unit's panels, with their stack among the `sums`.
     fn stacks(
         &self,
         unit: usize,
         mut sums: *mut f32,
-    ) -> impl Iterator<Item = (Range<usize>, Stack)> {
-        let rows = self.tiling.segments * self.inputs(unit).1.len();
-        share(self.panels.count, self.slices, unit % self.slices).map(move |panel| {
-            let outputs = self.panels.columns(panel);
-            let (len, stack) = self.tiling.stack(rows, outputs.len(), false);
-            let stack = Stack { start: sums, ..stack };
-            sums = sums.wrapping_add(len);
-            (outputs, stack)
-        })
+    ) -> impl Iterator<Item = (usize, Range<usize>, Stack)> {
+        let (groups, inputs, panels) = self.unit(unit);
+        panels
+            .flat_map(move |panel| {
+                groups.clone().map(move |group| (group, self.panels.columns(panel)))
+            })
+            .map(move |(group, outputs)| {
+                let (len, stack) =
+                    self.tiling.stack(self.tiling.segments * inputs.len(), outputs.len(), false);
+                let stack = Stack { start: sums, ..stack };
+                sums = sums.wrapping_add(len);
+                (group, outputs, stack)
+            })
     }
 }
 
@@ -99,7 +145,7 @@ impl Summand<f32> for Job<'_> {
 
     fn len(&self, unit: usize) -> usize {
         self.stacks(unit, std::ptr::null_mut())
-            .map(|(_, stack)| self.tiling.points * stack.point)
+            .map(|(.., stack)| self.tiling.points * stack.point)
             .sum()
     }
 
@@ -110,8 +156,8 @@ impl Summand<f32> for Job<'_> {
         blocks: Range<usize>,
         sums: *mut f32,
     ) -> Result<()> {
-        let (tiling @ Tiling { problem, .. }, (group, inputs)) = (self.tiling, self.inputs(unit));
-        let (first_input, first_output) = (group * problem.inputs, group * problem.outputs);
+        let (tiling @ Tiling { problem, .. }, (groups, inputs, _)) = (self.tiling, self.unit(unit));
+        let all_inputs = across(&groups, problem.inputs, inputs);
         let axes = tiling.axes.map(|axis| axis.output_axis());
         let source = Source {
             image: &problem.y,
@@ -120,48 +166,47 @@ impl Summand<f32> for Job<'_> {
             transform: &self.evaluate,
             segmented: false,
         };
-        tiling.channel_offsets(&mut worker.rows, inputs.len(), inputs.len());
+        tiling.channel_offsets(&mut worker.rows, inputs.len(), all_inputs.len());
         let mut first = true;
         // SAFETY: each stack is written before it is read, and the tables stay within the stacks.
         unsafe {
             for block in blocks.filter_map(|index| self.blocks.get_within(index, tiling.extent())) {
                 let tiles = blocks::volume(blocks::size(&block));
-                let x = tiling.inputs(
-                    worker,
-                    &block,
-                    first_input + inputs.start..first_input + inputs.end,
-                )?;
+                let (x, mut y) = (tiling.inputs(worker, &block, all_inputs.clone())?, None);
                 fill_offsets(&mut worker.depth, [(tiles, x.row as isize)]);
-                for (outputs, w) in self.stacks(unit, sums) {
-                    let y = tiling.reserve(&mut worker.y, tiles, outputs.len(), false)?;
-                    tiling.enter(
-                        &source,
-                        &block,
-                        first_output + outputs.start..first_output + outputs.end,
-                        y,
-                        &mut worker.staged,
-                    )?;
+                for (group, outputs, w) in self.stacks(unit, sums) {
+                    let member = group - groups.start;
+                    if member == 0 {
+                        y = Some(self.outputs(
+                            worker,
+                            &source,
+                            &block,
+                            across(&groups, problem.outputs, &outputs),
+                            groups.len() > 1,
+                        )?);
+                    }
+                    let y = y.expect("the first group transforms for all");
                     fill_offsets(&mut worker.sum_rows, [(worker.rows.len(), w.row as isize)]);
                     for point in 0..tiling.points {
-                        let left =
-                            Left { start: x.at(point), rows: &worker.rows, depth: &worker.depth };
+                        let left = Left {
+                            start: x.at(point).add(member * problem.inputs),
+                            rows: &worker.rows,
+                            depth: &worker.depth,
+                        };
+                        let right = Right::new(y.at(point).add(member * problem.outputs), y.row)
+                            .then(w.at(point + 1), w.point);
                         let sums = Sums {
                             start: w.at(point),
                             rows: &worker.sum_rows,
                             columns: w.row,
                             addend: Addend::of_term(first, None),
                         };
-                        tile::multiply(
-                            tiling.cpu.isa,
-                            left,
-                            Right::new(y.at(point), y.row).then(w.at(point + 1), w.point),
-                            sums,
-                        );
+                        tile::multiply(tiling.cpu.isa, left, right, sums);
                     }
                 }
                 first = false;
             }
-            for (_, w) in self.stacks(unit, sums) {
+            for (.., w) in self.stacks(unit, sums) {
                 // What no product writes: all, if every block was empty, or else each point's padding.
                 let written = if first { 0 } else { worker.rows.len() * w.row };
                 (0..tiling.points)
@@ -172,27 +217,20 @@ impl Summand<f32> for Job<'_> {
     }
 
     unsafe fn finish(&self, worker: &mut Worker, unit: usize, sums: *mut f32) -> Result<()> {
-        let (tiling, (group, inputs)) = (self.tiling, self.inputs(unit));
+        let (tiling, (_, inputs, _)) = (self.tiling, self.unit(unit));
         let taps = tiling.plane(|axis| axis.scheme.taps);
-        for (outputs, w) in self.stacks(unit, sums) {
-            for own in pieces(0..inputs.len(), crate::tune("GPIECE", 64)) {
-                let kernels = tiling.kernels(
-                    &mut worker.staged,
-                    group,
-                    &(inputs.start + own.start..inputs.start + own.end),
-                    &outputs,
-                )?;
-                // SAFETY: the stack has a row for each kernel, and these weights are this unit's own.
-                unsafe {
-                    tiling.each_kernel(&kernels, own.len(), |to, segment, input| {
-                        let from = tiling.grid(w, segment * inputs.len() + own.start + input);
-                        if !self.moments.apply(to, from, w.row, taps, None) {
-                            self.finite.store(false, Relaxed);
-                        }
-                    });
-                    let dims = kernels.dims.map(|(size, packed, own)| (size, own, packed));
-                    copy_strided(tiling.cpu.isa, kernels.home, Address::new(kernels.start), dims);
-                }
+        for (group, outputs, w) in self.stacks(unit, sums) {
+            let kernels = tiling.kernels(&mut worker.staged, group, inputs, &outputs)?;
+            // SAFETY: the stack has a row for each kernel, and these weights are this unit's own.
+            unsafe {
+                tiling.each_kernel(&kernels, inputs.len(), |to, segment, input| {
+                    let from = tiling.grid(w, segment * inputs.len() + input);
+                    if !self.moments.apply(to, from, outputs.len(), taps, None) {
+                        self.finite.store(false, Relaxed);
+                    }
+                });
+                let dims = kernels.dims.map(|(size, packed, own)| (size, own, packed));
+                copy_strided(tiling.cpu.isa, kernels.home, Address::new(kernels.start), dims);
             }
         }
         Ok(())
