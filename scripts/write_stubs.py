@@ -37,10 +37,10 @@ def main() -> None:
     parser.add_argument("--check", action="store_true", help="only fail if they are out of date")
     check = parser.parse_args().check
     methods = declarations(vars(_native.Tensor), indent="    ")
-    for path, lines in {
-        PACKAGE / "_native.pyi": [*methods, *declarations(vars(_native))],
-        PACKAGE / "nn/functional.pyi": list(declarations(_native._functional)),
-    }.items():
+    stubs = {PACKAGE / "_native.pyi": [*methods, *declarations(vars(_native))]}
+    for module, functions in _native._modules.items():
+        stubs[PACKAGE / f"{module.replace('.', '/')}.pyi"] = list(declarations(functions))
+    for path, lines in stubs.items():
         text = rewritten(path, lines)
         if not check:
             path.write_text(text)

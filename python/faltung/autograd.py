@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from typing import Literal, overload
 
 from . import _native
+from ._function import Function
 from ._native import Tensor
 
-__all__ = ["grad"]
+__all__ = ["Function", "grad"]
 
 _Tensors = Tensor | Iterable[Tensor]
 _Upstream = Tensor | Iterable[Tensor | None] | None

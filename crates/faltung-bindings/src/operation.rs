@@ -1,5 +1,7 @@
 //! One row of the table, and the macro that writes rows.
 
+use std::sync::PoisonError;
+
 use faltung::{Error, ErrorKind, Result, Tensor};
 
 use crate::value::{Argument, Type, Value};
@@ -13,6 +15,10 @@ pub enum Place {
     Method,
     /// In `nn.functional`.
     Functional,
+    /// In `nn.grad`.
+    Grad,
+    /// In `fft`.
+    Fft,
 }
 
 /// A parameter of an operation.
@@ -65,7 +71,15 @@ impl Operation {
     /// Calls an operation that is not in place, with a value for each parameter.
     pub fn call(&self, arguments: &[Value]) -> Result<Value> {
         match self.body {
-            Body::Function(body) | Body::View(body) => body(arguments),
+            Body::Function(body) | Body::View(body) => {
+                match arguments.iter().find(|value| matches!(value, Value::Generator(_))) {
+                    Some(Value::Generator(generator)) => faltung::with_generator(
+                        &mut generator.lock().unwrap_or_else(PoisonError::into_inner),
+                        || body(arguments),
+                    ),
+                    _ => body(arguments),
+                }
+            }
             Body::InPlace(_) => Err(Error::new(ErrorKind::Argument, "it needs a tensor to change")),
         }
         .map_err(|error| error.during(self.name))
@@ -157,10 +171,11 @@ macro_rules! table {
         $crate::operation::Body::$kind(|arguments| {
             let _arguments = &mut arguments.iter();
             $(
-                #[allow(unused_variables, reason = "`inplace` is read by the caller")]
+                #[allow(unused_variables, reason = "some are read by the caller, or change nothing")]
                 let $name: $type = $crate::operation::next(_arguments, stringify!($name))?;
             )*
-            let result: faltung::Result<$returns> = $body;
+            #[allow(clippy::redundant_closure_call, reason = "a row may return early")]
+            let result: faltung::Result<$returns> = (|| $body)();
             result.map($crate::Value::from)
         })
     };

@@ -2,8 +2,9 @@
 
 use std::convert::Infallible;
 use std::fmt;
+use std::sync::{Arc, Mutex};
 
-use faltung::{DType, Device, Tensor};
+use faltung::{DType, Device, Generator, Tensor};
 
 /// An argument or a result.
 #[derive(Clone, Debug)]
@@ -16,7 +17,12 @@ pub enum Value {
     Text(String),
     Tensor(Tensor),
     DType(DType),
+    Generator(Arc<Mutex<Generator>>),
     List(Vec<Value>),
+    /// Values, and the indices that they came from.
+    Indexed(Tensor, Tensor),
+    /// A result, and new values for the arguments of these names.
+    Updated(Tensor, Vec<(&'static str, Tensor)>),
 }
 
 /// The values that a parameter takes or an operation returns.
@@ -40,6 +46,12 @@ pub enum Type {
     DType,
     /// The name of a device.
     Device,
+    /// A generator of random numbers.
+    Generator,
+    /// Values with their indices.
+    Indexed,
+    /// A result whose type depends on the arguments.
+    Any,
     /// Any number of one type.
     List(&'static Type),
     /// A list that may also be given as all the remaining arguments.
@@ -59,6 +71,9 @@ impl fmt::Display for Type {
             Type::Text => write!(f, "a string"),
             Type::Tensor => write!(f, "a tensor"),
             Type::DType => write!(f, "a dtype"),
+            Type::Generator => write!(f, "a generator"),
+            Type::Indexed => write!(f, "values and indices"),
+            Type::Any => write!(f, "anything"),
             Type::Device => write!(f, "the device \"cpu\""),
             Type::List(item) | Type::Variadic(item) => write!(f, "a list in which each is {item}"),
             Type::Either(types) => {
@@ -78,6 +93,8 @@ impl fmt::Display for Value {
             Value::Text(text) => write!(f, "{text:?}"),
             Value::Tensor(tensor) => write!(f, "a tensor of the shape {:?}", tensor.shape()),
             Value::DType(dtype) => write!(f, "{dtype}"),
+            Value::Generator(_) => write!(f, "a generator"),
+            Value::Indexed(..) | Value::Updated(..) => write!(f, "a result"),
             Value::List(items) => {
                 write!(f, "[{}]", items.iter().map(Value::to_string).collect::<Vec<_>>().join(", "))
             }
@@ -100,6 +117,12 @@ pub(crate) struct Many<T>(pub Vec<T>);
 
 /// A list that may also be given as all the remaining arguments.
 pub(crate) struct Variadic<T>(pub Vec<T>);
+
+/// The generator that an operation runs under, if any. The caller of its body sees to that.
+pub(crate) struct Random;
+
+/// A result, and new values for the arguments of these names.
+pub(crate) struct Updated(pub Tensor, pub Vec<(&'static str, Tensor)>);
 
 /// A parameter that takes two types.
 pub(crate) enum Either<A, B> {
@@ -128,7 +151,9 @@ arguments! {
     i64: Type::Int, &Value::Int(value) => value;
     isize: Type::Int, &Value::Int(value) => value.try_into().ok()?;
     usize: Type::Count, &Value::Int(value) => value.try_into().ok()?;
-    f64: Type::Float, &Value::Float(value) => value, &Value::Int(value) => value as f64;
+    f64: Type::Float, &Value::Float(value) => value, &Value::Int(value) => value as f64,
+        &Value::Bool(value) => value.into();
+    Random: Type::Either(&[Type::Generator, Type::None]), Value::Generator(_) | Value::None => Random;
     DType: Type::DType, &Value::DType(dtype) => dtype;
     Device: Type::Device, Value::Text(name) => (name == "cpu").then_some(Device::cpu())?;
     &'a str: Type::Text, Value::Text(text) => text;
@@ -181,6 +206,10 @@ pub(crate) trait Returned: Into<Value> {
     const TYPE: Type;
 }
 
+impl Returned for Value {
+    const TYPE: Type = Type::Any;
+}
+
 macro_rules! returned {
     ($($type:ty: $kind:expr, $convert:expr;)*) => {$(
         impl From<$type> for Value {
@@ -202,6 +231,9 @@ returned! {
     &str: Type::Text, |text: &str| Value::Text(text.into());
     String: Type::Text, Value::Text;
     Tensor: Type::Tensor, Value::Tensor;
+    Vec<Tensor>: Type::List(&Type::Tensor), list;
+    (Tensor, Tensor): Type::Indexed, |(values, indices)| Value::Indexed(values, indices);
+    Updated: Type::Tensor, |Updated(result, changes)| Value::Updated(result, changes);
     Vec<String>: Type::List(&Type::Text), list;
     Option<Infallible>: Type::None, |_| Value::None;
 }

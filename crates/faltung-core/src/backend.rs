@@ -1,4 +1,7 @@
-use crate::{Array, Axis, Buffer, ConvCall, DType, Error, ErrorKind, Layout, Map, Reduce, Result};
+use crate::{
+    Array, Axis, Buffer, ConvCall, DType, Error, ErrorKind, Fused, Layout, Line, Map, Reduce,
+    Result,
+};
 
 /// A device: memory, and whichever kernels it has.
 ///
@@ -54,6 +57,33 @@ pub trait Backend: Send + Sync {
         index: &Array,
         output: &Layout,
     ) -> Result<Buffer> {
+        unsupported()
+    }
+
+    /// `target[.., index[.., i, ..], ..] = source[.., i, ..]`, where the target is the only owner of its
+    /// buffer. Of repeated indices the last wins.
+    fn scatter(&self, target: &mut Array, dim: usize, index: &Array, source: &Array) -> Result<()> {
+        unsupported()
+    }
+
+    /// The inputs one after the other along `dim`, converted to `dtype`.
+    fn concat(
+        &self,
+        inputs: &[&Array],
+        dim: usize,
+        dtype: DType,
+        output: &Layout,
+    ) -> Result<Buffer> {
+        unsupported()
+    }
+
+    /// Applies `op` to each line of the input. The output is row-major.
+    fn along(&self, op: Line<'_>, input: &Array, output: &Layout) -> Result<Buffer> {
+        unsupported()
+    }
+
+    /// A buffer for each of the row-major outputs of `op`.
+    fn fused(&self, op: Fused, inputs: &[&Array], outputs: &[Layout]) -> Result<Vec<Buffer>> {
         unsupported()
     }
 

@@ -21,6 +21,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// A gradient cannot be computed.
     Autograd,
+    /// Work that was spawned could not start, or panicked.
+    Task,
     /// A device has no kernel for this call.
     Unsupported,
 }

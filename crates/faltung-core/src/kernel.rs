@@ -1,8 +1,8 @@
 //! What a device is asked to compute.
 
-use crate::{Array, ConvGeometry, DType, Pass};
+use crate::{Array, ConvGeometry, DType, Pass, SparseRows};
 
-/// A function applied element by element. The operands are called `a`, `b` and `c`.
+/// A function applied element by element. The operands are called `a`, `b`, `c` and so on.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Map {
@@ -10,14 +10,52 @@ pub enum Map {
     Copy,
     /// `-a`
     Neg,
-    /// `max(a, 0)`, keeping NaN.
-    Relu,
+    /// `|a|`
+    Abs,
+    /// -1, 0 or 1. That of NaN is 0.
+    Sign,
     /// `√a`
     Sqrt,
+    /// `1 / √a`
+    Rsqrt,
     /// `eᵃ`
     Exp,
     /// The natural logarithm of `a`.
     Log,
+    /// The natural logarithm of `1 + a`.
+    Log1p,
+    /// `sin a`
+    Sin,
+    /// `cos a`
+    Cos,
+    /// `tan a`
+    Tan,
+    /// `tanh a`
+    Tanh,
+    /// `1 / (1 + e⁻ᵃ)`
+    Sigmoid,
+    /// The error function of `a`.
+    Erf,
+    /// `a` rounded down.
+    Floor,
+    /// `a` rounded up.
+    Ceil,
+    /// `a` rounded to the nearest whole number, or the even one of two.
+    Round,
+    /// `max(a, 0)`, keeping NaN.
+    Relu,
+    /// `alpha (eᵃ - 1)` where `a <= 0`, and `a` elsewhere.
+    Elu(f64),
+    /// `a Φ(a)`, with the standard normal distribution.
+    Gelu,
+    /// `a (1 + tanh(√(2 / π) (a + 0.044715 a³))) / 2`
+    GeluTanh,
+    /// `a sigmoid(a)`
+    Silu,
+    /// `a clamp(a + 3, 0, 6) / 6`
+    Hardswish,
+    /// `a` where `b > 0`, and `slope * a` elsewhere.
+    LeakyRelu(f64),
     /// `a + b`
     Add,
     /// `a + factor * b`
@@ -26,8 +64,30 @@ pub enum Map {
     Sub,
     /// `a * b`
     Mul,
+    /// `a * b * factor`
+    MulScaled(f64),
+    /// `a * b + c`
+    MulAdd,
+    /// `a * b + c * d + e`
+    MulAddMulAdd,
     /// `a / b`, on floats.
     Div,
+    /// `a / b` rounded toward zero. For this and the next three, an integer `b` of 0 is an error.
+    TruncDiv,
+    /// `a / b` rounded down.
+    FloorDiv,
+    /// What [`TruncDiv`](Map::TruncDiv) leaves over.
+    Fmod,
+    /// What [`FloorDiv`](Map::FloorDiv) leaves over.
+    Remainder,
+    /// `aᵇ`
+    Pow,
+    /// The larger one, or NaN if either is.
+    Maximum,
+    /// The smaller one, or NaN if either is.
+    Minimum,
+    /// `minimum(maximum(a, b), c)`
+    Clamp,
     /// `a == b`
     Eq,
     /// `a != b`
@@ -36,10 +96,24 @@ pub enum Map {
     Lt,
     /// `a <= b`
     Le,
-    /// 0 where `b <= 0`, and `a` elsewhere.
-    ReluGrad,
     /// `b` where `a` is not zero, and `c` elsewhere.
     Where,
+    /// 0 where `b <= 0`, and `a` elsewhere.
+    ReluGrad,
+    /// 0 where `b <= 0` or `b >= 6`, and `a` elsewhere.
+    Relu6Grad,
+    /// `a (1 - b²)`
+    TanhGrad,
+    /// `a b (1 - b)`
+    SigmoidGrad,
+    /// `a` times the slope of [`Gelu`](Map::Gelu) at `b`.
+    GeluGrad,
+    /// `a` times the slope of [`GeluTanh`](Map::GeluTanh) at `b`.
+    GeluTanhGrad,
+    /// `a` times the slope of [`Silu`](Map::Silu) at `b`.
+    SiluGrad,
+    /// `a` times the slope of [`Hardswish`](Map::Hardswish) at `b`.
+    HardswishGrad,
 }
 
 impl Map {
@@ -80,6 +154,66 @@ impl Reduce {
             _ => dtype,
         }
     }
+}
+
+/// A function from each line of `[outer, length, inner]` along the middle to a line of the output.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Line<'a> {
+    /// The running sum.
+    CumSum,
+    /// The indices of the smallest or `largest` few, as many as the output has room for. NaN counts as
+    /// largest, and of equal elements the earlier wins.
+    Select {
+        /// Which end to take.
+        largest: bool,
+        /// Whether they come in order of size, or of index.
+        sorted: bool,
+    },
+    /// The Fourier transform's bins from 0 to `length / 2`, with real and imaginary parts in turn.
+    Rfft,
+    /// The output's length times the inverse of [`Rfft`](Line::Rfft). Imaginary parts that a real
+    /// signal cannot have are ignored.
+    Irfft,
+    /// The product of this matrix and the line.
+    Resample(&'a SparseRows),
+}
+
+impl Line<'_> {
+    /// The dtype of the result for an input of `dtype`.
+    pub fn result_dtype(self, dtype: DType) -> DType {
+        if matches!(self, Line::Select { .. }) || !dtype.is_float() { DType::I64 } else { dtype }
+    }
+}
+
+/// A kernel that saves passes over memory. Each has a definition in other operations, which a device
+/// without it runs instead. All inputs and outputs have one floating-point dtype.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Fused {
+    /// From `x[rows, len]`, the softmax of each row.
+    Softmax {
+        /// Whether its logarithm is wanted.
+        log: bool,
+    },
+    /// From the gradient and the output of a softmax, its input's gradient.
+    SoftmaxGrad {
+        /// Whether the output is the logarithm.
+        log: bool,
+    },
+    /// From `x[rows, len]`, `weight[len]` and `bias[len]`, the normalised rows, and `[rows, 2]` with the
+    /// mean and `1 / √(variance + eps)` of each.
+    LayerNorm {
+        /// What is added to the variance.
+        eps: f64,
+    },
+    /// From the gradient, `x`, the weight and those statistics, the gradient of `x`, and
+    /// `[parts, 2, len]` whose sum over the parts is the gradients of the weight and the bias.
+    LayerNormGrad,
+    /// From `x[outer, length, inner]`, the mean and the uncorrected variance along the middle.
+    Moments,
+    /// From `a` and `b` of that shape and `centre[outer, inner]`, `Σ a` and `Σ a (b - centre)`.
+    CentredSums,
 }
 
 /// One pass of a convolution, with its operands. All have the same floating-point dtype.

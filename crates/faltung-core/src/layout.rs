@@ -141,7 +141,18 @@ impl Layout {
         self.rank() > 2 && self.shape[1] > 1 && self.strides[1] == 1
     }
 
-    /// Whether several elements share one position.
+    /// Whether several elements may share one position, by broadcasting or as windows do.
+    pub fn may_overlap(&self) -> bool {
+        let mut reach = 0;
+        !self.is_contiguous()
+            && self.order().into_iter().rev().filter(|&dim| self.shape[dim] > 1).any(|dim| {
+                let (inner, stride) = (reach, self.strides[dim].unsigned_abs());
+                reach += (self.shape[dim] - 1) * stride;
+                stride <= inner
+            })
+    }
+
+    /// Whether one element is repeated along some dimension.
     #[inline]
     pub fn is_broadcast(&self) -> bool {
         self.dims().any(|(size, stride)| size > 1 && stride == 0)
@@ -182,6 +193,24 @@ impl Layout {
             view.strides[dim] *= step;
         }
         view
+    }
+
+    /// The view in which `dim` becomes two: windows that are `step` apart, and their `size` elements.
+    ///
+    /// # Panics
+    /// If no window fits, or the step is 0.
+    pub fn windows(&self, dim: usize, size: usize, step: usize) -> Result<Layout> {
+        assert!(size <= self.shape[dim]);
+        let mut view = self.slice(
+            dim,
+            0,
+            (self.shape[dim] - size) / step + 1,
+            step.min(self.shape[dim]) as isize,
+        );
+        view.shape.insert(dim + 1, size);
+        view.strides.insert(dim + 1, self.strides[dim]);
+        check_size(&view.shape)?;
+        Ok(view)
     }
 
     /// The view that repeats dimensions of size 1, and new leading ones, to fill `shape`.

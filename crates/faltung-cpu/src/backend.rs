@@ -1,7 +1,9 @@
-use faltung_core::{Array, Axis, Backend, Buffer, ConvCall, DType, Layout, Map, Reduce, Result};
+use faltung_core::{
+    Array, Axis, Backend, Buffer, ConvCall, DType, Fused, Layout, Line, Map, Reduce, Result,
+};
 
 use crate::memory::{Output, Storage};
-use crate::{Cpu, conv, index, map, matmul, pool, reduce};
+use crate::{Cpu, conv, copy, fused, index, lines, map, matmul, pool, reduce};
 
 impl Backend for Cpu {
     fn name(&self) -> &str {
@@ -56,6 +58,28 @@ impl Backend for Cpu {
         output: &Layout,
     ) -> Result<Buffer> {
         index::scatter_sum(*self, source, dim, index, output)
+    }
+
+    fn scatter(&self, target: &mut Array, dim: usize, index: &Array, source: &Array) -> Result<()> {
+        index::scatter(*self, target, dim, index, source)
+    }
+
+    fn concat(
+        &self,
+        inputs: &[&Array],
+        dim: usize,
+        dtype: DType,
+        output: &Layout,
+    ) -> Result<Buffer> {
+        copy::concat(*self, inputs, dim, dtype, output)
+    }
+
+    fn along(&self, op: Line<'_>, input: &Array, output: &Layout) -> Result<Buffer> {
+        lines::along(*self, op, input, output)
+    }
+
+    fn fused(&self, op: Fused, inputs: &[&Array], outputs: &[Layout]) -> Result<Vec<Buffer>> {
+        fused::fused(*self, op, inputs, outputs)
     }
 
     fn matmul(&self, a: &Array, b: &Array, output: &Layout) -> Result<Buffer> {

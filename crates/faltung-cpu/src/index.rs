@@ -53,6 +53,29 @@ pub(crate) fn scatter_sum(
     }
 }
 
+pub(crate) fn scatter(
+    cpu: Cpu,
+    target: &mut Array,
+    dim: usize,
+    index: &Array,
+    source: &Array,
+) -> Result<()> {
+    assert!(
+        target.buffer.is_unique() && !target.layout.may_overlap() && target.dtype == source.dtype
+    );
+    let pairs = Pairs::new(
+        index,
+        (Address::of(source), &source.layout),
+        (Address::of(target), &target.layout),
+        dim,
+    );
+    // SAFETY: nobody else has the target, and `dim` is not split among threads.
+    unsafe {
+        with_stored!(source.dtype, |T| pairs
+            .visit(cpu, false, |value: *mut T, entry| *entry = *value))
+    }
+}
+
 /// Pairs each of some values with the entry of a table that its index selects.
 struct Pairs {
     /// The indices, the values and the table.

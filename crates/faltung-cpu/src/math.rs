@@ -1,6 +1,6 @@
 //! Functions of real numbers.
 //!
-//! Those of `f32` are polynomials without branches or calls, so that loops over them vectorise.
+//! Those of `f32` that networks use most are polynomials without branches or calls, so that loops over them vectorise.
 //! They use no fused multiply-add, and so give the same bits on every instruction set.
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
@@ -15,13 +15,49 @@ pub(crate) trait Real:
     + Div<Output = Self>
     + Neg<Output = Self>
 {
+    fn abs(self) -> Self;
+    fn floor(self) -> Self;
+    fn trunc(self) -> Self;
+    /// To the even one of two that are equally near.
+    fn round(self) -> Self;
     fn sqrt(self) -> Self;
     fn exp(self) -> Self;
+    fn expm1(self) -> Self;
     fn log(self) -> Self;
+    fn log1p(self) -> Self;
+    fn sin(self) -> Self;
+    fn cos(self) -> Self;
+    fn tan(self) -> Self;
+    fn tanh(self) -> Self;
+    fn erf(self) -> Self;
+    /// `1 - erf(x)` and `exp(-x²)`, for an `x` that is not negative.
+    fn erfc_and_bell(self) -> (Self, Self);
+    fn pow(self, exponent: Self) -> Self;
+    fn fmod(self, divisor: Self) -> Self;
 }
 
-macro_rules! functions {
-    ($($name:ident = $function:expr),*) => {$(
+macro_rules! real {
+    ($type:ident: $erfc_and_bell:expr, $($name:ident = $function:expr),*) => {
+        impl Real for $type {
+            real!(@unary abs = $type::abs, floor = $type::floor, trunc = $type::trunc,
+                round = $type::round_ties_even, sqrt = $type::sqrt, sin = $type::sin, cos = $type::cos,
+                tan = $type::tan, $($name = $function),*);
+
+            #[inline(always)]
+            fn erfc_and_bell(self) -> (Self, Self) {
+                $erfc_and_bell(self)
+            }
+
+            fn pow(self, exponent: Self) -> Self {
+                self.powf(exponent)
+            }
+
+            fn fmod(self, divisor: Self) -> Self {
+                self % divisor
+            }
+        }
+    };
+    (@unary $($name:ident = $function:expr),*) => {$(
         #[inline(always)]
         fn $name(self) -> Self {
             $function(self)
@@ -29,13 +65,9 @@ macro_rules! functions {
     )*};
 }
 
-impl Real for f64 {
-    functions!(sqrt = f64::sqrt, exp = f64::exp, log = f64::ln);
-}
-
-impl Real for f32 {
-    functions!(sqrt = f32::sqrt, exp = exp, log = log);
-}
+real!(f64: |x: f64| (libm::erfc(x), (-x * x).exp()),
+    exp = f64::exp, expm1 = f64::exp_m1, log = f64::ln, log1p = f64::ln_1p, tanh = f64::tanh, erf = libm::erf);
+real!(f32: erfc_and_bell, exp = exp, expm1 = expm1, log = log, log1p = log1p, tanh = tanh, erf = erf);
 
 /// `ln 2` in two parts. The first has so few bits that its small multiples are exact.
 const LN_2: [f32; 2] = [355.0 / 512.0, (std::f64::consts::LN_2 - 355.0 / 512.0) as f32];
@@ -93,6 +125,76 @@ fn log(x: f32) -> f32 {
     if (x > 0.0) & (x < f32::INFINITY) { finite } else { special }
 }
 
+#[inline(always)]
+fn expm1(x: f32) -> f32 {
+    let near = small_tanh(x * 0.5);
+    if x.abs() < 1.0 { 2.0 * near / (1.0 - near) } else { exp(x) - 1.0 }
+}
+
+/// The last term makes up for the rounding of `1 + x`.
+#[inline(always)]
+fn log1p(x: f32) -> f32 {
+    let sum = 1.0 + x;
+    log(sum) + if (sum > 0.0) & (sum < f32::INFINITY) { (x - (sum - 1.0)) / sum } else { 0.0 }
+}
+
+/// For `|x|` up to 0.625. Like those below, the coefficients are fitted to the least relative error.
+#[inline(always)]
+fn small_tanh(x: f32) -> f32 {
+    x + x
+        * (x * x)
+        * polynomial(x * x, [-0.33333328, 0.13332736, -0.05384581, 0.02097322, -0.0060621444])
+}
+
+#[inline(always)]
+fn tanh(x: f32) -> f32 {
+    if x.abs() < 0.625 {
+        small_tanh(x)
+    } else {
+        (1.0 - 2.0 / (exp(2.0 * x.abs()) + 1.0)).copysign(x)
+    }
+}
+
+/// `erfc(x) exp(x²)` is nearly linear in `1 / (1 + x / 2)`.
+#[inline(always)]
+fn erfc_and_bell(x: f32) -> (f32, f32) {
+    let (t, bell) = (1.0 / (1.0 + 0.5 * x), exp(-x * x));
+    (
+        bell * t
+            * polynomial(
+                t,
+                [
+                    0.28208622,
+                    0.2823789,
+                    0.2430777,
+                    0.20278965,
+                    -0.026867535,
+                    0.2784165,
+                    -0.48750356,
+                    0.28472072,
+                    -0.05909864,
+                ],
+            ),
+        bell,
+    )
+}
+
+#[inline(always)]
+fn erf(x: f32) -> f32 {
+    let near = x * polynomial(
+        x * x,
+        [
+            std::f32::consts::FRAC_2_SQRT_PI,
+            -0.37612525,
+            0.11282142,
+            -0.026778933,
+            0.005011971,
+            -0.0006090308,
+        ],
+    );
+    if x.abs() < 0.9 { near } else { (1.0 - erfc_and_bell(x.abs()).0).copysign(x) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -113,8 +215,12 @@ mod tests {
     }
 
     #[test]
-    fn single_precision_is_within_two_units_of_the_last_place() {
+    fn single_precision_is_within_a_few_units_of_the_last_place() {
         assert!(worst_error(Real::exp, Real::exp) < 2.0);
         assert!(worst_error(Real::log, Real::log) < 2.0);
+        assert!(worst_error(Real::log1p, Real::log1p) < 2.0);
+        assert!(worst_error(Real::tanh, Real::tanh) < 2.0);
+        assert!(worst_error(Real::expm1, Real::expm1) < 4.0);
+        assert!(worst_error(Real::erf, Real::erf) < 4.0);
     }
 }

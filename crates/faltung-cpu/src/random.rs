@@ -10,13 +10,15 @@ use crate::number::Stored;
 use crate::stream::{BLOCK, Block, Stream};
 
 /// What random numbers are drawn from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Distribution {
     /// Evenly from 0 up to but without 1.
     Uniform,
     /// Normal, with mean 0 and variance 1.
     Normal,
+    /// 1 with this probability, and else 0.
+    Bernoulli(f64),
     /// Evenly from the integers `low..high`, which must not be empty.
     Integer {
         /// The smallest.
@@ -52,6 +54,14 @@ impl Cpu {
                             fill(place, || [0; 2].map(|_| uniform(bits, dtype)))
                         }
                         Distribution::Normal => fill(place, || normal_pair(bits)),
+                        Distribution::Bernoulli(chance) => {
+                            let mut words = [0u32; BLOCK];
+                            bits.fill_bytes(bytemuck::cast_slice_mut(&mut words[..place.3]));
+                            let limit = (chance * (1u64 << 32) as f64) as u64;
+                            let flags =
+                                words.map(|word| f32::from(u64::from(u32::from_le(word)) < limit));
+                            sink.write(self.isa, first, &flags[..place.3]);
+                        }
                         Distribution::Integer { low, high } => {
                             fill(place, || [0; 2].map(|_| integer(bits, low, high)));
                         }

@@ -60,10 +60,14 @@ impl Stream {
         Stream { start, outer: PerDim::new(), run: Dim { size: len, strides: [stride] } }
     }
 
-    /// Whether one value is repeated throughout.
+    /// After how many elements the values repeat, if that is within a block.
     #[inline]
-    pub fn is_constant(&self) -> bool {
-        self.outer.is_empty() && self.run.strides == [0]
+    pub fn period(&self) -> Option<usize> {
+        match (&self.outer[..], self.run.strides) {
+            ([], [0]) => Some(1),
+            ([Dim { strides: [0], .. }], _) if self.run.size <= BLOCK => Some(self.run.size),
+            _ => None,
+        }
     }
 
     /// The address of the elements `first..first + len`, if they are adjacent and of type `T`.

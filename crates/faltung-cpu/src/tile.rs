@@ -176,6 +176,28 @@ pub(crate) unsafe fn multiply<T: Float>(isa: Isa, left: Left<T>, right: Right<T>
     }
 }
 
+/// [`multiply`] with at most `most` terms in one running sum, which bounds its rounding.
+///
+/// # Safety
+/// As for that function.
+pub(crate) unsafe fn multiply_in_pieces<T: Float>(
+    isa: Isa,
+    most: usize,
+    left: Left<T>,
+    right: Right<T>,
+    mut sums: Sums<T>,
+) {
+    let (len, count) = (left.depth.len(), left.depth.len().div_ceil(most));
+    for piece in
+        (0..count.max(1)).map(|piece| if count > 1 { share(len, count, piece) } else { 0..len })
+    {
+        let right = Right { start: right.start.wrapping_add(piece.start * right.pitch), ..right };
+        // SAFETY: the caller's promise, for some of the terms.
+        unsafe { multiply(isa, Left { depth: &left.depth[piece], ..left }, right, sums) };
+        sums.addend = Addend::Previous;
+    }
+}
+
 struct Product<'a, T> {
     left: Left<'a, T>,
     right: Right<T>,

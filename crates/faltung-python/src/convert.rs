@@ -5,9 +5,11 @@ use faltung_bindings::Value;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyIndexError, PyMemoryError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyRange, PyString, PyTuple};
 
 use crate::dtype::{self, PyDType};
+use crate::generator::Generator;
 use crate::tensor::Tensor;
 
 /// No argument is nested more deeply, and a list can contain itself.
@@ -48,6 +50,8 @@ fn nested_value(object: &Bound<'_, PyAny>, depth: usize) -> PyResult<Option<Valu
         Value::Float(number.value())
     } else if let Ok(dtype) = object.cast::<PyDType>() {
         Value::DType(dtype.get().0)
+    } else if let Ok(generator) = object.cast::<Generator>() {
+        Value::Generator(generator.get().0.clone())
     } else if object.is_instance_of::<PyString>() {
         Value::Text(object.extract()?)
     } else if depth == MAX_DEPTH {
@@ -74,11 +78,28 @@ pub fn to_object(
         Value::Int(value) => value.into_py_any(py),
         Value::Float(value) => value.into_py_any(py),
         Value::Text(text) => text.into_py_any(py),
-        Value::Tensor(tensor) => wrap(tensor).into_py_any(py),
+        Value::Generator(generator) => Generator(generator).into_py_any(py),
+        Value::Indexed(values, indices) => {
+            Ok(indexed(py)?.call1((wrap(values), wrap(indices)))?.unbind())
+        }
+        Value::Tensor(tensor) | Value::Updated(tensor, _) => wrap(tensor).into_py_any(py),
         Value::DType(dtype) => dtype::object(py, dtype)?.into_py_any(py),
         Value::List(items) => {
             let items = items.into_iter().map(|item| to_object(py, item, wrap));
             PyTuple::new(py, items.collect::<PyResult<Vec<_>>>()?)?.into_py_any(py)
         }
     }
+}
+
+/// The named tuple of values and their indices.
+pub fn indexed(py: Python<'_>) -> PyResult<&Bound<'_, PyAny>> {
+    static CLASS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let make = || {
+        let class = py
+            .import("collections")?
+            .call_method1("namedtuple", ("_Indexed", ["values", "indices"]))?;
+        class.setattr("__module__", "faltung._native")?;
+        PyResult::Ok(class.unbind())
+    };
+    Ok(CLASS.get_or_try_init(py, make)?.bind(py))
 }

@@ -92,6 +92,24 @@ impl Function {
         }
         Ok(values)
     }
+
+    /// Gives the arguments of these names their new values.
+    fn store(
+        &self,
+        objects: &[Option<Bound<'_, PyAny>>],
+        changes: &[(&str, faltung::Tensor)],
+    ) -> PyResult<()> {
+        for (parameter, object) in self.operation.parameters.iter().zip(objects) {
+            if let (Some(object), Some((_, value))) =
+                (object, changes.iter().find(|change| change.0 == parameter.name))
+            {
+                let target = object.cast::<Tensor>()?.get();
+                target.check_unseen(object.py(), self.operation.name)?;
+                *target.lock() = value.clone();
+            }
+        }
+        Ok(())
+    }
 }
 
 #[pymethods]
@@ -130,9 +148,13 @@ impl Function {
             // The target's memory is reused only if this call holds no other share of it.
             values[0] = Value::None;
             run(py, is_small, || operation.call_in_place(&mut target.lock(), &values[1..]))?;
+            target.serve_leaf();
             return Ok(object.clone().into_any().unbind());
         }
         let result = run(py, is_small, || operation.call(&values))?;
+        if let Value::Updated(_, changes) = &result {
+            self.store(&objects, changes)?;
+        }
         match first.filter(|_| operation.gives_view()) {
             // As in PyTorch, a conversion that has nothing to do returns the object itself.
             Some(object) if is_unchanged(operation, &values[0], &result) => {
@@ -205,6 +227,7 @@ fn elements(value: &Value) -> usize {
 fn is_unchanged(operation: &Operation, input: &Value, result: &Value) -> bool {
     let (Value::Tensor(input), Value::Tensor(result)) = (input, result) else { return false };
     operation.places == [Place::Method]
+        && !matches!(operation.name, "view" | "expand")
         && result.shares_memory(input)
         && (result.shape(), result.strides()) == (input.shape(), input.strides())
 }
@@ -227,7 +250,18 @@ pub fn add_operators(class: &Bound<'_, PyType>) -> PyResult<()> {
         add(format!("__r{dunder}__"), name, Role::Reflected)?;
         add(format!("__i{dunder}__"), &format!("{name}_"), Role::Operator)?;
     }
-    for name in ["eq", "ne", "lt", "le", "gt", "ge", "matmul", "neg"] {
+    for (dunder, name) in [
+        ("pow", "pow"),
+        ("mod", "remainder"),
+        ("floordiv", "floor_divide"),
+        ("and", "and"),
+        ("or", "or"),
+        ("xor", "xor"),
+    ] {
+        add(format!("__{dunder}__"), name, Role::Operator)?;
+        add(format!("__r{dunder}__"), name, Role::Reflected)?;
+    }
+    for name in ["eq", "ne", "lt", "le", "gt", "ge", "matmul", "neg", "abs", "invert"] {
         add(format!("__{name}__"), name, Role::Operator)?;
     }
     Ok(())

@@ -1,19 +1,19 @@
 //! `faltung._native`: the table of operations, as Python functions and methods.
 
+mod autograd;
 mod convert;
 mod dtype;
 mod function;
+mod generator;
 mod signature;
 mod tensor;
 
 use std::num::NonZero;
 
-use faltung::autograd::{self, Backward};
 use faltung_bindings::{Place, operations};
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{IntoPyDict, PyDict};
 
-use crate::convert::raise;
 use crate::function::Function;
 use crate::tensor::Tensor;
 
@@ -46,31 +46,13 @@ fn _set_grad_enabled(enabled: bool) {
     faltung::set_grad_enabled(enabled);
 }
 
-#[pyfunction]
-fn _grad(
-    py: Python<'_>,
-    outputs: Vec<Bound<'_, Tensor>>,
-    inputs: Vec<Bound<'_, Tensor>>,
-    upstream: Vec<Bound<'_, Tensor>>,
-    retain_graph: bool,
-    create_graph: bool,
-) -> PyResult<Vec<Option<Tensor>>> {
-    let [outputs, inputs, upstream] = [outputs, inputs, upstream]
-        .map(|all| Vec::from_iter(all.iter().map(|tensor| tensor.get().value())));
-    let options = Backward::new().retain_graph(retain_graph).create_graph(create_graph);
-    let options = upstream.into_iter().fold(options, Backward::upstream);
-    let gradients = py.detach(|| {
-        autograd::grad_with(&Vec::from_iter(&outputs), &Vec::from_iter(&inputs), options)
-    });
-    Ok(gradients.map_err(raise)?.into_iter().map(|gradient| gradient.map(Tensor::new)).collect())
-}
-
 #[pymodule]
 #[pyo3(name = "_native")]
 fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let py = module.py();
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<Tensor>()?;
+    module.add_class::<generator::Generator>()?;
     dtype::add_all(module)?;
     module.add_function(wrap_pyfunction!(set_num_threads, module)?)?;
     module.add_function(wrap_pyfunction!(get_num_threads, module)?)?;
@@ -78,10 +60,17 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(is_grad_enabled, module)?)?;
 
     // `setattr` keeps these out of `__all__`.
-    let functional = PyDict::new(py);
-    module.setattr("_functional", &functional)?;
+    let [functional, grad, fft] = [(); 3].map(|()| PyDict::new(py));
+    module.setattr(
+        "_modules",
+        [("nn.functional", &functional), ("nn.grad", &grad), ("fft", &fft)].into_py_dict(py)?,
+    )?;
+    module.setattr("_Indexed", convert::indexed(py)?)?;
     module.setattr("_set_grad_enabled", wrap_pyfunction!(_set_grad_enabled, module)?)?;
-    module.setattr("_grad", wrap_pyfunction!(_grad, module)?)?;
+    module.setattr("_grad", wrap_pyfunction!(autograd::_grad, module)?)?;
+    module.setattr("_backward", wrap_pyfunction!(autograd::_backward, module)?)?;
+    module.setattr("_custom", wrap_pyfunction!(autograd::_custom, module)?)?;
+    module.setattr("_checkpoint", wrap_pyfunction!(autograd::_checkpoint, module)?)?;
 
     let class = py.get_type::<Tensor>();
     for operation in operations() {
@@ -91,6 +80,8 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
                 Place::Top => module.add(operation.name, function)?,
                 Place::Method => class.setattr(operation.name, function)?,
                 Place::Functional => functional.set_item(operation.name, function)?,
+                Place::Grad => grad.set_item(operation.name, function)?,
+                Place::Fft => fft.set_item(operation.name, function)?,
             }
         }
     }

@@ -1,6 +1,6 @@
 //! The tensor class. Most of its methods come from the table.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use faltung::DType;
 use pyo3::IntoPyObjectExt;
@@ -8,6 +8,7 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyTuple, PyWeakrefReference};
 
+use crate::autograd::GradSlot;
 use crate::convert::raise;
 use crate::dtype::{self, PyDType};
 
@@ -19,6 +20,7 @@ use crate::dtype::{self, PyDType};
 pub struct Tensor {
     value: Mutex<faltung::Tensor>,
     aliases: Arc<Aliases>,
+    slot: OnceLock<Arc<GradSlot>>,
 }
 
 /// Shared by all the objects that would share memory in PyTorch.
@@ -30,13 +32,27 @@ struct Aliases {
 
 impl Tensor {
     pub fn new(value: faltung::Tensor) -> Tensor {
-        Tensor { value: Mutex::new(value), aliases: Arc::default() }
+        let tensor =
+            Tensor { value: Mutex::new(value), aliases: Arc::default(), slot: OnceLock::new() };
+        tensor.serve_leaf();
+        tensor
+    }
+
+    /// If the value is a leaf, makes its gradients go to this object's `grad`.
+    pub fn serve_leaf(&self) {
+        let leaf = self.lock().leaf();
+        leaf.inspect(|&leaf| self.slot().serve(leaf));
+    }
+
+    fn slot(&self) -> &Arc<GradSlot> {
+        self.slot.get_or_init(Arc::default)
     }
 
     /// An object for the result of an operation that gives views, on this tensor.
     pub fn view(&self, value: faltung::Tensor) -> Tensor {
-        match value.shares_memory(&self.lock()) {
-            true => Tensor { value: Mutex::new(value), aliases: self.aliases.clone() },
+        let is_view = value.shares_memory(&self.lock());
+        match is_view {
+            true => Tensor { aliases: self.aliases.clone(), ..Tensor::new(value) },
             false => Tensor::new(value),
         }
     }
@@ -158,6 +174,52 @@ impl Tensor {
     #[setter]
     fn set_requires_grad(this: &Bound<'_, Self>, requires_grad: bool) -> PyResult<()> {
         this.call_method1("requires_grad_", (requires_grad,)).map(drop)
+    }
+
+    /// The sum of the gradients that `backward` has found for this leaf.
+    #[getter]
+    fn grad(&self, py: Python<'_>) -> Option<Py<Tensor>> {
+        self.slot()
+            .grad
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .as_ref()
+            .map(|grad| grad.clone_ref(py))
+    }
+
+    #[setter]
+    fn set_grad(&self, grad: Option<Py<Tensor>>) -> PyResult<()> {
+        if let (Some(new), own) = (grad.as_ref().map(|grad| grad.get().value()), self.value())
+            && (new.shape(), new.dtype()) != (own.shape(), own.dtype())
+        {
+            return Err(PyValueError::new_err(format!(
+                "the grad must be {:?} {}, as the tensor is",
+                own.shape(),
+                own.dtype()
+            )));
+        }
+        let _old = std::mem::replace(
+            &mut *self.slot().grad.lock().unwrap_or_else(PoisonError::into_inner),
+            grad,
+        );
+        Ok(())
+    }
+
+    /// The name of the operation that computed this tensor, if that is tracked.
+    #[getter]
+    fn grad_fn(&self) -> Option<&'static str> {
+        self.lock().grad_fn()
+    }
+
+    /// Whether no tracked operation computed this tensor.
+    #[getter]
+    fn is_leaf(&self) -> bool {
+        self.grad_fn().is_none()
+    }
+
+    /// The graph that leads to this tensor, in Graphviz's language.
+    fn to_graphviz(&self) -> String {
+        self.value().to_graphviz()
     }
 
     fn __len__(&self) -> PyResult<usize> {

@@ -1,6 +1,6 @@
 //! The flexible forms that dimensions, sizes and per-axis options are given in.
 
-use std::ops::RangeFull;
+use std::ops::{Range, RangeFrom, RangeFull, RangeTo};
 
 use faltung_core::{PerDim, Result, bail, ensure};
 
@@ -36,6 +36,21 @@ pub fn keep(dims: impl Into<Dims>) -> Dims {
 }
 
 impl Dims {
+    pub(crate) fn from_mask(mask: &[bool]) -> Dims {
+        Dims {
+            list: Some((0..mask.len() as isize).filter(|&dim| mask[dim as usize]).collect()),
+            keep: false,
+        }
+    }
+
+    /// The one dimension that an operation takes.
+    pub(crate) fn only(&self) -> Result<isize> {
+        match self.list.as_deref() {
+            Some(&[dim]) => Ok(dim),
+            _ => bail!(Argument, "it takes exactly one dimension"),
+        }
+    }
+
     /// Whether each of `rank` dimensions is among these.
     pub(crate) fn mask(&self, rank: usize) -> Result<PerDim<bool>> {
         let mut mask = PerDim::from_elem(self.list.is_none(), rank.max(1));
@@ -58,6 +73,53 @@ impl From<&[isize]> for Dims {
     fn from(dims: &[isize]) -> Dims {
         Dims { list: Some(dims.into()), keep: false }
     }
+}
+
+/// Indices of one dimension: a range such as `2..5`, `-3..` or `..`, perhaps wrapped in [`step`].
+#[derive(Clone, Copy, Debug)]
+pub struct Slice {
+    start: isize,
+    end: isize,
+    step: usize,
+}
+
+/// Takes only every `step`-th index of a range.
+///
+/// ```
+/// # use faltung::*;
+/// assert_eq!(Tensor::new([0, 1, 2, 3, 4])?.slice(0, step(.., 2))?, [0, 2, 4]);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn step(range: impl Into<Slice>, step: usize) -> Slice {
+    Slice { step, ..range.into() }
+}
+
+impl Slice {
+    /// The first index, their number and their distance, on a dimension of `size`.
+    pub(crate) fn resolve(self, size: usize) -> Result<(usize, usize, isize)> {
+        ensure!(self.step > 0, Argument, "the step must be positive, but it is 0");
+        let [start, end] = [self.start, self.end].map(|end| {
+            if end < 0 { size.saturating_add_signed(end) } else { size.min(end as usize) }
+        });
+        Ok((start, end.saturating_sub(start).div_ceil(self.step), self.step.min(size) as isize))
+    }
+}
+
+macro_rules! ranges {
+    ($($type:ty: |$range:pat_param| $start:expr, $end:expr;)*) => {$(
+        impl From<$type> for Slice {
+            fn from($range: $type) -> Slice {
+                Slice { start: $start, end: $end, step: 1 }
+            }
+        }
+    )*};
+}
+
+ranges! {
+    Range<isize>: |range| range.start, range.end;
+    RangeFrom<isize>: |range| range.start, isize::MAX;
+    RangeTo<isize>: |range| 0, range.end;
+    RangeFull: |_| 0, isize::MAX;
 }
 
 /// An option of a convolution or a pooling: one number for all spatial axes, or one for each.

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use faltung_cpu::Cpu;
 
+use crate::autograd::Saving;
 use crate::{Generator, Result};
 
 struct Context {
@@ -13,11 +14,14 @@ struct Context {
     threads: Cell<usize>,
     /// `None` until it is seeded or first used.
     generator: Cell<Option<Generator>>,
+    saving: Cell<Saving>,
+    /// Whether a checkpoint's function is running for the second time.
+    replaying: Cell<bool>,
 }
 
 thread_local! {
     static CONTEXT: Context = const {
-        Context { grad: Cell::new(true), threads: Cell::new(0), generator: Cell::new(None) }
+        Context { grad: Cell::new(true), threads: Cell::new(0), generator: Cell::new(None), saving: Cell::new(Saving::Keep), replaying: Cell::new(false) }
     };
 }
 
@@ -171,4 +175,59 @@ pub(crate) fn generator<R>(draw: impl FnOnce(&mut Generator) -> R) -> R {
         context.generator.set(Some(generator));
         result
     })
+}
+
+pub(crate) fn with_saving<R>(mut saving: Saving, work: impl FnOnce() -> R) -> R {
+    swapped(|context| &context.saving, &mut saving, work)
+}
+
+pub(crate) fn saving() -> Saving {
+    CONTEXT.with(|context| {
+        let saving = context.saving.take();
+        context.saving.set(saving.clone());
+        saving
+    })
+}
+
+pub(crate) fn is_replaying() -> bool {
+    CONTEXT.with(|context| context.replaying.get())
+}
+
+/// A context, carried to another thread or a later time.
+#[derive(Clone)]
+pub(crate) struct Inherited {
+    grad: bool,
+    threads: usize,
+    generator: Generator,
+    replaying: bool,
+}
+
+impl Inherited {
+    /// This thread's context, with random numbers of its own.
+    pub fn for_child() -> Inherited {
+        Inherited {
+            generator: generator(Generator::split),
+            replaying: is_replaying(),
+            ..Inherited::for_replay()
+        }
+    }
+
+    /// This thread's context, with the random numbers that it is about to draw.
+    pub fn for_replay() -> Inherited {
+        let (threads, generator) = (
+            CONTEXT.with(|context| context.threads.get()),
+            generator(|generator| generator.clone()),
+        );
+        Inherited { grad: is_grad_enabled(), threads, generator, replaying: true }
+    }
+
+    pub fn run<R>(self, work: impl FnOnce() -> R) -> R {
+        let Inherited { grad, mut threads, mut generator, mut replaying } = self;
+        let work = || with_grad_enabled(grad, || with_generator(&mut generator, work));
+        swapped(
+            |context| &context.threads,
+            &mut threads,
+            || swapped(|context| &context.replaying, &mut replaying, work),
+        )
+    }
 }

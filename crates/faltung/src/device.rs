@@ -101,6 +101,23 @@ pub(crate) fn dispatch<const N: usize>(
     Ok(results.map(|array| Tensor::from_array(array, device)))
 }
 
+/// Like [`dispatch`], but gives `None` if the device does not support the call.
+pub(crate) fn native<const N: usize>(
+    inputs: &[&Tensor],
+    kernel: impl Fn(&dyn Backend, &[&Array]) -> Result<[Array; N]>,
+) -> Result<Option<[Tensor; N]>> {
+    let device = Device::common(inputs)?;
+    let results = match device.0 {
+        None => dispatch(inputs, kernel),
+        Some(_) => run_on(device, inputs, &kernel)
+            .map(|results| results.map(|array| Tensor::from_array(array, device))),
+    };
+    match results {
+        Err(error) if error.kind() == ErrorKind::Unsupported => Ok(None),
+        results => results.map(Some),
+    }
+}
+
 fn run_on<R>(
     device: Device,
     inputs: &[&Tensor],

@@ -35,9 +35,10 @@ mod generator;
 pub mod nn;
 mod ops;
 pub mod optim;
+mod task;
 mod tensor;
 
-pub use arguments::{Dims, PerAxis, Sizes, keep};
+pub use arguments::{Dims, PerAxis, Sizes, Slice, keep, step};
 pub use autograd::Grads;
 pub use context::{
     is_grad_enabled, manual_seed, no_grad, num_threads, set_grad_enabled, set_num_threads,
@@ -46,5 +47,9 @@ pub use context::{
 pub use device::Device;
 pub use faltung_core::{DType, Element, Error, ErrorKind, Result, bf16, f16};
 pub use generator::Generator;
-pub use ops::{Conv, Create, Loss, Pool, Reduction};
+pub use ops::{
+    Activation, Conv, Create, Interpolation, Lookup, Loss, Norm, PadMode, Pool, Reduction, Resize,
+    Stft,
+};
+pub use task::{Task, spawn};
 pub use tensor::{Data, Tensor};

@@ -2,8 +2,9 @@
 
 #![cfg(target_os = "linux")]
 
+use faltung::autograd::checkpoint;
 use faltung::nn::Param;
-use faltung::{Conv, Result, Tensor, optim};
+use faltung::{Conv, Lookup, Result, Tensor, optim};
 
 const MIB: usize = 1 << 20;
 
@@ -43,5 +44,28 @@ fn memory_levels_off() -> Result<()> {
     let before = status("VmHWM:");
     optim::Sgd::new(&weights).lr(0.5).step(&grads)?;
     assert!(status("VmHWM:") - before < 16 * MIB && weights.get().amax(..)? == 0.5);
+
+    // Nor may a dense gradient of a table, or a copy for a change to a slice.
+    let table = Param::new(Tensor::ones([MIB, 16])?)?;
+    let mut buffer = Tensor::ones([16 * MIB])?;
+    let before = status("VmHWM:");
+    let rows =
+        Tensor::new([3, 99_999])?.embedding_with(&table.get(), Lookup::new().sparse(true))?;
+    optim::Sgd::new(&table).lr(1.0).step(&rows.sum(..)?.backward()?)?;
+    buffer.slice_add_(1, 0, 5..9)?;
+    assert!(
+        status("VmHWM:") - before < 16 * MIB
+            && table.get().select(0, 3)? == [0.; 16]
+            && buffer.select(0, 5)? == 2.
+    );
+
+    // Without checkpoints, these layers would save 40 outputs of 4 MiB.
+    let (mut x, before) = (Tensor::ones([MIB])?.requires_grad()?, status("VmHWM:"));
+    for _ in 0..4 {
+        x = checkpoint(&[&x], |x| Ok(vec![(0..10).try_fold(x[0].clone(), |x, _| x.tanh())?]))?
+            .remove(0);
+    }
+    x.sum(..)?.backward()?;
+    assert!(status("VmHWM:") - before < 100 * MIB);
     Ok(())
 }

@@ -1,3 +1,4 @@
 """Neural networks."""
 
 from . import functional as functional
+from . import grad as grad

@@ -1,5 +1,5 @@
 """Convolution, pooling, activations and losses, as in `torch.nn.functional`."""
 
-from .._native import _functional
+from .._native import _modules
 
-globals().update(_functional)
+globals().update(_modules["nn.functional"])

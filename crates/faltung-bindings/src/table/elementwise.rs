@@ -1,6 +1,6 @@
-use faltung::{DType, Result, Tensor};
+use faltung::{DType, Error, ErrorKind, Result, Tensor};
 
-use super::invalid;
+use super::{choice, invalid};
 use crate::operation::table;
 use crate::value::Operand;
 
@@ -12,8 +12,75 @@ table! {
         sub(input: Operand, other: Operand, alpha: f64 = 1) => if is_plain(alpha, &input.0, &other) { input.0.sub(other) } else { input.0.add_scaled(other, -alpha) };
         /// `input * other`
         mul(input: Operand, other: Operand) => input.0.mul(other);
-        /// `input / other`, in floats.
-        div(input: Operand, other: Operand) => input.0.div(other);
+        /// `input / other`, in floats unless the quotient is rounded.
+        div(input: Operand, other: Operand, rounding_mode: Option<&str> = None) => match rounding_mode {
+            None => input.0.div(other),
+            Some(mode) if choice("rounding_mode", mode, &[("floor", true), ("trunc", false)])? => input.0.div_floor(other),
+            Some(_) => input.0.div_trunc(other),
+        };
+        /// `input // other`
+        floor_divide(input: Operand, other: Operand) => input.0.div_floor(other);
+        /// `input ** exponent`
+        pow(input: Operand, exponent: Operand) => input.0.pow(exponent);
+        /// What a division toward zero leaves over.
+        fmod(input: &Tensor, other: Operand) => input.fmod(other);
+        /// `input % other`
+        remainder(input: Operand, other: Operand) => input.0.remainder(other);
+        /// The larger of each pair, or NaN if either is.
+        maximum(input: &Tensor, other: Operand) => input.maximum(other);
+        /// The smaller of each pair, or NaN if either is.
+        minimum(input: &Tensor, other: Operand) => input.minimum(other);
+        /// Each element held between `min` and `max`.
+        clamp(input: &Tensor, min: Option<Operand> = None, max: Option<Operand> = None) => match (min, max) {
+            (Some(min), Some(max)) => input.clamp(min, max),
+            (Some(min), None) => input.clamp_min(min),
+            (None, Some(max)) => input.clamp_max(max),
+            (None, None) => invalid("it needs a min or a max".into()),
+        };
+        /// Whether both of each pair are not zero.
+        logical_and(input: &Tensor, other: &Tensor) => input.logical_and(other);
+        /// Whether either of each pair is not zero.
+        logical_or(input: &Tensor, other: &Tensor) => input.logical_or(other);
+        /// Whether exactly one of each pair is not zero.
+        logical_xor(input: &Tensor, other: &Tensor) => input.logical_xor(other);
+        /// The tensor with `value` wherever `mask` holds.
+        masked_fill(input: &Tensor, mask: &Tensor, value: Operand) => input.masked_fill(mask, value);
+        /// Each element, with finite numbers for NaN and the infinities.
+        nan_to_num(input: &Tensor, nan: Option<f64> = 0.0, posinf: Option<f64> = None, neginf: Option<f64> = None) => input.nan_to_num_with(nan.unwrap_or(0.0), posinf, neginf);
+        /// Each element rounded to so many decimals, or to the even one of two.
+        round(input: &Tensor, decimals: i64 = 0) => match 10f64.powf(decimals.unsigned_abs() as f64) {
+            1.0 => input.round(),
+            scale if decimals > 0 => input.mul(scale)?.round()?.div(scale),
+            scale => input.div(scale)?.round()?.mul(scale),
+        };
+        /// The magnitude of each element.
+        abs(input: &Tensor) => input.abs();
+        /// The sign of each element.
+        sign(input: &Tensor) => input.sign();
+        /// Each element rounded down.
+        floor(input: &Tensor) => input.floor();
+        /// Each element rounded up.
+        ceil(input: &Tensor) => input.ceil();
+        /// `1 / sqrt(input)`
+        rsqrt(input: &Tensor) => input.rsqrt();
+        /// `1 / input`
+        reciprocal(input: &Tensor) => input.reciprocal();
+        /// `log(1 + input)`
+        log1p(input: &Tensor) => input.log1p();
+        /// The sine of each element.
+        sin(input: &Tensor) => input.sin();
+        /// The cosine of each element.
+        cos(input: &Tensor) => input.cos();
+        /// The tangent of each element.
+        tan(input: &Tensor) => input.tan();
+        /// The error function of each element.
+        erf(input: &Tensor) => input.erf();
+        /// Whether each element is NaN.
+        isnan(input: &Tensor) => input.isnan();
+        /// Whether each element is neither infinite nor NaN.
+        isfinite(input: &Tensor) => input.isfinite();
+        /// Whether each element is zero.
+        logical_not(input: &Tensor) => input.logical_not();
         /// `input == other`
         eq(input: &Tensor, other: Operand) => input.eq(other);
         /// `input != other`
@@ -41,11 +108,19 @@ table! {
         /// `input` where `condition` holds, and `other` elsewhere.
         r#where(condition: &Tensor, input: Operand, other: Operand) => input.0.where_or(condition, other);
     }
-    Function [Top, Method, Functional] {
-        /// Each element, or 0 where it is negative.
-        relu(input: &Tensor, inplace: bool = false) => input.relu();
-        /// The logarithm of the softmax along `dim`.
-        log_softmax(input: &Tensor, dim: isize) => input.log_softmax(dim);
+    Function [Method] {
+        /// This tensor where `condition` holds, and `other` elsewhere.
+        r#where(input: &Tensor, condition: &Tensor, other: Operand) => input.where_or(condition, other);
+    }
+    Function [] {
+        /// `input & other`, on bools.
+        and(input: Operand, other: Operand) => bits(&input.0)?.logical_and(bits(&other.0)?);
+        /// `input | other`, on bools.
+        or(input: Operand, other: Operand) => bits(&input.0)?.logical_or(bits(&other.0)?);
+        /// `input ^ other`, on bools.
+        xor(input: Operand, other: Operand) => bits(&input.0)?.logical_xor(bits(&other.0)?);
+        /// `~input`, on bools.
+        invert(input: &Tensor) => bits(input)?.logical_not();
     }
     InPlace [Method] {
         /// Adds `alpha * other`.
@@ -58,6 +133,10 @@ table! {
         div_(input: &Tensor, other: Operand) => input.div_(other);
         /// Takes the elements of `src`.
         copy_(input: &Tensor, src: Operand) => input.copy_(src);
+        /// Sets every element to `value`.
+        fill_(input: &Tensor, value: Operand) => input.copy_(value);
+        /// Sets every element to zero.
+        zero_(input: &Tensor) => input.copy_(0);
         /// Makes the tensor a leaf whose gradient is computed, or stops that.
         requires_grad_(input: &Tensor, requires_grad: bool = true) => set_tracked(input, requires_grad);
     }
@@ -66,6 +145,15 @@ table! {
 /// Whether a subtraction needs no factor. One of `bool`s goes the same way, to be refused there.
 fn is_plain(alpha: f64, input: &Tensor, other: &Operand) -> bool {
     alpha == 1.0 || [input, &other.0].iter().any(|operand| operand.dtype() == DType::Bool)
+}
+
+fn bits(operand: &Tensor) -> Result<&Tensor> {
+    match operand.dtype() {
+        DType::Bool => Ok(operand),
+        other => {
+            Err(Error::new(ErrorKind::DType, format!("it takes bools, but an operand is {other}")))
+        }
+    }
 }
 
 fn set_tracked(tensor: &mut Tensor, tracked: bool) -> Result<()> {

@@ -1,83 +1,81 @@
-use faltung::{Conv, Pool, Result, Tensor};
+use faltung::{Lookup, Norm, Result, Tensor};
 
-use super::{choice, invalid};
+use super::invalid;
 use crate::operation::table;
-use crate::value::{Either, Many};
+use crate::value::{Many, Updated};
 
-/// Writes the rows that exist in one, two and three dimensions.
-macro_rules! ranks {
-    ($($shape:literal: $conv:ident $conv_transpose:ident $max_pool:ident $avg_pool:ident;)*) => {
-        table! {
-            Function [Functional] {
-                /// `input @ weight.T + bias`
-                linear(input: &Tensor, weight: &Tensor, bias: Option<&Tensor> = None) => input.linear(weight, bias);
-                /// The names of the algorithms that a convolution and its two gradients would use.
-                conv_algorithms(input: &Tensor, weight: &Tensor, stride: Many<usize> = 1, padding: Either<Many<usize>, &str> = 0, dilation: Many<usize> = 1, groups: usize = 1, transposed: bool = false) -> Vec<String> => {
-                    let describe = if transposed { Conv::transposed_algorithms } else { Conv::algorithms };
-                    describe(&conv(stride, padding, dilation, groups)?, input, weight).map(Vec::from)
-                };
-                $(
-                    /// The convolution of an input with the dimensions
-                    #[doc = $shape]
-                    $conv(input: &Tensor, weight: &Tensor, bias: Option<&Tensor> = None, stride: Many<usize> = 1, padding: Either<Many<usize>, &str> = 0, dilation: Many<usize> = 1, groups: usize = 1, direct: bool = false)
-                        => input.$conv(weight, bias, conv(stride, padding, dilation, groups)?.direct(direct));
-                    /// The transposed convolution of an input with the dimensions
-                    #[doc = $shape]
-                    $conv_transpose(input: &Tensor, weight: &Tensor, bias: Option<&Tensor> = None, stride: Many<usize> = 1, padding: Many<usize> = 0, output_padding: Many<usize> = 0, groups: usize = 1, dilation: Many<usize> = 1, direct: bool = false)
-                        => input.$conv_transpose(weight, bias, conv(stride, Either::Left(padding), dilation, groups)?.output_padding(output_padding.0).direct(direct));
-                    /// The maximum of each window of an input with the dimensions
-                    #[doc = $shape]
-                    $max_pool(input: &Tensor, kernel_size: Many<usize>, stride: Option<Many<usize>> = None, padding: Many<usize> = 0, dilation: Many<usize> = 1, ceil_mode: bool = false)
-                        => input.$max_pool(pool(kernel_size, stride, padding, ceil_mode).dilation(dilation.0));
-                    /// The mean of each window of an input with the dimensions
-                    #[doc = $shape]
-                    $avg_pool(input: &Tensor, kernel_size: Many<usize>, stride: Option<Many<usize>> = None, padding: Many<usize> = 0, ceil_mode: bool = false, count_include_pad: bool = true)
-                        => input.$avg_pool(pool(kernel_size, stride, padding, ceil_mode).count_include_pad(count_include_pad));
-                )*
-            }
-            Function [Top, Method] {
-                /// The matrix product over the last two dimensions; those before them broadcast.
-                matmul(input: &Tensor, other: &Tensor) => input.matmul(other);
-            }
-        }
-    };
-}
+type Maybe<'a> = Option<&'a Tensor>;
 
-ranks! {
-    " (batch, channel, length).": conv1d conv_transpose1d max_pool1d avg_pool1d;
-    " (batch, channel, height, width).": conv2d conv_transpose2d max_pool2d avg_pool2d;
-    " (batch, channel, depth, height, width).": conv3d conv_transpose3d max_pool3d avg_pool3d;
-}
-
-fn conv(
-    stride: Many<usize>,
-    padding: Either<Many<usize>, &str>,
-    dilation: Many<usize>,
-    groups: usize,
-) -> Result<Conv> {
-    let is_strided = stride.0.iter().any(|&stride| stride > 1);
-    let options = Conv::new().stride(stride.0).dilation(dilation.0).groups(groups);
-    match padding {
-        Either::Left(padding) => Ok(options.padding(padding.0)),
-        Either::Right(word) => {
-            match choice("padding", word, &[("same", true), ("valid", false)])? {
-                true if is_strided => invalid("padding \"same\" needs a stride of 1".into()),
-                true => Ok(options.same_padding()),
-                false => Ok(options),
-            }
-        }
+table! {
+    Function [Top, Method] {
+        /// The matrix product over the last two dimensions; those before them broadcast.
+        matmul(input: &Tensor, other: &Tensor) => input.matmul(other);
+    }
+    Function [Functional] {
+        /// `input @ weight.T + bias`
+        linear(input: &Tensor, weight: &Tensor, bias: Maybe = None) => input.linear(weight, bias);
+        /// Normalises each channel: in training by the batch's statistics, which the running ones follow.
+        batch_norm(input: &Tensor, running_mean: Maybe, running_var: Maybe, weight: Maybe = None, bias: Maybe = None, training: bool = false, momentum: f64 = 0.1, eps: f64 = 1e-5) -> Updated => {
+            let own = training.then_some(Tensor::batch_norm_training as Training);
+            with_statistics(input, [running_mean, running_var], norm(weight, bias, eps).momentum(momentum), own)
+        };
+        /// Normalises each channel of each sample over its pixels.
+        instance_norm(input: &Tensor, running_mean: Maybe = None, running_var: Maybe = None, weight: Maybe = None, bias: Maybe = None, use_input_stats: bool = true, momentum: f64 = 0.1, eps: f64 = 1e-5) -> Updated => {
+            let own = use_input_stats.then_some(Tensor::instance_norm as Training);
+            with_statistics(input, [running_mean, running_var], norm(weight, bias, eps).momentum(momentum), own)
+        };
+        /// Normalises each group of channels of each sample.
+        group_norm(input: &Tensor, num_groups: usize, weight: Maybe = None, bias: Maybe = None, eps: f64 = 1e-5) => input.group_norm(num_groups, norm(weight, bias, eps));
+        /// Normalises over the last dimensions.
+        layer_norm(input: &Tensor, normalized_shape: Many<usize>, weight: Maybe = None, bias: Maybe = None, eps: f64 = 1e-5) => input.layer_norm(normalized_shape.0, norm(weight, bias, eps));
+        /// In training, zeros each element with the chance `p` and scales the others.
+        dropout(input: &Tensor, p: f64 = 0.5, training: bool = true, inplace: bool = false) => input.dropout(if training || !(0.0..=1.0).contains(&p) { p } else { 0.0 });
+        /// The row of `weight` for each id.
+        embedding(input: &Tensor, weight: &Tensor, padding_idx: Option<isize> = None, sparse: bool = false) => input.embedding_with(weight, padding_idx.into_iter().fold(Lookup::new().sparse(sparse), Lookup::padding_idx));
+        /// `embedding` in a table that holds the rows from `start` on. Other ids give zeros.
+        embedding_shard(ids: &Tensor, table: &Tensor, start: usize) => ids.embedding_shard(table, start);
+        /// Slides filters (filters, rows, width) along the columns of (..., rows, columns).
+        filter1d_narrow(x: &Tensor, f: &Tensor) => x.filter1d_narrow(f);
+        /// Adds each `n` adjacent rows.
+        fold_rows(x: &Tensor, n: usize) => x.fold_rows(n);
+        /// The `k` largest elements along `dim`, in their own order.
+        kmax_pool(x: &Tensor, k: usize, dim: isize = -1) => x.kmax_pool(k, dim);
+        /// Adds each run of `n` adjacent columns.
+        kmh_ngram(x: &Tensor, n: usize) => x.kmh_ngram(n);
+        /// `out[k] = sum(a[i] * b[(k - i) % d])` along the last dimension.
+        circular_conv(a: &Tensor, b: &Tensor) => a.circular_conv(b);
+        /// `out[k] = sum(a[i] * b[(k + i) % d])` along the last dimension.
+        circular_corr(a: &Tensor, b: &Tensor) => a.circular_corr(b);
+    }
+    Function [Grad] {
+        /// The gradient of an embedding's table.
+        embedding_weight(input: &Tensor, num_embeddings: usize, grad_output: &Tensor) => grad_output.embedding_grad(input, num_embeddings);
     }
 }
 
-fn pool(
-    kernel: Many<usize>,
-    stride: Option<Many<usize>>,
-    padding: Many<usize>,
-    ceil_mode: bool,
-) -> Pool {
-    let options = Pool::new(kernel.0).padding(padding.0).ceil_mode(ceil_mode);
-    match stride {
-        Some(Many(stride)) if !stride.is_empty() => options.stride(stride),
-        _ => options,
+type Training = fn(&Tensor, Option<[&mut Tensor; 2]>, Norm) -> Result<Tensor>;
+
+fn norm(weight: Maybe, bias: Maybe, eps: f64) -> Norm {
+    bias.into_iter().fold(weight.into_iter().fold(Norm::new().eps(eps), Norm::weight), Norm::bias)
+}
+
+/// Normalises by the input's `own` statistics if there is a way to, and else by the running ones.
+fn with_statistics(
+    input: &Tensor,
+    running: [Maybe; 2],
+    options: Norm,
+    own: Option<Training>,
+) -> Result<Updated> {
+    match (own, running) {
+        (Some(own), [None, None]) => Ok(Updated(own(input, None, options)?, Vec::new())),
+        (Some(own), [Some(mean), Some(var)]) => {
+            let (mut mean, mut var) = (mean.clone(), var.clone());
+            let output = own(input, Some([&mut mean, &mut var]), options)?;
+            Ok(Updated(output, vec![("running_mean", mean), ("running_var", var)]))
+        }
+        (None, [Some(mean), Some(var)]) => {
+            Ok(Updated(input.batch_norm(mean, var, options)?, Vec::new()))
+        }
+        _ => invalid("it needs both running_mean and running_var, or in training neither".into()),
     }
 }

@@ -1,28 +1,40 @@
 //! The rows, grouped as the operations are in the manual.
 
+mod activation;
+mod conv;
 mod create;
 mod elementwise;
 mod layers;
 mod losses;
+mod pool;
 mod reduce;
 mod shape;
+mod spectrum;
 
-use faltung::{Error, ErrorKind, Result};
+use faltung::{DType, Error, ErrorKind, Result, Tensor};
 
 use crate::Operation;
 
 /// Every operation.
 pub fn operations() -> impl Iterator<Item = &'static Operation> {
     [
+        activation::OPERATIONS,
+        conv::OPERATIONS,
         create::OPERATIONS,
         elementwise::OPERATIONS,
         layers::OPERATIONS,
         losses::OPERATIONS,
+        pool::OPERATIONS,
         reduce::OPERATIONS,
         shape::OPERATIONS,
+        spectrum::OPERATIONS,
     ]
     .into_iter()
     .flatten()
+}
+
+fn cast(input: &Tensor, dtype: Option<DType>) -> Result<Tensor> {
+    input.to_dtype(dtype.unwrap_or(input.dtype()))
 }
 
 fn invalid<T>(message: String) -> Result<T> {

@@ -18,6 +18,8 @@ use crate::{Cpu, fft};
 const GRAIN: usize = 1 << 13;
 /// The cycles that it takes to start on a problem.
 const START: f64 = 3000.0;
+/// The most transformed input that one Winograd tile may have.
+const MAX_POINT_TERMS: f64 = 100_000.0;
 /// More phases than this are not planned one by one.
 const MAX_PHASES: usize = 16;
 
@@ -202,6 +204,10 @@ impl Planner {
             };
             let (terms, panel) =
                 (segments * inputs as f64, self.cpu.isa.registers() / 8 * self.lanes);
+            // So many terms would leave a block too few tiles, or a unit too many sums.
+            if terms * points > MAX_POINT_TERMS {
+                continue;
+            }
             let (multiplying, repeats) = match pass {
                 Pass::WeightGrad => {
                     let repeats =

@@ -231,6 +231,7 @@ fn large_layers_round_within_the_bound() {
         ConvGeometry::new(2, 1, [128, 32], &[axis(500, 11)]),
         ConvGeometry::new(8, 1, [16, 16], &[axis(250, 3); 2]),
         ConvGeometry::new(1, 3, [1, 1], &[axis(9000, 1025)]),
+        ConvGeometry::new(1, 1, [16, 16], &[axis(1500, 1025)]),
     ];
     let cpu = Cpu::detect().unwrap().with_threads(1);
     for (geometry, pass) in

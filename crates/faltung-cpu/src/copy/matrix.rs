@@ -2,10 +2,12 @@
 
 use bytemuck::Zeroable;
 use faltung_core::DType;
+use half::{bf16, f16};
 
+use super::words::Word;
 use crate::address::Address;
 use crate::number::{Stored, with_stored};
-use crate::simd::{Isa, MAX_LANES, Simd, Vector, vectorize};
+use crate::simd::{Isa, MAX_LANES, Simd, vectorize};
 
 /// The first element of a matrix, and the distances between its rows and its columns.
 #[derive(Clone, Copy, Debug)]
@@ -74,46 +76,84 @@ pub(crate) unsafe fn copy_matrix(
         (to, from) = (reversed(to), reversed(from));
     }
     let size = [rows, columns];
-    let words = to.start.dtype == from.start.dtype && to.start.dtype.size() == 4 && to.column == 1;
-    // SAFETY: the same elements, in another order. Words are moved as `f32` but not computed with.
+    let in_vectors =
+        to.column == 1 && (from.column == 1 || from.column == 0 || (from.row == 1 && rows > 2));
+    // SAFETY: the same elements, in another order. Integers are moved as `f32` but not computed with.
     unsafe {
-        if words && (from.column == 1 || from.column == 0) {
-            vectorize!(isa, |simd| copy_rows(simd, to, from, size));
-        } else if words && from.row == 1 && rows > 2 {
-            vectorize!(isa, |simd| transpose(simd, to, from, size));
-        } else {
-            with_stored!(from.start.dtype, |From| {
-                with_stored!(to.start.dtype, |To| convert::<To, From>(isa, to, from, size))
-            });
-        }
-    }
-}
-
-/// Copies rows of adjacent words, or fills each row with one word.
-#[inline(always)]
-unsafe fn copy_rows<S: Simd>(simd: S, to: Matrix, from: Matrix, [rows, columns]: [usize; 2]) {
-    let fill = from.column == 0;
-    for row in 0..rows {
-        let (to, from) = (to.at::<f32>(row, 0), from.at::<f32>(row, 0));
-        let mut column = 0;
-        while column < columns {
-            let count = columns - column;
-            // SAFETY: at most `count` elements of the row are touched.
-            unsafe {
-                let vector = match fill {
-                    true => Vector::splat(simd, *from),
-                    false => Vector::load_up_to(simd, from.add(column), count),
-                };
-                vector.store_up_to(to.add(column), count);
+        match (to.start.dtype, from.start.dtype) {
+            (DType::F32, DType::F32) | (DType::I32, DType::I32) if in_vectors => {
+                copy_words::<f32, f32>(isa, to, from, size)
             }
-            column += S::U32_LANES;
+            (DType::F32, DType::F16) if in_vectors => copy_words::<f32, f16>(isa, to, from, size),
+            (DType::F32, DType::BF16) if in_vectors => copy_words::<f32, bf16>(isa, to, from, size),
+            (DType::F16, DType::F32) if in_vectors => copy_words::<f16, f32>(isa, to, from, size),
+            (DType::BF16, DType::F32) if in_vectors => copy_words::<bf16, f32>(isa, to, from, size),
+            _ => with_stored!(from.start.dtype, |From| {
+                with_stored!(to.start.dtype, |To| convert::<To, From>(isa, to, from, size))
+            }),
         }
     }
 }
 
-/// Copies words from adjacent rows to adjacent columns, one square of vectors at a time.
+unsafe fn copy_words<To: Word, From: Word>(isa: Isa, to: Matrix, from: Matrix, size: [usize; 2]) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match from.column {
+            0 | 1 => vectorize!(isa, |simd| copy_rows::<_, To, From>(simd, to, from, size)),
+            _ => vectorize!(isa, |simd| transpose::<_, To, From>(simd, to, from, size)),
+        }
+    }
+}
+
+/// Copies rows of adjacent elements, or fills each row with one.
 #[inline(always)]
-unsafe fn transpose<S: Simd>(simd: S, to: Matrix, from: Matrix, [rows, columns]: [usize; 2]) {
+unsafe fn copy_rows<S: Simd, To: Word, From: Word>(
+    simd: S,
+    to: Matrix,
+    from: Matrix,
+    [rows, columns]: [usize; 2],
+) {
+    let (fill, lanes) = (from.column == 0, S::U32_LANES);
+    let whole = columns - columns % lanes;
+    for row in 0..rows {
+        let (to, from) = (to.at::<To>(row, 0), from.at::<From>(row, 0));
+        // SAFETY: no vector reaches beyond the row.
+        unsafe {
+            let filler = if fill {
+                simd.splat_u32s((*from).convert::<f32>().to_bits())
+            } else {
+                Zeroable::zeroed()
+            };
+            let mut column = 0;
+            while column < whole {
+                To::store(
+                    simd,
+                    to.add(column),
+                    lanes,
+                    if fill { filler } else { From::load(simd, from.add(column), lanes) },
+                );
+                column += lanes;
+            }
+            if let rest @ 1.. = columns % lanes {
+                To::store(
+                    simd,
+                    to.add(whole),
+                    rest,
+                    if fill { filler } else { From::load(simd, from.add(whole), rest) },
+                );
+            }
+        }
+    }
+}
+
+/// Copies from adjacent rows to adjacent columns, one square of vectors at a time.
+#[inline(always)]
+unsafe fn transpose<S: Simd, To: Word, From: Word>(
+    simd: S,
+    to: Matrix,
+    from: Matrix,
+    [rows, columns]: [usize; 2],
+) {
     let lanes = S::U32_LANES;
     for row in (0..rows).step_by(lanes) {
         for column in (0..columns).step_by(lanes) {
@@ -122,8 +162,8 @@ unsafe fn transpose<S: Simd>(simd: S, to: Matrix, from: Matrix, [rows, columns]:
             // SAFETY: the square lies in the matrix. With a constant size it needs no masks.
             unsafe {
                 match size == [lanes; 2] {
-                    true => transpose_square(simd, to, from, [lanes; 2]),
-                    false => transpose_square(simd, to, from, size),
+                    true => transpose_square::<S, To, From>(simd, to, from, [lanes; 2]),
+                    false => transpose_square::<S, To, From>(simd, to, from, size),
                 }
             }
         }
@@ -131,20 +171,17 @@ unsafe fn transpose<S: Simd>(simd: S, to: Matrix, from: Matrix, [rows, columns]:
 }
 
 #[inline(always)]
-unsafe fn transpose_square<S: Simd>(simd: S, to: Matrix, from: Matrix, size: [usize; 2]) {
+unsafe fn transpose_square<S: Simd, To: Word, From: Word>(
+    simd: S,
+    to: Matrix,
+    from: Matrix,
+    size: [usize; 2],
+) {
     let ([rows, columns], lanes) = (size, S::U32_LANES);
     let mut square = [S::u32s::zeroed(); MAX_LANES];
     for (column, vector) in square.iter_mut().enumerate().take(lanes) {
-        // Repeating the last column spares a branch; the stores leave those lanes out.
-        let from = from.at::<u32>(0, column.min(columns - 1));
-        // SAFETY: the column has `rows` adjacent words.
-        *vector = unsafe {
-            if rows == lanes {
-                from.cast::<S::u32s>().read_unaligned()
-            } else {
-                simd.load_words(from, rows)
-            }
-        };
+        // SAFETY: the column has `rows` adjacent elements. Repeating the last one spares a branch.
+        *vector = unsafe { From::load(simd, from.at(0, column.min(columns - 1)), rows) };
     }
     // Each round rotates the bits of (vector, lane) by one; log2(lanes) rounds swap the two.
     for _ in 0..lanes.ilog2() {
@@ -154,14 +191,9 @@ unsafe fn transpose_square<S: Simd>(simd: S, to: Matrix, from: Matrix, size: [us
         }
     }
     for (row, &vector) in square.iter().enumerate().take(lanes) {
-        let to = to.at::<u32>(row, 0);
-        // SAFETY: the row has `columns` adjacent words.
-        unsafe {
-            if row < rows && columns == lanes {
-                to.cast::<S::u32s>().write_unaligned(vector);
-            } else if row < rows {
-                simd.store_words(to, columns, vector);
-            }
+        if row < rows {
+            // SAFETY: the row has `columns` adjacent elements.
+            unsafe { To::store(simd, to.at(row, 0), columns, vector) };
         }
     }
 }

@@ -1,11 +1,12 @@
 //! Copies between any strides and dtypes. All packing, staging and casting goes through here.
 
 mod matrix;
+pub(crate) mod words;
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
-use faltung_core::{Array, DType, Layout, PerDim, Result};
+use faltung_core::{Array, Buffer, DType, Layout, PerDim, Result};
 pub(crate) use matrix::{Matrix, copy_matrix};
 
 use crate::Cpu;
@@ -137,6 +138,26 @@ pub(crate) fn arranged<'a>(
         return Ok(Cow::Borrowed(source));
     }
     copied(cpu, source, dtype, layout).map(Cow::Owned)
+}
+
+pub(crate) fn concat(
+    cpu: Cpu,
+    inputs: &[&Array],
+    dim: usize,
+    dtype: DType,
+    layout: &Layout,
+) -> Result<Buffer> {
+    assert!(inputs.iter().map(|input| input.shape()[dim]).sum::<usize>() == layout.shape()[dim]);
+    let (output, mut start) = (Output::new(dtype, layout)?, 0);
+    // SAFETY: the windows share out the new output, and `assign` writes all of each.
+    unsafe {
+        for input in inputs {
+            let window = layout.slice(dim, start, input.shape()[dim], 1);
+            assign(cpu, output.address().offset(window.offset() as isize), &window, input)?;
+            start += input.shape()[dim];
+        }
+        Ok(output.finish())
+    }
 }
 
 /// A new result that is all zeros.

@@ -35,10 +35,10 @@ pub(crate) fn map(
 }
 
 pub(crate) fn update(cpu: Cpu, op: Map, target: &mut Array, inputs: &[&Array]) -> Result<()> {
-    assert!(target.buffer.is_unique() && !target.layout.is_broadcast());
+    assert!(target.buffer.is_unique() && !target.layout.may_overlap());
     let dtype = target.dtype;
     let target = Target { start: Address::of(target), layout: &target.layout, is_operand: true };
-    // SAFETY: nobody else has the buffer, and a view that is not broadcast repeats no position.
+    // SAFETY: nobody else has the buffer, and the view repeats no position.
     unsafe { target.write(cpu, op, inputs, dtype) }
 }
 
@@ -121,26 +121,32 @@ impl Job<'_> {
         let Job { isa, op, sources, ref sink, in_place } = *self;
         let mut blocks = [const { Block::<T>::EMPTY }; MAX_OPERANDS];
         let mut results = Block::<T>::EMPTY;
-        for first in range.clone().step_by(BLOCK) {
-            let len = BLOCK.min(range.end - first);
+        // With blocks of whole periods, an operand that repeats is the same in each.
+        let period = sources.iter().filter_map(Stream::period).max().unwrap_or(1);
+        let step = if range.len() > BLOCK { BLOCK / period * period } else { BLOCK };
+        for first in range.clone().step_by(step) {
+            let len = step.min(range.end - first);
             let mut operands: [&[T]; MAX_OPERANDS] = [&[]; _];
             let mut slots = operands.iter_mut().zip(&mut blocks);
             // SAFETY: the caller's promise. The sink is copied before it is overwritten, and the
-            // first block, which is the longest, has filled the block of a constant.
+            // first block, which is the longest, has filled the block of an operand that repeats.
             unsafe {
                 if in_place && let Some((operand, block)) = slots.next() {
                     *operand = sink.copy_out(isa, first, len, block);
                 }
                 for (source, (operand, block)) in sources.iter().zip(slots) {
-                    *operand = match source.is_constant() && first > range.start {
-                        true => std::slice::from_raw_parts(block.start(), len),
+                    *operand = match source.period().is_some_and(|own| own == 1 || own == period) {
+                        true if first > range.start => {
+                            std::slice::from_raw_parts(block.start(), len)
+                        }
+                        true => source.copy_out(isa, first, len, block),
                         false => source.read(isa, first, len, block),
                     };
                 }
                 let direct = sink.in_place::<T>(first, len);
                 let start = direct.unwrap_or(results.start());
                 let room = std::slice::from_raw_parts_mut(start.cast::<MaybeUninit<T>>(), len);
-                T::apply(isa, op, operands, room)?;
+                T::apply(isa, op, &operands, room)?;
                 if direct.is_none() {
                     sink.write(isa, first, std::slice::from_raw_parts(start, len));
                 }

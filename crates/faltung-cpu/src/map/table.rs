@@ -1,14 +1,15 @@
 //! The formula of each elementwise operation.
 
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use std::mem::MaybeUninit;
 
-use faltung_core::{Map, Result, bail};
+use faltung_core::{Map, Result, bail, ensure};
 
 use crate::math::Real;
 use crate::number::Number;
 use crate::simd::{Isa, vectorize};
 
-pub(super) const MAX_OPERANDS: usize = 3;
+pub(super) const MAX_OPERANDS: usize = 5;
 
 type Operands<'a, T> = [&'a [T]; MAX_OPERANDS];
 
@@ -17,7 +18,7 @@ pub(super) trait Apply: Number {
     fn apply(
         isa: Isa,
         op: Map,
-        operands: Operands<Self>,
+        operands: &Operands<Self>,
         results: &mut [MaybeUninit<Self>],
     ) -> Result<()>;
 }
@@ -27,7 +28,7 @@ macro_rules! table {
     ($op:ident, $operands:ident, $results:ident; $($row:pat => |$($x:ident),+| $formula:expr,)*) => {
         match $op {
             $($row => {
-                let [$($x,)+ ..] = $operands;
+                let &[$($x,)+ ..] = $operands;
                 $(let $x = &$x[..$results.len()];)+
                 for i in 0..$results.len() {
                     $(let $x = $x[i];)+
@@ -46,13 +47,17 @@ fn flag<T: Number>(condition: bool) -> T {
 }
 
 #[inline(always)]
-fn on_numbers<T: Number>(op: Map, operands: Operands<T>, results: &mut [MaybeUninit<T>]) -> bool {
+fn on_numbers<T: Number>(op: Map, operands: &Operands<T>, results: &mut [MaybeUninit<T>]) -> bool {
     table! { op, operands, results;
         Map::Relu => |a| if a < T::ZERO { T::ZERO } else { a },
+        Map::Sign => |a| flag::<T>(a > T::ZERO).minus(flag(a < T::ZERO)),
         Map::Add => |a, b| a.plus(b),
         Map::AddScaled(factor) => |a, b| a.plus(T::narrow(factor).times(b)),
         Map::Sub => |a, b| a.minus(b),
         Map::Mul => |a, b| a.times(b),
+        Map::Maximum => |a, b| a.maximum(b),
+        Map::Minimum => |a, b| a.minimum(b),
+        Map::Clamp => |a, b, c| a.maximum(b).minimum(c),
         Map::Eq => |a, b| flag(a == b),
         Map::Ne => |a, b| flag(a != b),
         Map::Lt => |a, b| flag(a < b),
@@ -62,34 +67,149 @@ fn on_numbers<T: Number>(op: Map, operands: Operands<T>, results: &mut [MaybeUni
 }
 
 #[inline(always)]
-fn on_reals<T: Real>(op: Map, operands: Operands<T>, results: &mut [MaybeUninit<T>]) -> bool {
+fn on_reals<T: Real>(op: Map, operands: &Operands<T>, results: &mut [MaybeUninit<T>]) -> bool {
+    let (of, zero, one) = (T::narrow::<f64>, T::ZERO, T::ONE);
     table! { op, operands, results;
         Map::Neg => |a| -a,
+        Map::Abs => |a| a.abs(),
         Map::Sqrt => |a| a.sqrt(),
+        Map::Rsqrt => |a| one / a.sqrt(),
         Map::Exp => |a| a.exp(),
         Map::Log => |a| a.log(),
+        Map::Log1p => |a| a.log1p(),
+        Map::Tanh => |a| a.tanh(),
+        Map::Sigmoid => |a| sigmoid(a),
+        Map::Erf => |a| a.erf(),
+        Map::Floor => |a| a.floor(),
+        Map::Ceil => |a| -(-a).floor(),
+        Map::Round => |a| a.round(),
+        Map::Elu(alpha) => |a| if a <= zero { of(alpha) * a.expm1() } else { a },
+        Map::Gelu => |a| a * normal(a).0,
+        Map::GeluTanh => |a| a * sigmoid(gelu_argument(a).0),
+        Map::Silu => |a| a * sigmoid(a),
+        Map::Hardswish => |a| a * (a + of(3.0)).maximum(zero).minimum(of(6.0)) / of(6.0),
+        Map::LeakyRelu(slope) => |a, b| if b > zero { a } else { of(slope) * a },
         Map::Div => |a, b| a / b,
-        Map::ReluGrad => |a, b| if b <= T::ZERO { T::ZERO } else { a },
+        Map::MulScaled(factor) => |a, b| a * b * of(factor),
+        Map::MulAdd => |a, b, c| a * b + c,
+        Map::MulAddMulAdd => |a, b, c, d, e| a * b + (c * d + e),
+        Map::ReluGrad => |a, b| if b <= zero { zero } else { a },
+        Map::Relu6Grad => |a, b| if (b <= zero) | (b >= of(6.0)) { zero } else { a },
+        Map::TanhGrad => |a, b| a * (one - b * b),
+        Map::SigmoidGrad => |a, b| a * (one - b) * b,
+        Map::GeluGrad => |a, b| a * (normal(b).0 + b * normal(b).1),
+        Map::GeluTanhGrad => |a, b| a * gate_slope(b, gelu_argument(b)),
+        Map::SiluGrad => |a, b| a * gate_slope(b, (b, one)),
+        Map::HardswishGrad => |a, b| if b <= of(-3.0) { zero } else if b < of(3.0) { a * (b / of(3.0) + of(0.5)) } else { a },
+    }
+}
+
+/// These call the system's library for each element, so they are compiled only once.
+fn on_reals_slowly<T: Real>(
+    op: Map,
+    operands: &Operands<T>,
+    results: &mut [MaybeUninit<T>],
+) -> bool {
+    table! { op, operands, results;
+        Map::Sin => |a| a.sin(),
+        Map::Cos => |a| a.cos(),
+        Map::Tan => |a| a.tan(),
+        Map::Pow => |a, b| a.pow(b),
+        Map::Fmod => |a, b| a.fmod(b),
+        Map::Remainder => |a, b| with_sign_of(a.fmod(b), b),
+        Map::TruncDiv => |a, b| (a / b).trunc(),
+        Map::FloorDiv => |a, b| floor_div(a, b),
     }
 }
 
 #[inline(always)]
-fn on_integers(op: Map, operands: Operands<i64>, results: &mut [MaybeUninit<i64>]) -> bool {
+fn on_integers(op: Map, operands: &Operands<i64>, results: &mut [MaybeUninit<i64>]) -> bool {
     table! { op, operands, results;
         Map::Neg => |a| a.wrapping_neg(),
+        Map::Abs => |a| a.wrapping_abs(),
     }
 }
 
+/// No divisor is zero.
+fn on_integers_slowly(op: Map, operands: &Operands<i64>, results: &mut [MaybeUninit<i64>]) -> bool {
+    table! { op, operands, results;
+        Map::Pow => |a, b| power(a, b),
+        Map::Fmod => |a, b| a.wrapping_rem(b),
+        Map::Remainder => |a, b| with_sign_of(a.wrapping_rem(b), b),
+        Map::TruncDiv => |a, b| a.wrapping_div(b),
+        Map::FloorDiv => |a, b| a.wrapping_div(b) - i64::from(a.wrapping_rem(b) != 0 && (a < 0) != (b < 0)),
+    }
+}
+
+#[inline(always)]
+fn sigmoid<T: Real>(x: T) -> T {
+    T::ONE / (T::ONE + (-x).exp())
+}
+
+/// The standard normal distribution's function and its density.
+#[inline(always)]
+fn normal<T: Real>(x: T) -> (T, T) {
+    let (tail, bell) = (x.abs() * T::narrow(FRAC_1_SQRT_2)).erfc_and_bell();
+    let tail = tail * T::narrow(0.5);
+    (
+        if x < T::ZERO { tail } else { T::ONE - tail },
+        bell * T::narrow(FRAC_2_SQRT_PI * FRAC_1_SQRT_2 / 2.0),
+    )
+}
+
+/// The argument of the sigmoid that stands in for the normal distribution, and its slope.
+#[inline(always)]
+fn gelu_argument<T: Real>(x: T) -> (T, T) {
+    let (scale, cubic) =
+        (T::narrow(2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2), T::narrow(0.044715) * x * x);
+    (scale * x * (T::ONE + cubic), scale * (T::ONE + T::narrow(3.0) * cubic))
+}
+
+/// The slope of `x sigmoid(argument)`, from the argument and its slope.
+#[inline(always)]
+fn gate_slope<T: Real>(x: T, (argument, slope): (T, T)) -> T {
+    let gate = sigmoid(argument);
+    gate * (T::ONE + x * (T::ONE - gate) * slope)
+}
+
+/// The remainder of a division that rounds down, from that of one that rounds toward zero.
+fn with_sign_of<T: Number>(remainder: T, divisor: T) -> T {
+    if remainder != T::ZERO && (remainder < T::ZERO) != (divisor < T::ZERO) {
+        remainder.plus(divisor)
+    } else {
+        remainder
+    }
+}
+
+/// Agrees with the remainder even where `a / b` rounds up to a whole number.
+fn floor_div<T: Real>(a: T, b: T) -> T {
+    let remainder = a.fmod(b);
+    let below = remainder != T::ZERO && (remainder < T::ZERO) != (b < T::ZERO);
+    if b == T::ZERO { a / b } else { ((a - remainder) / b - flag(below)).round() }
+}
+
+/// A negative exponent rounds toward zero.
+fn power(base: i64, exponent: i64) -> i64 {
+    if exponent < 0 && base.unsigned_abs() != 1 {
+        return 0;
+    }
+    let bits = (0..64 - exponent.unsigned_abs().leading_zeros())
+        .rev()
+        .map(|bit| exponent.unsigned_abs() >> bit & 1 == 1);
+    bits.fold(1i64, |result, set| {
+        result.wrapping_mul(result).wrapping_mul(if set { base } else { 1 })
+    })
+}
+
 macro_rules! apply {
-    ($($type:ty: $own:ident),*) => {$(
+    ($($type:ty: $own:ident, $slow:ident;)*) => {$(
         impl Apply for $type {
-            fn apply(
-                isa: Isa,
-                op: Map,
-                operands: Operands<$type>,
-                results: &mut [MaybeUninit<$type>],
-            ) -> Result<()> {
-                if !vectorize!(isa, |_| on_numbers(op, operands, results) || $own(op, operands, results)) {
+            fn apply(isa: Isa, op: Map, operands: &Operands<$type>, results: &mut [MaybeUninit<$type>]) -> Result<()> {
+                let divides = matches!(op, Map::Fmod | Map::Remainder | Map::TruncDiv | Map::FloorDiv);
+                let is_integer = !<$type as crate::number::Stored>::DTYPE.is_float();
+                ensure!(!(divides && is_integer && operands[1].contains(&<$type>::ZERO)), Argument, "an integer is divided by zero");
+                let fast = vectorize!(isa, |_| on_numbers(op, operands, results) || $own(op, operands, results));
+                if !fast && !$slow(op, operands, results) {
                     bail!(Unsupported, "{op:?} is not defined on {}", stringify!($type));
                 }
                 Ok(())
@@ -98,4 +218,8 @@ macro_rules! apply {
     )*};
 }
 
-apply!(f32: on_reals, f64: on_reals, i64: on_integers);
+apply! {
+    f32: on_reals, on_reals_slowly;
+    f64: on_reals, on_reals_slowly;
+    i64: on_integers, on_integers_slowly;
+}

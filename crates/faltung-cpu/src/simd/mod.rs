@@ -11,6 +11,8 @@ mod x86;
 use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
 pub(crate) use vector::{Float, Permutation, Vector};
 
+use crate::copy::words;
+
 /// An instruction set that this machine runs. Only detection can make one.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Isa {
@@ -133,6 +135,49 @@ pub(crate) trait Simd: pulp::Simd {
                 unsafe { to.add(lane).write(word) };
             }
         }
+    }
+
+    /// Loads `count` values of 16 bits, at most a vector of them, into the low halves of words.
+    ///
+    /// # Safety
+    /// They are readable.
+    #[inline(always)]
+    unsafe fn load_halves(self, from: *const u16, count: usize) -> Self::u32s {
+        let (mut halves, mut words) = ([0u16; MAX_LANES], [Self::u32s::zeroed()]);
+        // SAFETY: the caller's promise. A whole vector's count is a constant where this is inlined.
+        unsafe { from.copy_to_nonoverlapping(halves.as_mut_ptr(), count) };
+        cast_slice_mut::<_, u32>(&mut words)
+            .iter_mut()
+            .zip(halves)
+            .for_each(|(word, half)| *word = half.into());
+        words[0]
+    }
+
+    /// Stores the low halves of the first `count` words.
+    ///
+    /// # Safety
+    /// They are writable.
+    #[inline(always)]
+    unsafe fn store_halves(self, to: *mut u16, count: usize, words: Self::u32s) {
+        let mut halves = [0u16; MAX_LANES];
+        halves
+            .iter_mut()
+            .zip(cast_slice::<_, u32>(&[words]))
+            .for_each(|(half, &word)| *half = word as u16);
+        // SAFETY: the caller's promise.
+        unsafe { halves.as_ptr().copy_to_nonoverlapping(to, count) };
+    }
+
+    /// From an `f16` in the low half of each word to an `f32`.
+    #[inline(always)]
+    fn widen_halves(self, halves: Self::u32s) -> Self::u32s {
+        words::each_word::<Self>(halves, words::widen_half)
+    }
+
+    /// The reverse of [`widen_halves`](Self::widen_halves), to the nearest.
+    #[inline(always)]
+    fn narrow_to_halves(self, words: Self::u32s) -> Self::u32s {
+        words::each_word::<Self>(words, words::narrow_to_half)
     }
 
     /// The words `a[0], b[0], a[1], b[1], ..`, in two vectors.

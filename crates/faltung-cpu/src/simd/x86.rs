@@ -22,6 +22,40 @@ impl Simd for V4 {
     }
 
     #[inline(always)]
+    unsafe fn load_halves(self, from: *const u16, count: usize) -> Self::u32s {
+        // SAFETY: as in `load_words`.
+        cast(unsafe {
+            _mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(first_bits(count), from.cast()))
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn store_halves(self, to: *mut u16, count: usize, words: Self::u32s) {
+        // SAFETY: as in `load_words`.
+        unsafe {
+            _mm256_mask_storeu_epi16(
+                to.cast(),
+                first_bits(count),
+                _mm512_cvtepi32_epi16(cast(words)),
+            )
+        }
+    }
+
+    #[inline(always)]
+    fn widen_halves(self, halves: Self::u32s) -> Self::u32s {
+        // SAFETY: `self` proves AVX-512.
+        cast(unsafe { _mm512_cvtph_ps(_mm512_cvtepi32_epi16(cast(halves))) })
+    }
+
+    #[inline(always)]
+    fn narrow_to_halves(self, words: Self::u32s) -> Self::u32s {
+        // SAFETY: `self` proves AVX-512.
+        cast(unsafe {
+            _mm512_cvtepu16_epi32(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(words)))
+        })
+    }
+
+    #[inline(always)]
     fn zip(self, a: Self::u32s, b: Self::u32s) -> [Self::u32s; 2] {
         let low: [u32; 16] = [0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23];
         let high: [u32; 16] = [8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31];

@@ -7,11 +7,12 @@ use faltung_core::{Result, bail, ensure};
 use smallvec::smallvec;
 
 use super::Backward;
+use super::gradient::Gradient;
 use super::node::{Edge, Few, Form, Node};
 use crate::Tensor;
 use crate::context::with_grad_enabled;
 
-type Deliver<'a> = dyn FnMut(&Node, &mut [Option<Tensor>]) -> Result<()> + 'a;
+type Deliver<'a> = dyn FnMut(&Node, &mut [Option<Gradient>]) -> Result<()> + 'a;
 
 /// Sends gradients back from `outputs`, and delivers those of each `wanted` node's outputs.
 pub(super) fn run(
@@ -33,8 +34,10 @@ pub(super) fn run(
 
     with_grad_enabled(create_graph, || {
         for (index, (edge, gradient)) in roots.into_iter().zip(seeds) {
-            graph.tasks[index]
-                .receive(edge.output, if create_graph { gradient } else { gradient.detach() })?;
+            graph.tasks[index].receive(
+                edge.output,
+                Gradient::Dense(if create_graph { gradient } else { gradient.detach() }),
+            )?;
         }
         for index in order {
             let task = &mut graph.tasks[index];
@@ -53,6 +56,10 @@ pub(super) fn run(
             if !needed.contains(&true) {
                 continue;
             }
+            let gradients = gradients
+                .into_iter()
+                .map(|gradient| gradient.map(Gradient::dense).transpose())
+                .collect::<Result<Few<_>>>()?;
             let results =
                 node.backward(&gradients, &needed, retain_graph.unwrap_or(create_graph))?;
             // A rule may pass a gradient on as it is, and only its sole owner can add in place.
@@ -121,7 +128,7 @@ struct Task<'a> {
     /// Whether this node is wanted, or leads to one that is.
     useful: bool,
     /// The sum so far, for each output.
-    gradients: Few<Option<Tensor>>,
+    gradients: Few<Option<Gradient>>,
 }
 
 impl<'a> Graph<'a> {
@@ -162,19 +169,17 @@ impl<'a> Graph<'a> {
 }
 
 impl Task<'_> {
-    fn receive(&mut self, output: usize, gradient: Tensor) -> Result<()> {
-        let mut gradient = conform(gradient, &self.node.outputs[output])?;
-        if let Some(mut sum) = self.gradients[output].take() {
-            if crate::is_grad_enabled() {
-                gradient = sum.add(gradient)?;
-            } else {
-                if gradient.array_mut().is_none() {
-                    std::mem::swap(&mut sum, &mut gradient);
-                }
-                gradient.add_(sum)?;
+    fn receive(&mut self, output: usize, gradient: Gradient) -> Result<()> {
+        let gradient = match gradient {
+            Gradient::Dense(gradient) => {
+                Gradient::Dense(conform(gradient, &self.node.outputs[output])?)
             }
-        }
-        self.gradients[output] = Some(gradient);
+            rows => rows,
+        };
+        self.gradients[output] = Some(match self.gradients[output].take() {
+            Some(sum) => sum.add(gradient)?,
+            None => gradient,
+        });
         Ok(())
     }
 }

@@ -3,6 +3,7 @@ use std::collections::BTreeMap;
 use faltung_core::{Result, bail};
 
 use super::Leaf;
+use super::gradient::Gradient;
 use crate::Tensor;
 use crate::ops::named;
 
@@ -11,7 +12,7 @@ use crate::ops::named;
 /// It does not hold the leaves themselves, so an optimizer can update them in place.
 #[derive(Clone, Debug, Default)]
 pub struct Grads {
-    entries: BTreeMap<Leaf, Tensor>,
+    entries: BTreeMap<Leaf, Gradient>,
 }
 
 impl Grads {
@@ -32,7 +33,7 @@ impl Grads {
                 );
             };
             match self.entries.get(&leaf) {
-                Some(gradient) => Ok(gradient.clone()),
+                Some(gradient) => gradient.clone().dense(),
                 None => bail!(Autograd, "the output was not computed from this leaf"),
             }
         })
@@ -51,7 +52,30 @@ impl Grads {
         leaf.into().leaf().is_some_and(|leaf| self.entries.contains_key(&leaf))
     }
 
-    pub(super) fn insert(&mut self, leaf: Leaf, gradient: Tensor) {
-        self.entries.insert(leaf, gradient);
+    /// The ascending ids and the rows of a table's gradient, if only [sparse](crate::Lookup::sparse) lookups
+    /// made it. All other rows are zero. [`get`](Grads::get) gives the whole table either way.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let table = Tensor::ones([1000, 1])?.requires_grad()?;
+    /// let rows = Tensor::new([9, 7])?.embedding_with(&table, Lookup::new().sparse(true))?;
+    /// assert_eq!(rows.sum(..)?.backward()?.rows(&table).unwrap().0, [7, 9]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn rows(&self, leaf: impl Into<Tensor>) -> Option<(Tensor, Tensor)> {
+        match self.entries.get(&leaf.into().leaf()?)? {
+            Gradient::Rows(rows) => rows.terms.first().cloned(),
+            Gradient::Dense(_) => None,
+        }
+    }
+
+    pub(super) fn insert(&mut self, leaf: Leaf, gradient: Gradient) -> Result<()> {
+        let entry = if let Gradient::Rows(rows) = &gradient {
+            Gradient::Rows(rows.coalesced()?)
+        } else {
+            gradient
+        };
+        self.entries.insert(leaf, entry);
+        Ok(())
     }
 }

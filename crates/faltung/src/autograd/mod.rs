@@ -5,16 +5,24 @@
 //! gradient of every leaf, and [`grad`] those of chosen tensors. With [`Backward::create_graph`],
 //! gradients are tracked too, which gives derivatives of any order.
 
+mod checkpoint;
+mod custom;
 mod engine;
+mod gradient;
 mod grads;
+mod graphviz;
 mod node;
 mod record;
 
+pub(crate) use checkpoint::Saving;
+pub use checkpoint::checkpoint;
+pub use custom::{Upstream, custom};
 use faltung_core::{Result, bail, ensure};
+use gradient::Gradient;
 pub use grads::Grads;
-pub(crate) use node::Edge;
 pub use node::Leaf;
 use node::Node;
+pub(crate) use node::{Edge, Few};
 pub(crate) use record::Record;
 
 use crate::Tensor;
@@ -166,10 +174,7 @@ impl Tensor {
     /// ```
     pub fn backward_with(&self, options: Backward) -> Result<Grads> {
         let mut grads = Grads::default();
-        self.backward_each(options, |leaf, gradient| {
-            grads.insert(leaf, gradient);
-            Ok(())
-        })?;
+        self.each_leaf(options, |leaf, gradient| grads.insert(leaf, gradient))?;
         Ok(grads)
     }
 
@@ -190,6 +195,14 @@ impl Tensor {
         &self,
         options: Backward,
         mut receive: impl FnMut(Leaf, Tensor) -> Result<()>,
+    ) -> Result<()> {
+        self.each_leaf(options, |leaf, gradient| receive(leaf, gradient.dense()?))
+    }
+
+    fn each_leaf(
+        &self,
+        options: Backward,
+        mut receive: impl FnMut(Leaf, Gradient) -> Result<()>,
     ) -> Result<()> {
         named("backward", || {
             engine::run(
@@ -262,8 +275,9 @@ pub fn grad_with(
             options,
             &|node| at(node).next().is_some(),
             &mut |node, gradients| {
-                at(node)
-                    .for_each(|&(_, output, index)| results[index].clone_from(&gradients[output]));
+                for &(_, output, index) in at(node) {
+                    results[index] = gradients[output].clone().map(Gradient::dense).transpose()?;
+                }
                 Ok(())
             },
         )?;

@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use faltung_core::{DType, PerDim, Result, bail};
 use smallvec::{SmallVec, smallvec};
 
+use super::checkpoint::Checkpoint;
+use super::gradient::{Gradient, Rows};
 use crate::{Device, Tensor};
 
 pub(crate) type Few<T> = SmallVec<[T; 3]>;
@@ -54,6 +56,8 @@ pub(super) struct Rule {
     /// `None` once a backward pass has freed them.
     pub saved: Option<Few<Saved>>,
     pub formula: Arc<Formula>,
+    /// Whether the result is only the rows that the last saved value names.
+    pub sparse: bool,
 }
 
 /// Gives a gradient for each of a rule's inputs. It may have the shape to which that input was
@@ -66,15 +70,32 @@ pub(crate) struct Given<'a> {
     pub gradients: &'a [Option<Tensor>],
     pub saved: &'a [Tensor],
     /// Which of the rule's inputs need a gradient.
-    #[expect(dead_code, reason = "only rules with several inputs read it")]
     pub needed: &'a [bool],
+}
+
+impl Given<'_> {
+    /// The gradient of the only output.
+    pub fn only(&self) -> &Tensor {
+        self.gradients[0].as_ref().expect("the only output has a gradient")
+    }
+
+    pub fn saved<const N: usize>(&self) -> &[Tensor; N] {
+        self.saved.first_chunk().expect("as many values were saved")
+    }
 }
 
 #[derive(Clone)]
 pub(super) struct Saved {
-    pub tensor: Tensor,
+    pub value: Value,
     /// Which of the node's outputs this is. Those are kept untracked, or the node would own itself.
     pub output: Option<usize>,
+}
+
+#[derive(Clone)]
+pub(super) enum Value {
+    Kept(Tensor),
+    /// A checkpoint's value by its number, with its place in the graph.
+    Recomputed(Arc<Checkpoint>, usize, Option<Edge>),
 }
 
 impl Node {
@@ -108,9 +129,9 @@ impl Node {
         gradients: &[Option<Tensor>],
         needed: &[bool],
         retain: bool,
-    ) -> Result<Few<Option<Tensor>>> {
-        let mut results: Few<Option<Tensor>> = smallvec![None; self.inputs.len()];
-        for Rule { inputs, saved, formula } in self.take_rules(retain) {
+    ) -> Result<Few<Option<Gradient>>> {
+        let mut results: Few<Option<Gradient>> = smallvec![None; self.inputs.len()];
+        for Rule { inputs, saved, formula, sparse } in self.take_rules(retain) {
             let needed = &needed[inputs.clone()];
             if !needed.contains(&true) {
                 continue;
@@ -122,9 +143,21 @@ impl Node {
                     "an earlier backward pass freed what {name} saved; give that pass retain_graph"
                 );
             };
-            let saved: Few<Tensor> = saved.into_iter().map(|saved| self.restore(saved)).collect();
+            let saved = saved
+                .into_iter()
+                .map(|saved| self.restore(saved))
+                .collect::<Result<Few<Tensor>>>()?;
             let own = formula(Given { gradients, saved: &saved, needed })?;
-            results[inputs].iter_mut().zip(own).for_each(|(result, gradient)| *result = gradient);
+            for (input, gradient) in inputs.zip(own) {
+                results[input] =
+                    gradient.map(|gradient| match (saved.last(), &self.inputs[input]) {
+                        (Some(ids), Some(edge)) if sparse => Gradient::Rows(Rows {
+                            terms: vec![(ids.clone(), gradient)],
+                            len: edge.node.outputs[edge.output].shape[0],
+                        }),
+                        _ => Gradient::Dense(gradient),
+                    });
+            }
         }
         Ok(results)
     }
@@ -139,13 +172,19 @@ impl Node {
         rules.iter_mut().map(take).collect()
     }
 
-    fn restore(self: &Arc<Node>, Saved { tensor, output }: Saved) -> Tensor {
-        match output {
+    fn restore(self: &Arc<Node>, Saved { value, output }: Saved) -> Result<Tensor> {
+        let tensor = match value {
+            Value::Kept(tensor) => tensor,
+            Value::Recomputed(checkpoint, number, edge) => {
+                checkpoint.value(number)?.with_edge(edge)
+            }
+        };
+        Ok(match output {
             Some(output) if crate::is_grad_enabled() => {
                 tensor.with_edge(Some(Edge { node: self.clone(), output }))
             }
             _ => tensor,
-        }
+        })
     }
 
     /// Lets go of all other nodes, and leaves a share of each in `orphans`.
@@ -153,7 +192,11 @@ impl Node {
         orphans.extend(self.inputs.drain(..).flatten().map(|edge| edge.node));
         let rules = self.rules.get_mut().unwrap_or_else(PoisonError::into_inner);
         for saved in rules.drain(..).filter_map(|rule| rule.saved).flatten() {
-            orphans.extend(saved.tensor.edge().map(|edge| edge.node.clone()));
+            let edge = match &saved.value {
+                Value::Kept(tensor) => tensor.edge(),
+                Value::Recomputed(.., edge) => edge.as_ref(),
+            };
+            orphans.extend(edge.map(|edge| edge.node.clone()));
         }
     }
 }

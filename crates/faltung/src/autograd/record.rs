@@ -3,7 +3,7 @@ use std::sync::Arc;
 use faltung_core::Result;
 use smallvec::smallvec;
 
-use super::node::{Edge, Few, Formula, Given, Node, Rule, Saved};
+use super::node::{Edge, Few, Formula, Given, Node, Rule, Saved, Value};
 use crate::{Tensor, is_grad_enabled};
 
 /// Adds an operation to the graph, with a gradient rule for each input:
@@ -49,10 +49,30 @@ impl<'a> Record<'a> {
         formula: impl Fn(&Tensor, &[Tensor; N]) -> Result<Tensor> + Send + Sync + 'static,
     ) -> Self {
         self.inputs(&[input], &saved, move |given| {
-            let gradient = given.gradients[0].as_ref().expect("the only output has a gradient");
-            let saved = given.saved.try_into().expect("as many values were saved");
-            Ok(smallvec![Some(formula(gradient, saved)?)])
+            Ok(smallvec![Some(formula(given.only(), given.saved())?)])
         })
+    }
+
+    /// The gradient of a matrix, as just its rows `ids`.
+    pub fn rows<const N: usize>(
+        mut self,
+        input: &Tensor,
+        ids: &Tensor,
+        saved: [&Tensor; N],
+        formula: impl Fn(&Tensor, &[Tensor; N]) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Self {
+        if self.tracks(input) {
+            let formula =
+                move |given: Given<'_>| Ok(smallvec![Some(formula(given.only(), given.saved())?)]);
+            self.add_rule(&[input], &[&saved[..], &[ids]].concat(), Arc::new(formula), true);
+        }
+        self
+    }
+
+    /// Whether `input` gets a gradient from this operation.
+    #[inline]
+    pub fn tracks(&self, input: &Tensor) -> bool {
+        self.enabled && input.is_tracked()
     }
 
     /// The gradients of several inputs at once, from those of all outputs.
@@ -63,23 +83,36 @@ impl<'a> Record<'a> {
         saved: &[&Tensor],
         formula: impl Fn(Given<'_>) -> Result<Few<Option<Tensor>>> + Send + Sync + 'static,
     ) -> Self {
-        if self.enabled && inputs.iter().any(|input| input.is_tracked()) {
-            self.add_rule(inputs, saved, Arc::new(formula));
+        if inputs.iter().any(|input| self.tracks(input)) {
+            self.add_rule(inputs, saved, Arc::new(formula), false);
         }
         self
     }
 
-    fn add_rule(&mut self, inputs: &[&Tensor], saved: &[&Tensor], formula: Arc<Formula>) {
+    fn add_rule(
+        &mut self,
+        inputs: &[&Tensor],
+        saved: &[&Tensor],
+        formula: Arc<Formula>,
+        sparse: bool,
+    ) {
+        let saving = crate::context::saving();
         let save = |&tensor: &&Tensor| {
             let output = self
                 .outputs
                 .iter()
                 .position(|output| output.is(tensor) && output.dtype().is_float());
-            Saved { tensor: tensor.clone(), output }
+            let value = match saving.note(tensor) {
+                Some((checkpoint, number)) => {
+                    Value::Recomputed(checkpoint, number, tensor.edge().cloned())
+                }
+                None => Value::Kept(tensor.clone()),
+            };
+            Saved { value, output }
         };
         let (saved, first) = (Some(saved.iter().map(save).collect()), self.inputs.len());
         self.inputs.extend(inputs.iter().map(|input| input.edge().cloned()));
-        self.rules.push(Rule { inputs: first..self.inputs.len(), saved, formula });
+        self.rules.push(Rule { inputs: first..self.inputs.len(), saved, formula, sparse });
     }
 
     /// The only output, tracked if an input is.

@@ -74,6 +74,93 @@ impl Tensor {
         compare("ge", Map::Le, &other.into(), self)
     }
 
+    /// Whether both elements of each pair are not zero.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([0, 1, 2])?.logical_and(&Tensor::new([true, false, true])?)?, [false, false, true]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn logical_and(&self, other: &Tensor) -> Result<Tensor> {
+        logical("logical_and", Map::Minimum, self, other)
+    }
+
+    /// Whether either element of each pair is not zero.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([0, 0, 2])?.logical_or(&Tensor::new([true, false, false])?)?, [true, false, true]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn logical_or(&self, other: &Tensor) -> Result<Tensor> {
+        logical("logical_or", Map::Maximum, self, other)
+    }
+
+    /// Whether exactly one element of each pair is not zero.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([0, 2])?.logical_xor(&Tensor::new([true, true])?)?, [true, false]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn logical_xor(&self, other: &Tensor) -> Result<Tensor> {
+        logical("logical_xor", Map::Ne, self, other)
+    }
+
+    /// Whether each element is zero.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([0, 2])?.logical_not()?, [true, false]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn logical_not(&self) -> Result<Tensor> {
+        compare("logical_not", Map::Eq, self, &false.into())
+    }
+
+    /// Whether each element is NaN.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([f32::NAN, f32::INFINITY])?.isnan()?, [true, false]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn isnan(&self) -> Result<Tensor> {
+        compare("isnan", Map::Ne, self, self)
+    }
+
+    /// Whether each element is neither infinite nor NaN.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([f32::NAN, f32::INFINITY, 1.])?.isfinite()?, [false, false, true]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn isfinite(&self) -> Result<Tensor> {
+        named("isfinite", || self.detach().mul(false)?.eq(false))
+    }
+
+    /// This tensor with `value` wherever `mask` holds. The dtype stays.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([1, 2])?.masked_fill(&Tensor::new([true, false])?, 9)?, [9, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn masked_fill(&self, mask: &Tensor, value: impl Into<Tensor>) -> Result<Tensor> {
+        let value = value.into();
+        named("masked_fill", || {
+            ensure!(
+                value.rank() == 0,
+                Shape,
+                "the value must be one number, but its shape is {:?}",
+                value.shape()
+            );
+            super::create::check_fits(&value, self.dtype())?;
+            value.to_dtype(self.dtype())?.where_or(mask, self)
+        })
+    }
+
     /// Each element of this tensor where `condition` holds, and of `other` elsewhere. PyTorch calls
     /// this `where`, which is a keyword of Rust.
     ///
@@ -104,8 +191,8 @@ impl Tensor {
 fn compare(name: &'static str, op: Map, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     named(name, || {
         let dtype = promoted(&[a, b]);
-        if a.dtype() != b.dtype() && dtype.is_float() && dtype.size() == 2 {
-            // Kernels keep 16-bit floats in `f32`, in which 0.1 is another number.
+        if a.dtype() != b.dtype() && dtype.size() < 8 && dtype != DType::F32 {
+            // Kernels compute in a wider type, in which 0.1 or -1 is another number.
             return map_as(
                 op,
                 &[&a.detach().to_dtype(dtype)?, &b.detach().to_dtype(dtype)?],
@@ -113,5 +200,16 @@ fn compare(name: &'static str, op: Map, a: &Tensor, b: &Tensor) -> Result<Tensor
             );
         }
         map_as(op, &[a, b], dtype)
+    })
+}
+
+/// Applies `op` to the operands as truth values.
+fn logical(name: &'static str, op: Map, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    named(name, || {
+        map_as(
+            op,
+            &[&a.detach().to_dtype(DType::Bool)?, &b.detach().to_dtype(DType::Bool)?],
+            DType::Bool,
+        )
     })
 }

@@ -1,5 +1,7 @@
 //! Tensors that are filled by a rule.
 
+use std::borrow::Borrow;
+
 use faltung_core::{DType, Layout, Map, Result, ensure};
 
 use super::elementwise::{map_into, promoted};
@@ -60,17 +62,177 @@ impl Create {
         Create { device, ..self }
     }
 
-    fn fill(self, layout: &Layout, value: &Tensor) -> Result<Tensor> {
+    /// The dtype of a function that makes floats.
+    pub(super) fn float_dtype(self) -> Result<DType> {
+        let dtype = self.dtype.unwrap_or(DType::F32);
+        ensure!(dtype.is_float(), DType, "the dtype must be a float, but it is {dtype}");
+        Ok(dtype)
+    }
+
+    pub(super) fn fill(self, layout: &Layout, value: &Tensor) -> Result<Tensor> {
         let dtype = self.dtype.unwrap_or_else(|| promoted(&[value]));
-        if value.is_number() && dtype != DType::Bool && !dtype.is_float() {
-            let (number, stored) = (value.item::<f64>()?, value.to_dtype(dtype)?.item::<f64>()?);
-            ensure!(number.trunc() == stored, Argument, "{dtype} cannot hold {number}");
-        }
+        check_fits(value, dtype)?;
         map_into(Map::Copy, &[&value.detach().to_device(self.device)?], dtype, layout)
     }
 }
 
+/// Refuses a plain number that integers of `dtype` cannot hold.
+pub(super) fn check_fits(value: &Tensor, dtype: DType) -> Result<()> {
+    if value.is_number() && dtype != DType::Bool && !dtype.is_float() {
+        let (number, stored) = (value.item::<f64>()?, value.to_dtype(dtype)?.item::<f64>()?);
+        ensure!(number.trunc() == stored, Argument, "{dtype} cannot hold {number}");
+    }
+    Ok(())
+}
+
+/// `0, 1, ..` as `i64`, on the CPU.
+fn counting(len: usize) -> Result<Tensor> {
+    Tensor::ones_with([], Create::new().dtype(DType::I64))?.expanded(&[len])?.cumsum(0)?.sub(1)
+}
+
 impl Tensor {
+    /// The numbers from `start` up to but without `end`, `step` apart: `i64` if all three are integers,
+    /// and else `f32`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert!(Tensor::arange(0, 5, 2)? == [0, 2, 4] && Tensor::arange(1, 0, -0.5)? == [1., 0.5]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn arange(
+        start: impl Into<Tensor>,
+        end: impl Into<Tensor>,
+        step: impl Into<Tensor>,
+    ) -> Result<Tensor> {
+        Tensor::arange_with(start, end, step, Create::new())
+    }
+
+    /// [`arange`](Tensor::arange) with options.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::arange_with(0, 2, 1, Create::new().dtype(DType::F64))?, [0., 1.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn arange_with(
+        start: impl Into<Tensor>,
+        end: impl Into<Tensor>,
+        step: impl Into<Tensor>,
+        options: Create,
+    ) -> Result<Tensor> {
+        let numbers = [start.into(), end.into(), step.into()];
+        named("arange", || {
+            let [start, end, step] =
+                [numbers[0].item::<f64>()?, numbers[1].item()?, numbers[2].item()?];
+            let is_whole = numbers.iter().all(|number| !number.dtype().is_float());
+            let whole = |index: usize| numbers[index].item::<i64>().map(i128::from);
+            let steps = if is_whole { (whole(1)? - whole(0)?) as f64 } else { end - start } / step;
+            ensure!(
+                steps.is_finite() && steps >= 0.0,
+                Argument,
+                "steps of {step} do not lead from {start} to {end}"
+            );
+            let (index, dtype) =
+                (counting(steps.ceil() as usize)?, if is_whole { DType::I64 } else { DType::F32 });
+            let values = match is_whole {
+                true => index.mul(whole(2)? as i64)?.add(whole(0)? as i64)?,
+                false => index.to_dtype(DType::F64)?.mul(step)?.add(start)?,
+            };
+            values.to_dtype(options.dtype.unwrap_or(dtype))?.to_device(options.device)
+        })
+    }
+
+    /// So many numbers, evenly spaced from `start` to `end`, both included, in `f32`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::linspace(0., 1., 3)?, [0., 0.5, 1.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn linspace(start: f64, end: f64, steps: usize) -> Result<Tensor> {
+        Tensor::linspace_with(start, end, steps, Create::new())
+    }
+
+    /// [`linspace`](Tensor::linspace) with options.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::linspace_with(0., 4., 3, Create::new().dtype(DType::I64))?, [0, 2, 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn linspace_with(start: f64, end: f64, steps: usize, options: Create) -> Result<Tensor> {
+        named("linspace", || {
+            let (index, last) = (counting(steps)?.to_dtype(DType::F64)?, steps.max(2) as f64 - 1.0);
+            // Each half counts from its own end, so that both ends are exact.
+            let [low, high] = [(0.0, start), (last, end)]
+                .map(|(at, value)| index.sub(at)?.mul((end - start) / last)?.add(value));
+            low?.where_or(&index.le(last / 2.0)?, high?)?
+                .to_dtype(options.dtype.unwrap_or(DType::F32))?
+                .to_device(options.device)
+        })
+    }
+
+    /// The identity matrix, in `f32`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::eye(2)?, [[1., 0.], [0., 1.]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn eye(size: usize) -> Result<Tensor> {
+        Tensor::eye_with(size, size, Create::new())
+    }
+
+    /// [`eye`](Tensor::eye) in any shape, with options.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::eye_with(1, 2, Create::new().dtype(DType::Bool))?, [[true, false]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn eye_with(rows: usize, columns: usize, options: Create) -> Result<Tensor> {
+        named("eye", || {
+            Layout::contiguous(&[rows, columns])?;
+            counting(rows)?
+                .unsqueeze(1)?
+                .eq(counting(columns)?)?
+                .to_dtype(options.dtype.unwrap_or(DType::F32))?
+                .to_device(options.device)
+        })
+    }
+
+    /// For each vector, a view that runs along its own dimension of the grid that all of them span. This
+    /// is PyTorch's `indexing="ij"`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let grid = Tensor::meshgrid(&[Tensor::new([1, 2])?, Tensor::new([7, 8])?])?;
+    /// assert_eq!(grid, [[[1, 1], [2, 2]], [[7, 8], [7, 8]]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn meshgrid(vectors: &[impl Borrow<Tensor>]) -> Result<Vec<Tensor>> {
+        named("meshgrid", || {
+            ensure!(!vectors.is_empty(), Argument, "it needs at least one vector");
+            let shape: Vec<usize> = vectors.iter().map(|vector| vector.borrow().numel()).collect();
+            let spread = |(dim, vector): (usize, &Tensor)| {
+                let (own, first, dtype) =
+                    (vector.shape(), vectors[0].borrow().dtype(), vector.dtype());
+                ensure!(
+                    vector.rank() <= 1,
+                    Shape,
+                    "it takes vectors, but one has the shape {own:?}"
+                );
+                ensure!(
+                    dtype == first,
+                    DType,
+                    "the first vector is {first}, but another is {dtype}"
+                );
+                super::index::spread_along(vector, dim, &shape)
+            };
+            vectors.iter().map(Borrow::borrow).enumerate().map(spread).collect()
+        })
+    }
+
     /// A tensor of zeros, in `f32`.
     ///
     /// ```

@@ -2,8 +2,8 @@
 
 use faltung_core::{Array, DType, Layout, Map, PerDim, Result, broadcast_shapes};
 
-use crate::Tensor;
-use crate::device::dispatch;
+use crate::device::{dispatch, native};
+use crate::{Tensor, is_grad_enabled};
 
 /// The dtype that operands are combined in, as `torch.result_type`: tensors without dimensions, and
 /// after them plain numbers, count only if they are of a higher kind.
@@ -62,6 +62,23 @@ pub(super) fn map_into(
         )])
     })?;
     Ok(result)
+}
+
+/// `op` of the operands in one pass, or else its `definition`: where the result has to be tracked, or
+/// the device lacks the kernel.
+pub(super) fn fused_or(
+    op: Map,
+    operands: &[&Tensor],
+    definition: impl FnOnce() -> Result<Tensor>,
+) -> Result<Tensor> {
+    if is_grad_enabled() {
+        return definition();
+    }
+    let (dtype, layout) = (promoted(operands), &result_layout(operands)?);
+    let result = native(operands, |backend, arrays| {
+        Ok([Array::new(backend.map(op, arrays, dtype, layout)?, dtype, layout.clone())])
+    })?;
+    result.map_or_else(definition, |[result]| Ok(result))
 }
 
 /// The broadcast shape, in the memory order of an operand that fills it. Among those, one with its

@@ -1,13 +1,13 @@
 //! Operations that replace one tensor's value, and reuse its memory if nothing else can see that.
 
-use faltung_core::{DType, ErrorKind, Map, Result, ensure};
+use faltung_core::{Array, Backend, DType, ErrorKind, Layout, Map, Result, bail, ensure};
 use smallvec::SmallVec;
 
 use super::arithmetic::{check_factor, check_subtraction};
 use super::elementwise::{as_float, kind, map_into, promoted};
 use super::named;
 use crate::autograd::Record;
-use crate::{Tensor, is_grad_enabled};
+use crate::{Device, Tensor, is_grad_enabled};
 
 impl Tensor {
     /// `self = self + other`, keeping the shape and dtype.
@@ -125,13 +125,13 @@ impl Tensor {
         if other.rank() > 0 && other.shape() != self.shape() {
             other.layout().expand(self.shape())?;
         }
+        self.check_changeable()?;
         let recording = is_grad_enabled() && (self.is_tracked() || other.is_tracked());
-        ensure!(
-            !recording || self.leaf().is_none(),
-            Autograd,
-            "a leaf can be changed only under no_grad"
-        );
-        if !recording && dtype == self.dtype() && self.try_update(op, &[other])? {
+
+        if !recording
+            && dtype == self.dtype()
+            && self.try_update_window(op, &[other], Layout::clone)?
+        {
             return Ok(());
         }
         let result = functional(self, other)?.to_dtype(self.dtype())?;
@@ -139,8 +139,30 @@ impl Tensor {
         Ok(())
     }
 
-    /// Applies `op` in this tensor's own memory. Is `false` if that would be seen, or the device cannot.
-    pub(super) fn try_update(&mut self, op: Map, others: &[&Tensor]) -> Result<bool> {
+    /// Applies `op` to a window of this tensor's own memory. Is `false` if that would be seen, or the
+    /// device cannot.
+    pub(super) fn try_update_window(
+        &mut self,
+        op: Map,
+        others: &[&Tensor],
+        window: impl Fn(&Layout) -> Layout,
+    ) -> Result<bool> {
+        self.try_write(others, |backend, target, others| {
+            let window = window(&target.layout);
+            let whole = std::mem::replace(&mut target.layout, window);
+            let result = backend.update(op, target, others);
+            target.layout = whole;
+            result
+        })
+    }
+
+    /// Lets `kernel` write to this tensor's own memory. Is `false` if that would be seen, or the device
+    /// cannot.
+    pub(super) fn try_write(
+        &mut self,
+        others: &[&Tensor],
+        kernel: impl FnOnce(&dyn Backend, &mut Array, &[&Array]) -> Result<()>,
+    ) -> Result<bool> {
         let device = self.device();
         let Some(target) =
             self.array_mut().filter(|_| others.iter().all(|other| other.device() == device))
@@ -148,13 +170,46 @@ impl Tensor {
             return Ok(false);
         };
         let arrays: SmallVec<[_; 2]> = others.iter().map(|other| other.array()).collect();
-        match device.with_backend(|backend| backend.update(op, target, &arrays)) {
+        match device.with_backend(|backend| kernel(backend, target, &arrays)) {
             Err(error) if error.kind() == ErrorKind::Unsupported => Ok(false),
             result => result.map(|()| true),
         }
     }
 
-    fn check_holds(&self, result: DType) -> Result<()> {
+    /// Makes a `write` that has no functional twin succeed: in this tensor's memory, else in a copy, and
+    /// else in a copy on the CPU.
+    pub(super) fn force_write(
+        &mut self,
+        others: &[&Tensor],
+        write: impl Fn(&mut Tensor, &[&Tensor]) -> Result<bool>,
+    ) -> Result<()> {
+        if write(self, others)? {
+            return Ok(());
+        }
+        for device in [self.device(), Device::cpu()] {
+            let others = others
+                .iter()
+                .map(|other| other.detach().to_device(device))
+                .collect::<Result<Vec<_>>>()?;
+            let mut copy = self.detach().to_device(device)?.copy()?;
+            if write(&mut copy, &Vec::from_iter(&others))? {
+                *self = copy.to_device(self.device())?.with_edge(self.edge().cloned());
+                return Ok(());
+            }
+        }
+        bail!(Unsupported, "the CPU has no kernel for this")
+    }
+
+    pub(super) fn check_changeable(&self) -> Result<()> {
+        ensure!(
+            !is_grad_enabled() || self.leaf().is_none(),
+            Autograd,
+            "a leaf can be changed only under no_grad"
+        );
+        Ok(())
+    }
+
+    pub(super) fn check_holds(&self, result: DType) -> Result<()> {
         let own = self.dtype();
         ensure!(
             kind(result) <= kind(own),

@@ -3,10 +3,10 @@
 use faltung_core::{Array, DType, Layout, PerDim, Result, ensure};
 
 use super::named;
-use crate::Tensor;
 use crate::arguments::resolve_dim;
 use crate::autograd::Record;
 use crate::device::dispatch;
+use crate::{Create, Tensor};
 
 impl Tensor {
     /// The slices along `dim` that the vector `index` names, in its order.
@@ -32,10 +32,190 @@ impl Tensor {
             gather(self, dim, &spread_along(index, dim, self.shape())?)
         })
     }
+
+    /// `result[.., i, ..] = self[.., index[.., i, ..], ..]` along `dim`. The index has as many dimensions,
+    /// and is no larger on the others.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[1, 2], [3, 4]])?.gather(1, &Tensor::new([[1], [0]])?)?, [[2], [3]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn gather(&self, dim: isize, index: &Tensor) -> Result<Tensor> {
+        named("gather", || {
+            let dim = resolve_dim(dim, self.rank())?;
+            gather(&self.cut_to(index, Some(dim), "input")?, dim, &index.with_a_dimension()?)?
+                .reshaped(index.shape())
+        })
+    }
+
+    /// This tensor with each `source[.., i, ..]` added at `index[.., i, ..]` along `dim`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([0, 0])?.scatter_add(0, &Tensor::new([1, 1])?, &Tensor::new([3, 4])?)?, [0, 7]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn scatter_add(&self, dim: isize, index: &Tensor, source: &Tensor) -> Result<Tensor> {
+        named("scatter_add", || {
+            let (dim, own, theirs) = (resolve_dim(dim, self.rank())?, self.dtype(), source.dtype());
+            ensure!(own == theirs, DType, "the input is {own}, but the source is {theirs}");
+            let (whole, part) =
+                (self.with_a_dimension()?, self.detach().cut_to(index, Some(dim), "input")?);
+            let mut sums = scatter_sum(
+                &source.cut_to(index, None, "source")?,
+                dim,
+                &index.with_a_dimension()?,
+                whole.shape()[dim],
+            )?;
+            if part.shape() != whole.shape() {
+                sums = sums.pad(Vec::from_iter(
+                    (0..whole.rank())
+                        .rev()
+                        .flat_map(|dim| [0, (whole.shape()[dim] - part.shape()[dim]) as isize]),
+                ))?;
+            }
+            self.add(sums.reshaped(self.shape())?)
+        })
+    }
+
+    /// This tensor with each slice of `source` along `dim` added to the slice that the vector `index` names.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let (index, source) = (Tensor::new([1, 1])?, Tensor::new([[1, 2], [10, 20]])?);
+    /// assert_eq!(Tensor::new([[0, 0], [0, 0]])?.index_add(0, &index, &source)?, [[0, 0], [11, 22]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn index_add(&self, dim: isize, index: &Tensor, source: &Tensor) -> Result<Tensor> {
+        named("index_add", || {
+            let (at, terms) = (resolve_dim(dim, self.rank())?, source.with_a_dimension()?);
+            ensure!(
+                index.rank() <= 1,
+                Shape,
+                "the index must be a vector, but its shape is {:?}",
+                index.shape()
+            );
+            let (shape, own) =
+                (self.with_a_dimension()?.shape_with(at, index.numel()), source.shape());
+            ensure!(
+                *terms.shape() == *shape,
+                Shape,
+                "the source must have the shape {shape:?}, but has {own:?}"
+            );
+            self.scatter_add(dim, &spread_along(index, at, &shape)?, &terms)
+        })
+    }
+
+    /// The indices of the elements that are not zero, as `[count, dimensions]`, in row-major order.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[0, 5], [6, 0]])?.nonzero()?, [[0, 1], [1, 0]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn nonzero(&self) -> Result<Tensor> {
+        named("nonzero", || {
+            let flags = self.to_vec::<bool>()?;
+            let (count, rank) = (flags.iter().filter(|&&flag| flag).count(), self.rank());
+            let mut indices = crate::tensor::zeroed_vec::<i64>(count.saturating_mul(rank))?;
+            for (row, (mut place, _)) in
+                flags.into_iter().enumerate().filter(|&(_, flag)| flag).enumerate()
+            {
+                for (index, &size) in
+                    indices[row * rank..][..rank].iter_mut().zip(self.shape()).rev()
+                {
+                    (*index, place) = ((place % size) as i64, place / size);
+                }
+            }
+            Tensor::from_slice(&indices, [count, rank])?.to_device(self.device())
+        })
+    }
+
+    /// The elements where `mask` holds, as a vector. Both broadcast.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[1, 2], [3, 4]])?.masked_select(&Tensor::new([false, true])?)?, [2, 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn masked_select(&self, mask: &Tensor) -> Result<Tensor> {
+        named("masked_select", || {
+            ensure!(
+                mask.dtype() == DType::Bool,
+                DType,
+                "the mask must be bool, but it is {}",
+                mask.dtype()
+            );
+            let shape = faltung_core::broadcast_shapes(self.shape(), mask.shape())?;
+            self.expanded(&shape)?
+                .flatten(0, -1)?
+                .index_select(0, &mask.expanded(&shape)?.flatten(0, -1)?.nonzero()?.squeeze(1)?)
+        })
+    }
+
+    /// For each of these labels, a new last dimension of `classes` zeros with a one at the label.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([2, 0])?.one_hot(3)?, [[0, 0, 1], [1, 0, 0]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn one_hot(&self, classes: usize) -> Result<Tensor> {
+        named("one_hot", || {
+            let index = &self.unsqueeze(-1)?;
+            scatter_sum(
+                &Tensor::ones_with([], Create::like(self).dtype(DType::I64))?
+                    .expanded(index.shape())?,
+                self.rank(),
+                index,
+                classes,
+            )
+        })
+    }
+
+    /// A matrix of `len` rows, each the sum of those of this one that have its number in `ids`.
+    pub(crate) fn sum_rows(&self, ids: &Tensor, len: usize) -> Result<Tensor> {
+        scatter_sum(&self.contiguous()?, 0, &spread_along(ids, 0, self.shape())?, len)
+    }
+
+    /// Replaces the rows `ids` of this matrix, without gradients, in its own memory if it can.
+    pub(crate) fn set_rows(&mut self, ids: &Tensor, rows: &Tensor) -> Result<()> {
+        self.force_write(&[&spread_along(ids, 0, rows.shape())?, rows], |target, others| {
+            target.try_write(others, |backend, target, others| {
+                backend.scatter(target, 0, others[0], others[1])
+            })
+        })
+    }
+
+    fn with_a_dimension(&self) -> Result<Tensor> {
+        if self.rank() == 0 { self.unsqueeze(0) } else { Ok(self.clone()) }
+    }
+
+    /// The corner of this tensor that has the size of `index`, on all dimensions but one.
+    fn cut_to(&self, index: &Tensor, except: Option<usize>, role: &str) -> Result<Tensor> {
+        let (mut corner, sizes) = (self.with_a_dimension()?, index.with_a_dimension()?);
+        let others = || (0..sizes.rank()).filter(|&dim| Some(dim) != except);
+        let fits = sizes.rank() == corner.rank()
+            && others().all(|dim| sizes.shape()[dim] <= corner.shape()[dim]);
+        ensure!(
+            fits,
+            Shape,
+            "an index of the shape {:?} does not fit the {role} {:?}",
+            index.shape(),
+            self.shape()
+        );
+        for dim in
+            others().filter(|&dim| sizes.shape()[dim] < self.shape().get(dim).copied().unwrap_or(1))
+        {
+            corner = corner.narrow(dim as isize, 0, sizes.shape()[dim])?;
+        }
+        Ok(corner)
+    }
 }
 
 /// The vector `index` along `dim`, repeated to the sizes that `shape` has on the other dimensions.
-fn spread_along(index: &Tensor, dim: usize, shape: &[usize]) -> Result<Tensor> {
+pub(super) fn spread_along(index: &Tensor, dim: usize, shape: &[usize]) -> Result<Tensor> {
     let (mut column, mut full) = (PerDim::from_elem(1, shape.len()), PerDim::from_slice(shape));
     (column[dim], full[dim]) = (index.numel(), index.numel());
     index.reshaped(&column)?.expanded(&full)
@@ -51,9 +231,11 @@ pub(super) fn check_indices(role: &str, index: &Tensor) -> Result<()> {
     Ok(())
 }
 
-/// A layout of `shape` in the memory order of `index`, unless that only repeats a vector.
+/// A layout of `shape` in the memory order of `index`, unless that has no order of its own.
 fn layout_like(index: &Tensor, values: &Tensor, shape: &[usize]) -> Result<Layout> {
-    if index.layout().is_broadcast() { values } else { index }.layout().dense_like(shape)
+    if index.layout().is_broadcast() || index.layout().is_contiguous() { values } else { index }
+        .layout()
+        .dense_like(shape)
 }
 
 /// `result[.., i, ..] = input[.., index[.., i, ..], ..]`, where all other sizes agree.

@@ -4,7 +4,7 @@ use faltung_core::{DType, PerDim, Result, ensure};
 
 use super::index::{check_indices, gather};
 use super::{named, same_floats};
-use crate::{Tensor, keep};
+use crate::Tensor;
 
 /// How the losses of all elements become the result.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,6 +27,7 @@ pub struct Loss {
     weight: Option<Tensor>,
     ignore_index: Option<i64>,
     label_smoothing: f64,
+    pos_weight: Option<Tensor>,
 }
 
 impl Loss {
@@ -90,6 +91,31 @@ impl Loss {
         Loss { label_smoothing, ..self }
     }
 
+    /// Weighs the positive targets of a binary cross-entropy.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let (scores, target) = (Tensor::new([0., 0.])?, Tensor::new([1., 0.])?);
+    /// assert_eq!(scores.binary_cross_entropy_with_logits_with(&target, Loss::new().pos_weight(3))?, 2. * 2f64.ln());
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn pos_weight(self, weight: impl Into<Tensor>) -> Loss {
+        Loss { pos_weight: Some(weight.into()), ..self }
+    }
+
+    fn takes_only(&self, names: &[&str]) -> Result<()> {
+        let given = [
+            ("weight", self.weight.is_some()),
+            ("ignore_index", self.ignore_index.is_some()),
+            ("label_smoothing", self.label_smoothing != 0.0),
+            ("pos_weight", self.pos_weight.is_some()),
+        ];
+        for (name, is_given) in given {
+            ensure!(!is_given || names.contains(&name), Argument, "this loss takes no {name}");
+        }
+        Ok(())
+    }
+
     fn reduce(&self, losses: Tensor) -> Result<Tensor> {
         match self.reduction {
             Reduction::Mean => losses.mean(..),
@@ -125,6 +151,7 @@ impl Tensor {
     /// ```
     pub fn cross_entropy_with(&self, target: &Tensor, options: Loss) -> Result<Tensor> {
         named("cross_entropy", || {
+            options.takes_only(&["weight", "ignore_index", "label_smoothing"])?;
             let classes = Classes::new(self, &options)?;
             let logs = self.widened()?.log_softmax(classes.dim as isize)?;
             let loss = match target.dtype().is_float() {
@@ -135,21 +162,140 @@ impl Tensor {
         })
     }
 
-    /// The logarithm of the softmax along `dim`, without overflow.
+    /// The mean of `-self[label]` for log-probabilities `[batch, class, ..]`, or `[class]`.
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::new([1000., 1000.])?.log_softmax(0)?, [-2f64.ln(); 2]);
+    /// assert_eq!(Tensor::new([[-1., -2.], [-3., -4.]])?.nll_loss(&Tensor::new([0, 1])?)?, 2.5);
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn log_softmax(&self, dim: isize) -> Result<Tensor> {
-        named("log_softmax", || {
+    pub fn nll_loss(&self, labels: &Tensor) -> Result<Tensor> {
+        self.nll_loss_with(labels, Loss::new())
+    }
+
+    /// [`nll_loss`](Tensor::nll_loss) with options.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let (logs, labels) = (Tensor::new([[-1., -2.], [-3., -4.]])?, Tensor::new([0, 1])?);
+    /// assert_eq!(logs.nll_loss_with(&labels, Loss::new().ignore_index(1))?, 1.);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn nll_loss_with(&self, labels: &Tensor, options: Loss) -> Result<Tensor> {
+        named("nll_loss", || {
+            options.takes_only(&["weight", "ignore_index"])?;
+            Classes::new(self, &options)?
+                .against_labels(&self.widened()?, labels)?
+                .to_dtype(self.dtype())
+        })
+    }
+
+    /// The mean squared difference.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([1., 3.])?.mse_loss(&Tensor::new([0., 0.])?)?, 5.);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn mse_loss(&self, target: &Tensor) -> Result<Tensor> {
+        self.mse_loss_with(target, Loss::new())
+    }
+
+    /// [`mse_loss`](Tensor::mse_loss) with another reduction.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([1., 3.])?.mse_loss_with(&Tensor::new(0.)?, Loss::new().reduction(Reduction::Sum))?, 10.);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn mse_loss_with(&self, target: &Tensor, options: Loss) -> Result<Tensor> {
+        named("mse_loss", || self.distance(target, &options, Tensor::square))
+    }
+
+    /// The mean absolute difference.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([1., -3.])?.l1_loss(&Tensor::new([0., 0.])?)?, 2.);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn l1_loss(&self, target: &Tensor) -> Result<Tensor> {
+        self.l1_loss_with(target, Loss::new())
+    }
+
+    /// [`l1_loss`](Tensor::l1_loss) with another reduction.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([1., -3.])?.l1_loss_with(&Tensor::new(0.)?, Loss::new().reduction(Reduction::Sum))?, 4.);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn l1_loss_with(&self, target: &Tensor, options: Loss) -> Result<Tensor> {
+        named("l1_loss", || self.distance(target, &options, Tensor::abs))
+    }
+
+    fn distance(
+        &self,
+        target: &Tensor,
+        options: &Loss,
+        measure: fn(&Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        options.takes_only(&[])?;
+        let dtype = super::elementwise::promoted(&[self, target]);
+        ensure!(
+            dtype.is_float(),
+            DType,
+            "the input or the target must hold floats, but they are {} and {}",
+            self.dtype(),
+            target.dtype()
+        );
+        options.reduce(measure(&self.widened()?.sub(target.widened()?)?)?)?.to_dtype(dtype)
+    }
+
+    /// The mean cross-entropy between the sigmoids of these scores and probabilities of the same shape.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([0.])?.binary_cross_entropy_with_logits(&Tensor::new([1.])?)?, 2f64.ln());
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn binary_cross_entropy_with_logits(&self, target: &Tensor) -> Result<Tensor> {
+        self.binary_cross_entropy_with_logits_with(target, Loss::new())
+    }
+
+    /// [`binary_cross_entropy_with_logits`](Tensor::binary_cross_entropy_with_logits) with options. Its
+    /// weights broadcast to the elements.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let (scores, target) = (Tensor::new([0.])?, Tensor::new([1.])?);
+    /// assert_eq!(scores.binary_cross_entropy_with_logits_with(&target, Loss::new().weight(2))?, 2. * 2f64.ln());
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn binary_cross_entropy_with_logits_with(
+        &self,
+        target: &Tensor,
+        options: Loss,
+    ) -> Result<Tensor> {
+        named("binary_cross_entropy_with_logits", || {
+            options.takes_only(&["weight", "pos_weight"])?;
             same_floats([("input", self)])?;
-            if self.size(dim)? == 0 {
-                return self.copy();
+            same_floats([("target", target)])?;
+            let (shape, own) = (self.shape(), target.shape());
+            ensure!(
+                shape == own,
+                Shape,
+                "the target must have the input's shape {shape:?}, but has {own:?}"
+            );
+            let (scores, chances) = (self.widened()?, target.widened()?);
+            // Beyond 40, the softplus equals its argument even in `f64`.
+            let mut surprise = scores.neg()?.softplus_with(1.0, 40.0)?;
+            if let Some(weight) = &options.pos_weight {
+                surprise.mul_(chances.mul(weight.sub(1)?)?.add(1)?)?;
             }
-            let shifted = self.widened()?.sub(self.detach().amax(keep(dim))?)?;
-            shifted.sub(shifted.exp()?.sum(keep(dim))?.log()?)?.to_dtype(self.dtype())
+            let mut losses = chances.subtracted_from(1)?.mul(scores)?.add(surprise)?;
+            options.weight.iter().try_for_each(|weight| losses.mul_(weight))?;
+            options.reduce(losses)?.to_dtype(target.dtype())
         })
     }
 }

@@ -19,7 +19,13 @@ impl Tensor {
     /// ```
     pub fn matmul(&self, other: &Tensor) -> Result<Tensor> {
         named("matmul", || {
-            same_floats([("left operand", self), ("right operand", other)])?;
+            self.check_signed()?;
+            let (own, theirs) = (self.dtype(), other.dtype());
+            ensure!(
+                own == theirs,
+                DType,
+                "the left operand is {own}, but the right operand is {theirs}; convert one of them"
+            );
             let (left, right) = (self.shape(), other.shape());
             ensure!(
                 self.rank() > 0 && other.rank() > 0,
@@ -93,6 +99,15 @@ impl Tensor {
 /// The products of matrices with the same leading dimensions, stored by columns if `transposed`.
 fn product(a: &Tensor, b: &Tensor, transposed: bool) -> Result<Tensor> {
     let rank = a.rank();
+    if !a.dtype().is_float() {
+        // Integers are rare enough here to go one term at a time.
+        let term = |k: usize| a.narrow(-1, k as isize, 1)?.mul(b.narrow(-2, k as isize, 1)?);
+        let zeros = Tensor::zeros_with(
+            a.shape_with(rank - 1, b.shape()[rank - 1]),
+            crate::Create::like(a),
+        )?;
+        return (0..a.shape()[rank - 1]).try_fold(zeros, |sum, k| sum.add(term(k)?));
+    }
     let mut shape = PerDim::from_slice(a.shape());
     shape[rank - 1] = b.shape()[rank - 1];
     let mut order: PerDim<usize> = (0..rank).collect();

@@ -1,26 +1,45 @@
 //! The operations on tensors. Each has its checks, its kernel call and its gradient in one place.
 
+mod activation;
 mod arithmetic;
+mod binary;
 mod cast;
 mod compare;
 mod conv;
 mod create;
 mod elementwise;
+mod embedding;
 mod in_place;
 mod index;
+mod join;
+mod lines;
 mod loss;
 mod matmul;
+mod norm;
+mod order;
 mod pool;
 mod random;
+mod rearrange;
 mod reduce;
+mod resize;
+mod sequence;
+mod slice;
+mod spectrum;
+mod statistics;
 mod unary;
 mod view;
 
+pub use activation::Activation;
 pub use conv::Conv;
 pub use create::Create;
+pub use embedding::Lookup;
 use faltung_core::{Result, ensure};
 pub use loss::{Loss, Reduction};
+pub use norm::Norm;
 pub use pool::Pool;
+pub use rearrange::PadMode;
+pub use resize::{Interpolation, Resize};
+pub use spectrum::Stft;
 
 use crate::Tensor;
 

@@ -86,6 +86,91 @@ impl Tensor {
         })
     }
 
+    /// [`rand`](Tensor::rand) with this tensor's shape, dtype and device.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([1., 2.])?.rand_like()?.dtype(), DType::F64);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn rand_like(&self) -> Result<Tensor> {
+        named("rand_like", || Tensor::rand_with(self.shape(), Create::like(self)))
+    }
+
+    /// [`randn`](Tensor::randn) with this tensor's shape, dtype and device.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([1., 2.])?.randn_like()?.shape(), [2]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn randn_like(&self) -> Result<Tensor> {
+        named("randn_like", || Tensor::randn_with(self.shape(), Create::like(self)))
+    }
+
+    /// [`randint`](Tensor::randint) with this tensor's shape, dtype and device.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([1., 2.])?.randint_like(3, 4)?, [3., 3.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn randint_like(&self, low: i64, high: i64) -> Result<Tensor> {
+        named("randint_like", || Tensor::randint_with(low, high, self.shape(), Create::like(self)))
+    }
+
+    /// Draws indices of the last dimension of a vector or matrix, with chances in proportion to its
+    /// elements. Without `replacement`, none is drawn twice for a row.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([0., 5., 0.])?.multinomial(2, true)?, [1, 1]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn multinomial(&self, samples: usize, replacement: bool) -> Result<Tensor> {
+        named("multinomial", || {
+            super::same_floats([("input", self)])?;
+            ensure!(
+                matches!(self.rank(), 1 | 2),
+                Shape,
+                "the weights must be a vector or a matrix, but their shape is {:?}",
+                self.shape()
+            );
+            ensure!(samples > 0, Argument, "the number of samples must be positive, but it is 0");
+            let (weights, len) =
+                (self.detach().to_device(Device::cpu())?.to_dtype(DType::F64)?, self.size(-1)?);
+            let is_valid = weights.ge(0)?.logical_and(&weights.isfinite()?)?.all(..)?.item()?
+                && weights.any(-1)?.all(..)?.item()?;
+            ensure!(
+                is_valid,
+                Argument,
+                "the weights must be finite and not negative, and not all zero in any row"
+            );
+            if !replacement {
+                // Each index is an exponential clock that runs at its weight, and the first to ring are drawn.
+                ensure!(
+                    samples <= len,
+                    Argument,
+                    "{samples} samples cannot be drawn from {len} without replacement"
+                );
+                return weights
+                    .div(weights.rand_like()?.log()?.neg()?)?
+                    .topk(samples, -1, true)?
+                    .1
+                    .to_device(self.device());
+            }
+            let (shape, totals) =
+                (self.shape_with(self.rank() - 1, samples), weights.cumsum(-1)?.to_vec::<f64>()?);
+            let draws = Tensor::rand_with(&shape, Create::like(&weights))?.to_vec::<f64>()?;
+            let index = |(place, draw): (usize, f64)| {
+                let totals = &totals[place / samples * len..][..len];
+                totals.partition_point(|&total| total / totals[len - 1] <= draw) as i64
+            };
+            Tensor::from_slice(&Vec::from_iter(draws.into_iter().enumerate().map(index)), shape)?
+                .to_device(self.device())
+        })
+    }
+
     /// The numbers below `len` in a random order, in `i64`.
     ///
     /// ```
@@ -109,12 +194,10 @@ impl Tensor {
 }
 
 fn draw_floats(distribution: Distribution, shape: &[usize], options: Create) -> Result<Tensor> {
-    let dtype = options.dtype.unwrap_or(DType::F32);
-    ensure!(dtype.is_float(), DType, "the dtype must be a float, but it is {dtype}");
-    draw(distribution, dtype, shape)?.to_device(options.device)
+    draw(distribution, options.float_dtype()?, shape)?.to_device(options.device)
 }
 
-fn draw(distribution: Distribution, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+pub(super) fn draw(distribution: Distribution, dtype: DType, shape: &[usize]) -> Result<Tensor> {
     let key = context::generator(Generator::next_key);
     Ok(Tensor::from_array(context::cpu()?.random(distribution, key, dtype, shape)?, Device::cpu()))
 }

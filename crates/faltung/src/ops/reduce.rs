@@ -51,6 +51,11 @@ impl Shapes {
         Ok(result)
     }
 
+    /// A tensor with the reduced dimensions kept, in the result's shape.
+    pub fn shaped(&self, kept: &Tensor) -> Result<Tensor> {
+        kept.reshaped(&self.result)
+    }
+
     /// A tensor of the result's shape, as a view that lines up with the input.
     pub fn spread(&self, result: &Tensor) -> Result<Tensor> {
         result.reshaped(&self.kept)?.expanded(&self.input)
@@ -133,11 +138,37 @@ impl Tensor {
             let shapes = Shapes::new(self, dims)?;
             let output = &shapes.reduce(op, self)?;
             let rule = move |grad: &Tensor, [input, output]: &[Tensor; 2]| {
-                let winners = input.eq(shapes.spread(output)?)?;
+                let mut winners = input.eq(shapes.spread(output)?)?;
+                if matches!(name, "max" | "min") {
+                    winners = winners.logical_or(&input.isnan()?)?;
+                }
+                let winners = winners.to_dtype(grad.widened()?.dtype())?;
                 shapes.spread(&grad.div(shapes.reduce(Reduce::Sum, &winners)?)?)?.mul(winners)
             };
             Record::new(name, output).input(self, [self, output], rule).finish()
         })
+    }
+
+    /// The largest of all elements. Unlike in [`amax`](Tensor::amax), NaNs share its gradient as ties do.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[1, 5], [3, 4]])?.max()?, 5);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn max(&self) -> Result<Tensor> {
+        self.extreme("max", Reduce::Max, (..).into())
+    }
+
+    /// The smallest of all elements.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[1, 5], [3, 4]])?.min()?, 1);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn min(&self) -> Result<Tensor> {
+        self.extreme("min", Reduce::Min, (..).into())
     }
 
     /// The index of the first largest element along one dimension, or among all elements for `..`.

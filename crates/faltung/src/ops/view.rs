@@ -144,8 +144,7 @@ impl Tensor {
     }
 
     pub(super) fn permuted(&self, order: &[usize]) -> Result<Tensor> {
-        let mut inverse = PerDim::from_slice(order);
-        order.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
+        let inverse = super::lines::inverse(order);
         Record::new("permute", &self.with_layout(self.layout().permute(order)))
             .input(self, [], move |grad, []| grad.permuted(&inverse))
             .finish()

@@ -1,6 +1,6 @@
 use faltung_core::{Result, ensure};
 
-use super::{Optimizer, Rates, Rule, State, not_negative};
+use super::{Optimizer, Rates, Rule, Step, not_negative};
 use crate::Tensor;
 use crate::nn::Module;
 
@@ -73,26 +73,28 @@ impl Rule for AdamRule {
         not_negative("eps", self.eps)
     }
 
+    fn moments(&self) -> usize {
+        2
+    }
+
     fn update(
         &self,
-        rates: Rates,
+        Step { rates, number, sparse }: Step,
         value: &mut Tensor,
         gradient: Tensor,
-        state: &mut State,
+        moments: &mut [Tensor],
     ) -> Result<()> {
-        if state.moments.is_empty() {
-            state.moments = vec![value.zeros_like()?, value.zeros_like()?];
-        }
         let terms = [gradient.clone(), gradient.square()?];
-        for ((moment, term), beta) in state.moments.iter_mut().zip(terms).zip(self.betas) {
+        for ((moment, term), beta) in moments.iter_mut().zip(terms).zip(self.betas) {
             moment.mul_(beta)?;
             moment.add_scaled_(term, 1.0 - beta)?;
         }
-        let [first, second] = self.betas.map(|beta| 1.0 - beta.powf(state.steps as f64));
-        let mut spread = state.moments[1].sqrt()?;
+        let [first, second] = self.betas.map(|beta| 1.0 - beta.powf(number as f64));
+        let mut spread = moments[1].sqrt()?;
         spread.div_(second.sqrt())?;
-        spread.add_(self.eps)?;
+        // PyTorch's `SparseAdam` adds `eps` before it corrects the bias.
+        spread.add_(if sparse { self.eps / second.sqrt() } else { self.eps })?;
         value.mul_(1.0 - rates.lr * rates.weight_decay)?;
-        value.add_scaled_(state.moments[0].div(spread)?, -rates.lr / first)
+        value.add_scaled_(moments[0].div(spread)?, -rates.lr / first)
     }
 }

@@ -25,7 +25,8 @@ use crate::{Grads, Tensor};
 
 /// What all optimizers have in common. Make one through [`Sgd`] or [`AdamW`].
 ///
-/// A step updates each parameter in its own memory, unless some tensor still shares that.
+/// A step updates each parameter in its own memory, unless some tensor still shares that. Of a
+/// table with a [sparse](crate::Lookup::sparse) gradient, it touches only the rows that were looked up.
 #[derive(Debug)]
 #[must_use]
 pub struct Optimizer<R> {
@@ -34,7 +35,7 @@ pub struct Optimizer<R> {
     params: Vec<(Param, State)>,
 }
 
-use sealed::{Rates, Rule, State};
+use sealed::{Rates, Rule, Step};
 
 mod sealed {
     use super::*;
@@ -45,13 +46,13 @@ mod sealed {
         pub weight_decay: f64,
     }
 
-    /// What an optimizer remembers of one parameter.
-    #[derive(Debug, Default)]
-    pub struct State {
-        /// The steps so far, with the current one.
-        pub steps: u64,
-        /// Running averages in the parameter's shape. The rule makes them at its first step.
-        pub moments: Vec<Tensor>,
+    #[derive(Clone, Copy)]
+    pub struct Step {
+        pub rates: Rates,
+        /// It counts from 1, for each parameter.
+        pub number: u64,
+        /// Whether these are only some rows of a table.
+        pub sparse: bool,
     }
 
     pub trait Rule {
@@ -59,14 +60,24 @@ mod sealed {
 
         /// Checks the rule's own options.
         fn check(&self) -> Result<()>;
+        /// How many running averages it keeps of each parameter.
+        fn moments(&self) -> usize;
         fn update(
             &self,
-            rates: Rates,
+            step: Step,
             value: &mut Tensor,
             gradient: Tensor,
-            state: &mut State,
+            moments: &mut [Tensor],
         ) -> Result<()>;
     }
+}
+
+/// What an optimizer remembers of one parameter.
+#[derive(Debug, Default)]
+struct State {
+    steps: u64,
+    /// Running averages in the parameter's shape, which start as zeros at its first step.
+    moments: Vec<Tensor>,
 }
 
 impl<R: Rule> Optimizer<R> {
@@ -140,9 +151,37 @@ impl<R: Rule> Optimizer<R> {
             );
             for (param, state) in self.params.iter_mut().filter(|(param, _)| grads.contains(param))
             {
-                let gradient = grads.get(&*param)?.detach();
                 state.steps += 1;
-                param.update(|value| self.rule.update(self.rates, value, gradient, state))?;
+                let (rows, rule, rates) = (grads.rows(&*param), &self.rule, self.rates);
+                let gradient = rows
+                    .as_ref()
+                    .map_or_else(|| grads.get(&*param), |(_, rows)| Ok(rows.clone()))?
+                    .detach();
+                param.update(|value| {
+                    if state.moments.is_empty() {
+                        state.moments = (0..rule.moments())
+                            .map(|_| value.zeros_like())
+                            .collect::<Result<_>>()?;
+                    }
+                    let step = Step { rates, number: state.steps, sparse: rows.is_some() };
+                    let Some((ids, _)) = &rows else {
+                        return rule.update(step, value, gradient, &mut state.moments);
+                    };
+                    // The rule sees the rows that have a gradient as if they were the whole table.
+                    let mut part = value.index_select(0, ids)?;
+                    let mut moments = state
+                        .moments
+                        .iter()
+                        .map(|moment| moment.index_select(0, ids))
+                        .collect::<Result<Vec<_>>>()?;
+                    rule.update(step, &mut part, gradient, &mut moments)?;
+                    state
+                        .moments
+                        .iter_mut()
+                        .zip(&moments)
+                        .try_for_each(|(whole, part)| whole.set_rows(ids, part))?;
+                    value.set_rows(ids, &part)
+                })?;
             }
             Ok(())
         })

@@ -1,6 +1,6 @@
 use faltung_core::{Result, ensure};
 
-use super::{Optimizer, Rates, Rule, State, not_negative};
+use super::{Optimizer, Rates, Rule, Step, not_negative};
 use crate::Tensor;
 use crate::nn::Module;
 
@@ -70,21 +70,21 @@ impl Rule for SgdRule {
         not_negative("momentum", self.momentum)
     }
 
+    fn moments(&self) -> usize {
+        usize::from(self.momentum != 0.0)
+    }
+
     fn update(
         &self,
-        rates: Rates,
+        Step { rates, .. }: Step,
         value: &mut Tensor,
         mut gradient: Tensor,
-        state: &mut State,
+        moments: &mut [Tensor],
     ) -> Result<()> {
         if rates.weight_decay != 0.0 {
             gradient.add_scaled_(&*value, rates.weight_decay)?;
         }
-        if self.momentum != 0.0 {
-            if state.moments.is_empty() {
-                state.moments.push(value.zeros_like()?);
-            }
-            let velocity = &mut state.moments[0];
+        if let [velocity] = moments {
             velocity.mul_(self.momentum)?;
             velocity.add_(&gradient)?;
             gradient = if self.nesterov {

@@ -2,8 +2,8 @@
 
 mod data;
 mod operators;
+mod print;
 
-use std::fmt;
 use std::sync::Arc;
 
 pub use data::Data;
@@ -153,7 +153,7 @@ impl Tensor {
     #[inline]
     pub(crate) fn array_mut(&mut self) -> Option<&mut Array> {
         let array = &mut Arc::get_mut(&mut self.0)?.array;
-        (array.buffer.is_unique() && !array.layout.is_broadcast()).then_some(array)
+        (array.buffer.is_unique() && !array.layout.may_overlap()).then_some(array)
     }
 
     #[inline]
@@ -205,17 +205,5 @@ impl From<&Tensor> for Tensor {
     #[inline]
     fn from(tensor: &Tensor) -> Tensor {
         tensor.clone()
-    }
-}
-
-impl fmt::Debug for Tensor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Tensor({:?}, {}", self.shape(), self.dtype())?;
-        if self.numel() <= 100
-            && let Ok(values) = self.to_vec::<f64>()
-        {
-            write!(f, ", {values:?}")?;
-        }
-        write!(f, ")")
     }
 }

@@ -1,7 +1,9 @@
 //! What the engine does, whatever the rules.
 
-use faltung::autograd::{Backward, grad, grad_with};
-use faltung::{DType, Result, Tensor, no_grad};
+use std::sync::{Arc, Mutex};
+
+use faltung::autograd::{Backward, checkpoint, grad, grad_with};
+use faltung::{DType, Norm, Result, Tensor, no_grad};
 
 use crate::{grad_of_sum, leaf};
 
@@ -95,5 +97,42 @@ fn a_view_that_changes_nothing_has_its_own_gradient() -> Result<()> {
     for view in [x.reshape([2])?, x.expand([2])?] {
         assert_eq!(grad_of_sum(&(&x * &x + &view), &view)?, [1., 1.]);
     }
+    Ok(())
+}
+
+#[test]
+fn a_checkpoint_replays_dropout_and_updates_statistics_once() -> Result<()> {
+    let run = |checkpointed: bool| {
+        faltung::manual_seed(3);
+        let (x, running) = (
+            crate::randn(&[8, 3]).requires_grad()?,
+            Arc::new(Mutex::new([Tensor::zeros([3])?, Tensor::ones([3])?])),
+        );
+        let shared = running.clone();
+        let layer = move |x: &[Tensor]| {
+            let normal = x[0]
+                .to_dtype(DType::F32)?
+                .batch_norm_training(Some(shared.lock().unwrap().each_mut()), Norm::new())?;
+            Ok(vec![normal.dropout(0.5)?.exp()?])
+        };
+        let y =
+            if checkpointed { checkpoint(&[&x], layer)? } else { layer(std::slice::from_ref(&x))? };
+        let gradient = grad_of_sum(&y[0], &x)?;
+        Result::Ok([gradient, running.lock().unwrap()[1].clone(), Tensor::rand([1])?])
+    };
+    assert_eq!(run(true)?, run(false)?);
+    Ok(())
+}
+
+#[test]
+fn a_custom_gradient_of_the_wrong_shape_is_an_error() -> Result<()> {
+    let x = leaf([1., 2.]);
+    let y = faltung::autograd::custom("odd", &[&x], &[&x], &[], |_| {
+        Ok(vec![Some(Tensor::ones([3])?)])
+    })?;
+    assert_eq!(
+        grad_of_sum(&y[0], &x).unwrap_err().to_string(),
+        "grad: input 0 of odd has the shape [2], but its gradient has [3]"
+    );
     Ok(())
 }

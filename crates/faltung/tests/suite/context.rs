@@ -1,9 +1,14 @@
 //! The scoped context, and random numbers.
 
 use std::panic::catch_unwind;
+use std::pin::pin;
+use std::sync::{Arc, mpsc};
+use std::task::{Context, Poll, Wake};
 
 use faltung::{Conv, Generator, Result, Tensor};
-use faltung::{is_grad_enabled, manual_seed, no_grad, num_threads, with_generator, with_threads};
+use faltung::{
+    is_grad_enabled, manual_seed, no_grad, num_threads, spawn, with_generator, with_threads,
+};
 
 use crate::grad_of_sum;
 
@@ -68,4 +73,40 @@ fn the_same_limit_gives_the_same_bits_whoever_else_is_working() -> Result<()> {
         (0..4).for_each(|_| _ = scope.spawn(|| assert_eq!(run().unwrap(), alone)))
     });
     Ok(())
+}
+
+#[test]
+fn spawned_work_inherits_the_context_and_reports_a_panic() -> Result<()> {
+    let child = || {
+        with_threads(3, || {
+            no_grad(|| spawn(|| Ok((num_threads(), is_grad_enabled(), Tensor::rand([2])?))))
+        })
+        .wait()
+    };
+    manual_seed(5);
+    let (first, second) = (child()?, child()?);
+    manual_seed(5);
+    assert!((first.0, first.1) == (3, false) && first != second && child()? == first);
+    assert_eq!(
+        spawn::<()>(|| panic!("lost")).wait().unwrap_err().to_string(),
+        "spawn: the work panicked: lost"
+    );
+    Ok(())
+}
+
+#[test]
+fn a_task_wakes_whoever_awaits_it() {
+    struct Bell(mpsc::Sender<()>);
+    impl Wake for Bell {
+        fn wake(self: Arc<Self>) {
+            self.0.send(()).unwrap();
+        }
+    }
+    let ((start, started), (ring, rung)) = (mpsc::channel(), mpsc::channel());
+    let (mut task, waker) = (pin!(spawn(move || Ok(started.recv()))), Arc::new(Bell(ring)).into());
+    let context = &mut Context::from_waker(&waker);
+    assert!(task.as_mut().poll(context).is_pending());
+    start.send(7).unwrap();
+    rung.recv().unwrap();
+    assert!(matches!(task.poll(context), Poll::Ready(Ok(Ok(7)))));
 }

@@ -7,6 +7,7 @@ mod finite_differences;
 mod gradients;
 mod in_place;
 mod modules;
+mod printing;
 mod user_cases;
 
 use faltung::{Create, DType, Result, Tensor};

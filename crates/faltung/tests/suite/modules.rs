@@ -103,3 +103,16 @@ fn optimizers_step_as_pytorchs_do() -> Result<()> {
     assert_close(&adam, &Tensor::new([0.6743983146426, -1.6448357014967])?, 1e-12);
     Ok(())
 }
+
+#[test]
+fn adam_on_sparse_gradients_steps_as_pytorchs_sparse_adam() -> Result<()> {
+    let table = Param::new(Tensor::new([[1.], [2.], [3.]])?)?;
+    let mut adam = optim::AdamW::new(&table).lr(0.1).eps(0.1).weight_decay(0.0);
+    for ids in [[0, 0], [2, 0], [2, 2]] {
+        let rows =
+            Tensor::new(ids)?.embedding_with(&table.get(), faltung::Lookup::new().sparse(true))?;
+        adam.step(&rows.square()?.sum(..)?.backward()?)?;
+    }
+    assert_close(&table.get(), &Tensor::new([[0.8902994327668], [2.0], [2.8842655847037]])?, 1e-12);
+    Ok(())
+}

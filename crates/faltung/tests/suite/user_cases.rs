@@ -216,3 +216,44 @@ fn half_precision_is_summed_in_single() -> Result<()> {
     assert!(ones(4096)?.sum(..)? == 4096. && ones(70_000)?.mean(..)? == 1.);
     Ok(())
 }
+
+#[test]
+fn repeated_indices() -> Result<()> {
+    let table = randn(&[3, 2]).requires_grad()?;
+    assert_eq!(
+        grad_of_sum(&Tensor::new([1, 1, 0, 1])?.embedding(&table)?, &table)?,
+        [[1., 1.], [3., 3.], [0., 0.]]
+    );
+    Ok(())
+}
+
+#[test]
+fn softmax_of_rows_that_are_not_finite() -> Result<()> {
+    let infinity = f32::INFINITY;
+    // Longer rows take another kernel.
+    for padding in [0, 30] {
+        let rows = Tensor::new([[-infinity; 3], [0., infinity, 1.], [-infinity, 0., -infinity]])?;
+        let y = rows
+            .pad_with([0, padding], faltung::PadMode::Constant(f64::NEG_INFINITY))?
+            .softmax(1)?
+            .slice(1, ..3)?;
+        assert!(y.slice(0, ..2)?.isnan()?.all(..)? == true && y.select(0, 2)? == [0., 1., 0.]);
+    }
+    Ok(())
+}
+
+#[test]
+fn circular_convolution_at_odd_lengths() -> Result<()> {
+    for len in [1, 3, 6, 7] {
+        let (a, b) = (randn(&[len]), randn(&[len]));
+        let (left, right) = (a.to_vec::<f64>()?, b.to_vec::<f64>()?);
+        let wrapped =
+            |k: usize| (0..len).map(|i| left[i] * right[(len + k - i) % len]).sum::<f64>();
+        assert_close(
+            &a.circular_conv(&b)?,
+            &Tensor::new(Vec::from_iter((0..len).map(wrapped)))?,
+            1e-13,
+        );
+    }
+    Ok(())
+}

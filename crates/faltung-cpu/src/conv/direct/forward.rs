@@ -19,6 +19,8 @@ use crate::tile::{self, Addend, Left, Panels, Right, Sums};
 
 /// The most input channels that are staged at once.
 const MAX_CHUNK: usize = 512;
+/// The most terms in one running sum.
+const MAX_TERMS: usize = 2048;
 
 /// Computes `y` of each problem. They have the same channels, and none is larger than the first.
 ///
@@ -224,8 +226,24 @@ impl<'a, T: Float> Job<'a, T> {
                             self.bias.from(first_output + columns.start),
                         ),
                     };
-                    let ahead = if columns.end == span.end { len } else { 0 };
-                    tile::multiply(isa, left, Right::new(weights, width).then(next, ahead), sums);
+                    // The last panel fetches the next block's input, and the others the next panel.
+                    let panel = left.depth.len() * width;
+                    let (next, ahead) = match columns.end == span.end {
+                        true => (next, len),
+                        false => (
+                            weights
+                                .wrapping_add(problem.taps() * problem.inputs * width)
+                                .cast_const(),
+                            panel * usize::from(self.packed.is_some()),
+                        ),
+                    };
+                    tile::multiply_in_pieces(
+                        isa,
+                        MAX_TERMS,
+                        left,
+                        Right::new(weights, width).then(next, ahead),
+                        sums,
+                    );
                 }
             }
             target.finish(isa);

@@ -37,7 +37,7 @@ pub(in crate::conv) unsafe fn forward(
     cpu.run(job.packing.vectors * job.pairs, |tasks| {
         let (mut worker, mut loaded) = (job.worker()?, None);
         let weights = Scratch::new(Summand::len(&job, 0))?;
-        for task in tasks {
+        for task in tasks.take_while(|_| job.finite.load(Relaxed)) {
             let (vector, pair) = (task / job.pairs, task % job.pairs);
             // SAFETY: the caller's promise; no other task has this vector of these blocks.
             unsafe {

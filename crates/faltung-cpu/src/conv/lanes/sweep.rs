@@ -1,6 +1,6 @@
 //! The loop that both passes share: a strip of outputs stays in registers while the input slides by.
 //!
-//! Each pixel is loaded once for a run of up to four taps. Pixels in the padding are skipped, so the
+//! Each pixel is loaded once for a run of up to five taps. Pixels in the padding are skipped, so the
 //! input is read where it lies.
 
 use std::ops::Range;
@@ -40,6 +40,8 @@ struct Run {
 }
 
 const ALL: u32 = u32::MAX;
+/// The most runs in one running sum, which bounds its rounding.
+const MAX_RUNS: usize = 256;
 
 /// What a thread keeps from one block to the next.
 pub(super) struct Sweeper<T> {
@@ -108,7 +110,7 @@ impl<T: Float> Sweeper<T> {
         self.cuts.clear();
         for phase in 0..spacing {
             let runs =
-                pieces(0..(along.kernel - phase).div_ceil(spacing), if tuned { 4 } else { 2 });
+                pieces(0..(along.kernel - phase).div_ceil(spacing), if tuned { 5 } else { 2 });
             self.cuts.extend(runs.map(|run| (phase + run.start * spacing, run.len())));
         }
 
@@ -123,11 +125,16 @@ impl<T: Float> Sweeper<T> {
             packed: packing.groups,
             ahead: Ahead {
                 first: 0,
-                rows: above.stride.min(above.kernel),
+                rows: if *inputs > 1 || along.kernel <= 3 {
+                    above.stride.min(above.kernel)
+                } else {
+                    0
+                },
                 row: window.tap_strides[AXES - 2],
                 pixels: along.stride.min(along.kernel),
                 pixel: tap_step,
             },
+            adds: false,
             operands,
         };
         strip.ahead.first = match above.kernel {
@@ -167,7 +174,7 @@ impl<T: Float> Sweeper<T> {
                 strip.x = window.start.wrapping_offset(offset(index, window.position_strides));
                 strip.operands.y = operands.y.wrapping_offset(offset(index, operands.y_strides));
                 // SAFETY: the caller's promise; the strip lies in the block, and runs leave out the padding.
-                unsafe { strip.run::<GRADIENT>(cpu, width, &self.runs, &self.routes) };
+                unsafe { strip.run_in_pieces::<GRADIENT>(cpu, width, &self.runs, &self.routes) };
                 (column, was_inside) = (column + width, inside);
             }
         }
@@ -242,11 +249,14 @@ struct Strip<T> {
     groups: usize,
     packed: usize,
     ahead: Ahead,
+    /// Whether `y` holds earlier terms.
+    adds: bool,
     operands: Operands<T>,
 }
 
 /// The pixels that are fetched with each position: those that the one below it, or in one dimension
 /// the next strip, is the first to read. Both counts come with the distance between their pixels.
+/// Long depthwise kernels leave the processor time to find them itself.
 #[derive(Clone, Copy)]
 struct Ahead {
     first: isize,
@@ -257,6 +267,25 @@ struct Ahead {
 }
 
 impl<T: Float> Strip<T> {
+    #[inline]
+    unsafe fn run_in_pieces<const GRADIENT: bool>(
+        &self,
+        cpu: Cpu,
+        width: usize,
+        runs: &[Run],
+        routes: &[Permutation],
+    ) {
+        let (first, rest) = runs.split_at(runs.len().min(MAX_RUNS));
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.run::<GRADIENT>(cpu, width, first, routes);
+            for runs in rest.chunks(MAX_RUNS) {
+                Strip { adds: true, operands: Operands { bias: None, ..self.operands }, ..*self }
+                    .run::<GRADIENT>(cpu, width, runs, routes);
+            }
+        }
+    }
+
     #[inline]
     unsafe fn run<const GRADIENT: bool>(
         &self,
@@ -334,7 +363,9 @@ impl<T: Float> Strip<T> {
                 }
                 for (position, value) in held.iter().enumerate().take(if GRADIENT { 0 } else { N })
                 {
-                    value.store_up_to(y.offset(position as isize * y_step), filled);
+                    let y = y.offset(position as isize * y_step);
+                    if self.adds { *value + Vector::load_up_to(simd, y, filled) } else { *value }
+                        .store_up_to(y, filled);
                 }
             }
             (group, w) = (group + groups, w.wrapping_add(w_len));
@@ -387,6 +418,7 @@ impl<T: Float> Strip<T> {
             match (run.taps, run.inside) {
                 (3, ALL) if const { N > 4 } => slide!(3, ALL),
                 (4, ALL) if const { N > 4 } => slide!(4, ALL),
+                (5, ALL) if const { N > 4 } => slide!(5, ALL),
                 (2, ALL) if const { N > 4 } => slide!(2, ALL),
                 (1, ALL) if const { N > 4 } => slide!(1, ALL),
                 (3, inside) if const { is_tuned(size_of::<T>(), size_of::<S::u32s>()) } => {
@@ -394,6 +426,9 @@ impl<T: Float> Strip<T> {
                 }
                 (4, inside) if const { is_tuned(size_of::<T>(), size_of::<S::u32s>()) } => {
                     slide!(4, inside)
+                }
+                (5, inside) if const { is_tuned(size_of::<T>(), size_of::<S::u32s>()) } => {
+                    slide!(5, inside)
                 }
                 (2, inside) => slide!(2, inside),
                 (_, inside) => slide!(1, inside),
@@ -418,7 +453,7 @@ impl<T: Float> Strip<T> {
             for tap in 0..if GRADIENT { 0 } else { TAPS } {
                 taps[tap] = Vector::load(simd, w.add(tap * self.spacing));
             }
-            unroll!(pixel in [0 1 2 3 4 5 6 7 8 9 10] {
+            unroll!(pixel in [0 1 2 3 4 5 6 7 8 9 10 11] {
                 x = if pixel > 0 { x.wrapping_offset(self.step) } else { x };
                 if pixel < N + TAPS - 1 && inside & (1 << pixel) != 0 {
                     let value = load(x);

@@ -24,6 +24,8 @@ use crate::walk::fill_offsets;
 const FEW_TILES: usize = 64;
 /// So many tiles use each weight for long enough to fetch the next from beyond L2.
 const MIN_BLOCK: usize = 48;
+/// What a block may take at the points, which limits it under very long kernels.
+const MAX_BLOCK_BYTES: usize = 8 << 20;
 /// The terms that one product sums. More would push its weights out of L1, and round worse.
 const DEPTH: usize = 128;
 
@@ -46,12 +48,13 @@ pub(in crate::conv) unsafe fn forward(
     );
     let bytes_of_tile = tiling.points * 4 * (depth + Panels::widest::<f32>(cpu.isa));
 
+    let fitting = (MAX_BLOCK_BYTES / bytes_of_tile).max(1);
+
     // With few tiles, each weight is transformed when it is needed, and never leaves the cache.
-    let streamed =
-        tiles <= FEW_TILES && all_panels >= cpu.threads && tiles * bytes_of_tile <= 8 * cpu.cache;
+    let streamed = tiles <= FEW_TILES.min(fitting) && all_panels >= cpu.threads;
     let most = match streamed {
         true => tiles,
-        false => (cpu.cache / 2 / bytes_of_tile).clamp(MIN_BLOCK, 2 * MIN_BLOCK),
+        false => (cpu.cache / 2 / bytes_of_tile).clamp(MIN_BLOCK, 2 * MIN_BLOCK).min(fitting),
     };
     let slices = if streamed {
         cpu.threads
@@ -210,8 +213,9 @@ impl Job<'_> {
                                 columns,
                                 addend: Addend::of_term(chunk == 0, None),
                             };
-                            tile::multiply(
+                            tile::multiply_in_pieces(
                                 tiling.cpu.isa,
+                                DEPTH,
                                 left,
                                 Right::new(w.at(point), w.row).then(w.at(point + 1), w.point),
                                 sums,

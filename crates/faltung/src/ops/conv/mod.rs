@@ -1,5 +1,7 @@
 //! Convolution, plain and transposed, in one to three dimensions.
 
+mod general;
+mod gradients;
 mod options;
 mod primitive;
 
@@ -9,7 +11,7 @@ pub(super) use options::signed;
 pub(super) use primitive::Convolution;
 
 use super::{batched, named, same_floats};
-use crate::{Create, Tensor};
+use crate::{Activation, Create, Tensor};
 
 impl Tensor {
     /// Convolves `[batch, in, length]` with a weight `[out, in / groups, taps]`, and adds a bias
@@ -109,10 +111,52 @@ impl Tensor {
         bias: Option<&Tensor>,
         options: &Conv,
     ) -> Result<Tensor> {
-        let [result] = batched(self, rank, |input| {
-            Ok([checked(pass, input, weight, bias, options)?.run(pass, [input, weight], bias)?])
-        })?;
-        Ok(result)
+        let in_order = |[input, weight]: [&Tensor; 2]| {
+            let [result] = batched(input, rank, |input| {
+                if options.is_plain() {
+                    return Ok([checked(pass, input, weight, bias, options)?.run(
+                        pass,
+                        [input, weight],
+                        bias,
+                    )?]);
+                }
+                Ok([general::convolve(pass, [input, weight], bias, options)?])
+            })?;
+            Ok(result)
+        };
+        match &options.dimensions {
+            Some(specs) => general::reordered(specs, rank, [self, weight], in_order),
+            None => in_order([self, weight]),
+        }
+    }
+
+    /// `activation(convolution + bias + residual)`, in the rank that the weight has.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let (x, w) = (Tensor::new([[1., -5.]])?, Tensor::new([[[2.]]])?);
+    /// assert_eq!(x.fused_conv(&w, None, Conv::new(), Some(&x), Activation::Relu)?, [[3., 0.]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn fused_conv(
+        &self,
+        weight: &Tensor,
+        bias: Option<&Tensor>,
+        options: Conv,
+        residual: Option<&Tensor>,
+        activation: Activation,
+    ) -> Result<Tensor> {
+        named("fused_conv", || {
+            let mut sum = self.convolve(
+                spatial_rank(weight.shape())?,
+                Pass::Forward,
+                weight,
+                bias,
+                &options,
+            )?;
+            residual.into_iter().try_for_each(|residual| sum.add_(residual))?;
+            activation.apply(&sum)
+        })
     }
 }
 
@@ -151,11 +195,11 @@ impl Conv {
         input: &Tensor,
         weight: &Tensor,
     ) -> Result<[String; 3]> {
-        let shape = weight.shape();
+        spatial_rank(weight.shape())?;
         ensure!(
-            (3..=5).contains(&shape.len()),
-            Shape,
-            "the weight must have 3 to 5 dimensions, but its shape is {shape:?}"
+            self.is_plain(),
+            Argument,
+            "it takes no input_dilation, batch_groups or dimensions"
         );
         let input =
             &if input.rank() == weight.rank() - 1 { input.unsqueeze(0)? } else { input.clone() };
@@ -169,6 +213,15 @@ impl Conv {
             convolution.algorithm(Pass::WeightGrad, images)?,
         ])
     }
+}
+
+fn spatial_rank(weight: &[usize]) -> Result<usize> {
+    ensure!(
+        (3..=5).contains(&weight.len()),
+        Shape,
+        "the weight must have 3 to 5 dimensions, but its shape is {weight:?}"
+    );
+    Ok(weight.len() - 2)
 }
 
 /// The convolution whose `pass` takes the batch `input` and `weight`.

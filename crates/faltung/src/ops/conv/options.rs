@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use faltung_core::{Axis, PerDim, Result, bail, ensure};
 
 use crate::PerAxis;
@@ -21,6 +23,9 @@ pub struct Conv {
     output_padding: PerAxis,
     pub(crate) groups: usize,
     pub(super) direct: bool,
+    pub(super) input_dilation: PerAxis,
+    pub(super) batch_groups: usize,
+    pub(super) dimensions: Option<Arc<[String; 3]>>,
 }
 
 #[derive(Clone, Debug)]
@@ -39,6 +44,9 @@ impl Default for Conv {
             output_padding: 0.into(),
             groups: 1,
             direct: false,
+            input_dilation: 1.into(),
+            batch_groups: 1,
+            dimensions: None,
         }
     }
 }
@@ -144,6 +152,53 @@ impl Conv {
         Conv { output_padding: output_padding.into(), ..self }
     }
 
+    /// Sets the distance between the input's pixels, as XLA's `lhs_dilation` does. The zeros that this
+    /// stands for are never multiplied.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let (x, w) = (Tensor::new([[1., 2.]])?, Tensor::new([[[1., 10.]]])?);
+    /// assert_eq!(x.conv1d(&w, None, Conv::new().input_dilation(2))?, [[1., 20.]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn input_dilation(self, dilation: impl Into<PerAxis>) -> Conv {
+        Conv { input_dilation: dilation.into(), ..self }
+    }
+
+    /// Splits the batch and the output channels into so many groups, as XLA's `batch_group_count` does.
+    /// Each group of samples gives only its own group of channels.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let (x, w) = (Tensor::new([[[1.]], [[2.]]])?, Tensor::new([[[10.]], [[100.]]])?);
+    /// assert_eq!(x.conv1d(&w, None, Conv::new().batch_groups(2))?, [[[10.], [200.]]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn batch_groups(self, batch_groups: usize) -> Conv {
+        Conv { batch_groups, ..self }
+    }
+
+    /// Names the dimensions of the input, the weight and the result, which then take no copy in any order.
+    /// `N` is the batch, `C` the channels, `O` and `I` the weight's first two dimensions in PyTorch, and
+    /// any other letters are spatial. Other options follow their order in the weight.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let (x, w) = (Tensor::ones([1, 8, 8, 3])?, Tensor::ones([3, 3, 3, 16])?);
+    /// assert_eq!(x.conv2d(&w, None, Conv::new().dimensions("NHWC", "HWIO", "NHWC"))?.shape(), [1, 6, 6, 16]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn dimensions(self, input: &str, weight: &str, output: &str) -> Conv {
+        Conv { dimensions: Some(Arc::new([input, weight, output].map(String::from))), ..self }
+    }
+
+    /// Whether it has none of the options that only XLA has.
+    pub(super) fn is_plain(&self) -> bool {
+        self.batch_groups == 1
+            && self.dimensions.is_none()
+            && self.input_dilation.0.iter().all(|&gap| gap == 1)
+    }
+
     /// Makes each result, and each gradient, a plain sum of products, so that small integers stay
     /// exact. Otherwise Winograd's algorithm or an FFT is used where it is faster. Their error is at
     /// most 3e-5 of the result's root mean square, but is not smaller for its small elements.
@@ -169,9 +224,14 @@ impl Conv {
         let (strides, dilations) =
             (self.stride.get("stride", rank)?, self.dilation.get("dilation", rank)?);
         let extras = self.output_padding.get("output_padding", rank)?;
+        let gaps = self.input_dilation.get("input dilation", rank)?;
         let axis = |axis: usize| {
             let (size, kernel, stride, dilation, extra) =
                 (sizes[axis], kernel[axis], strides[axis], dilations[axis], extras[axis]);
+            ensure!(gaps[axis] > 0, Argument, "the input dilation must be positive, but it is 0");
+            let size = size
+                .checked_sub(1)
+                .map_or(0, |last| last.saturating_mul(gaps[axis]).saturating_add(1));
             let padding = match &self.padding {
                 Padding::Even(padding) => [signed(padding.get("padding", rank)?[axis])?; 2],
                 Padding::Uneven(padding) => for_each_axis("padding", padding, rank)?[axis],

@@ -1,0 +1,58 @@
+/// A matrix with few entries in each row.
+#[derive(Clone, Debug)]
+pub struct SparseRows {
+    /// Where each row's entries start, and last where they all end.
+    starts: Vec<usize>,
+    entries: Vec<(usize, f64)>,
+    columns: usize,
+}
+
+impl SparseRows {
+    /// The matrix with these rows, each a list of columns with their weights.
+    ///
+    /// # Panics
+    /// If a column is out of range.
+    pub fn new<R: IntoIterator<Item = (usize, f64)>>(
+        columns: usize,
+        rows: impl IntoIterator<Item = R>,
+    ) -> SparseRows {
+        let (mut starts, mut entries) = (vec![0], Vec::new());
+        for row in rows {
+            entries.extend(row);
+            starts.push(entries.len());
+        }
+        assert!(entries.iter().all(|&(column, _)| column < columns));
+        SparseRows { starts, entries, columns }
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    /// The number of columns.
+    pub fn columns(&self) -> usize {
+        self.columns
+    }
+
+    /// The number of entries in all rows.
+    pub fn entries(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// The columns and weights of one row.
+    #[inline]
+    pub fn row(&self, row: usize) -> &[(usize, f64)] {
+        &self.entries[self.starts[row]..self.starts[row + 1]]
+    }
+
+    /// The transposed matrix.
+    #[must_use]
+    pub fn transposed(&self) -> SparseRows {
+        let mut rows = vec![Vec::new(); self.columns];
+        for row in 0..self.rows() {
+            self.row(row).iter().for_each(|&(column, weight)| rows[column].push((row, weight)));
+        }
+        SparseRows::new(self.rows(), rows)
+    }
+}

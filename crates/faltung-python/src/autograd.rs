@@ -1,0 +1,175 @@
+//! What `faltung.autograd` is written on.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use faltung::autograd::{self, Backward, Leaf, Upstream};
+use faltung::{Error, ErrorKind};
+use pyo3::prelude::*;
+
+use crate::convert::raise;
+use crate::tensor::Tensor;
+
+type Objects<'py> = Vec<Bound<'py, Tensor>>;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Where `backward` finds the object of each leaf.
+static SLOTS: Mutex<BTreeMap<Leaf, Weak<GradSlot>>> = Mutex::new(BTreeMap::new());
+
+/// A tensor's `grad`.
+#[derive(Default)]
+pub struct GradSlot {
+    leaf: Mutex<Option<Leaf>>,
+    pub grad: Mutex<Option<Py<Tensor>>>,
+}
+
+impl GradSlot {
+    /// Makes this the slot that the gradients of `leaf` go to.
+    pub fn serve(self: &Arc<GradSlot>, leaf: Leaf) {
+        let before = lock(&self.leaf).replace(leaf);
+        if before != Some(leaf) {
+            let mut slots = lock(&SLOTS);
+            before.and_then(|before| slots.remove(&before));
+            slots.entry(leaf).or_insert_with(|| Arc::downgrade(self));
+        }
+    }
+
+    fn add(&self, py: Python<'_>, gradient: faltung::Tensor) -> PyResult<()> {
+        let Some(sum) = lock(&self.grad).as_ref().map(|sum| sum.clone_ref(py)) else {
+            let first = Py::new(py, Tensor::new(gradient))?;
+            *lock(&self.grad) = Some(first);
+            return Ok(());
+        };
+        sum.get().lock().add_(gradient).map_err(raise)
+    }
+}
+
+impl Drop for GradSlot {
+    fn drop(&mut self) {
+        if let Some(leaf) = *lock(&self.leaf) {
+            let mut slots = lock(&SLOTS);
+            if slots.get(&leaf).is_some_and(|slot| slot.strong_count() == 0) {
+                slots.remove(&leaf);
+            }
+        }
+    }
+}
+
+thread_local! {
+    /// The exception of a Python function that the library called, until its error comes back out.
+    static PENDING: Cell<Option<PyErr>> = const { Cell::new(None) };
+}
+
+fn call_back<R>(call: impl for<'py> FnOnce(Python<'py>) -> PyResult<R>) -> faltung::Result<R> {
+    Python::attach(call).map_err(|exception| {
+        let error = Error::new(ErrorKind::Autograd, exception.to_string());
+        PENDING.set(Some(exception));
+        error
+    })
+}
+
+fn reraise(error: Error) -> PyErr {
+    PENDING.take().unwrap_or_else(|| raise(error))
+}
+
+fn values(objects: &Objects<'_>) -> Vec<faltung::Tensor> {
+    objects.iter().map(|object| object.get().value()).collect()
+}
+
+fn objects(tensors: &[faltung::Tensor]) -> Vec<Tensor> {
+    tensors.iter().cloned().map(Tensor::new).collect()
+}
+
+fn options(upstream: &Objects<'_>, retain_graph: bool, create_graph: bool) -> Backward {
+    values(upstream).into_iter().fold(
+        Backward::new().retain_graph(retain_graph).create_graph(create_graph),
+        Backward::upstream,
+    )
+}
+
+#[pyfunction]
+pub fn _grad(
+    py: Python<'_>,
+    outputs: Objects<'_>,
+    inputs: Objects<'_>,
+    upstream: Objects<'_>,
+    retain_graph: bool,
+    create_graph: bool,
+) -> PyResult<Vec<Option<Tensor>>> {
+    let (outputs, inputs, options) =
+        (values(&outputs), values(&inputs), options(&upstream, retain_graph, create_graph));
+    let gradients = py.detach(|| {
+        autograd::grad_with(&Vec::from_iter(&outputs), &Vec::from_iter(&inputs), options)
+    });
+    Ok(gradients.map_err(reraise)?.into_iter().map(|gradient| gradient.map(Tensor::new)).collect())
+}
+
+#[pyfunction]
+pub fn _backward(
+    py: Python<'_>,
+    output: &Tensor,
+    upstream: Objects<'_>,
+    retain_graph: bool,
+    create_graph: bool,
+) -> PyResult<()> {
+    let (output, options, mut found) =
+        (output.value(), options(&upstream, retain_graph, create_graph), Vec::new());
+    let keep = |leaf, gradient| {
+        let slot = lock(&SLOTS).get(&leaf).and_then(Weak::upgrade);
+        found.extend(slot.map(|slot| (slot, gradient)));
+        Ok(())
+    };
+    py.detach(|| output.backward_each(options, keep)).map_err(reraise)?;
+    found.into_iter().try_for_each(|(slot, gradient)| slot.add(py, gradient))
+}
+
+#[pyfunction]
+pub fn _custom(
+    name: &str,
+    inputs: Objects<'_>,
+    outputs: Objects<'_>,
+    saved: Objects<'_>,
+    backward: Py<PyAny>,
+) -> PyResult<Vec<Tensor>> {
+    let [inputs, outputs, saved] = [&inputs, &outputs, &saved].map(values);
+    let backward = move |upstream: Upstream<'_>| {
+        call_back(|py| {
+            let results = backward.bind(py).call1((
+                objects(upstream.gradients),
+                objects(upstream.saved),
+                upstream.needed,
+            ))?;
+            let results: Vec<Option<Bound<'_, Tensor>>> = results.extract()?;
+            Ok(results
+                .into_iter()
+                .map(|result| result.map(|result| result.get().value()))
+                .collect())
+        })
+    };
+    let [inputs, outputs, saved] = [&inputs, &outputs, &saved].map(Vec::from_iter);
+    Ok(objects(
+        &autograd::custom(interned(name), &inputs, &outputs, &saved, backward).map_err(raise)?,
+    ))
+}
+
+/// Each name is leaked once, and there is one for each class.
+fn interned(name: &str) -> &'static str {
+    static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    let mut names = lock(&NAMES);
+    let name = names.get(name).copied().unwrap_or_else(|| name.to_owned().leak());
+    names.insert(name);
+    name
+}
+
+/// `function` keeps its own result, which may be any object.
+#[pyfunction]
+pub fn _checkpoint(inputs: Objects<'_>, function: Py<PyAny>) -> PyResult<()> {
+    let function = move |inputs: &[faltung::Tensor]| {
+        call_back(|py| function.call1(py, (objects(inputs),)).map(|_| Vec::new()))
+    };
+    autograd::checkpoint(&Vec::from_iter(&values(&inputs)), function).map(drop).map_err(reraise)
+}

@@ -1,0 +1,77 @@
+//! A gradient on its way through the engine: dense, or some rows of a table.
+
+use faltung_core::{DType, Result};
+
+use crate::Tensor;
+
+#[derive(Clone, Debug)]
+pub(super) enum Gradient {
+    Dense(Tensor),
+    Rows(Rows),
+}
+
+/// Terms to add to rows of a matrix of zeros with `len` rows. Each is a vector of ids and their rows.
+#[derive(Clone, Debug)]
+pub(super) struct Rows {
+    pub terms: Vec<(Tensor, Tensor)>,
+    pub len: usize,
+}
+
+impl Gradient {
+    pub fn dense(self) -> Result<Tensor> {
+        match self {
+            Gradient::Dense(gradient) => Ok(gradient),
+            Gradient::Rows(rows) => {
+                rows.joined().and_then(|(ids, values)| values.sum_rows(&ids, rows.len))
+            }
+        }
+    }
+
+    /// The sum, in the memory of either if nothing else shares that.
+    pub fn add(self, other: Gradient) -> Result<Gradient> {
+        let (mut sum, mut term) = match (self, other) {
+            (Gradient::Rows(mut rows), Gradient::Rows(more)) => {
+                rows.terms.extend(more.terms);
+                return Ok(Gradient::Rows(rows));
+            }
+            (own, other) => (own.dense()?, other.dense()?),
+        };
+        if crate::is_grad_enabled() {
+            return sum.add(term).map(Gradient::Dense);
+        }
+        if sum.array_mut().is_none() {
+            std::mem::swap(&mut sum, &mut term);
+        }
+        sum.add_(term)?;
+        Ok(Gradient::Dense(sum))
+    }
+}
+
+impl Rows {
+    fn joined(&self) -> Result<(Tensor, Tensor)> {
+        let (ids, values): (Vec<&Tensor>, Vec<&Tensor>) =
+            self.terms.iter().map(|(ids, values)| (ids, values)).unzip();
+        if let ([ids], [values]) = (&ids[..], &values[..]) {
+            return Ok(((*ids).clone(), (*values).clone()));
+        }
+        Ok((Tensor::cat(&ids, 0)?, Tensor::cat(&values, 0)?))
+    }
+
+    /// The same sum as one term, whose ids ascend and do not repeat.
+    pub fn coalesced(&self) -> Result<Rows> {
+        let (ids, values) = self.joined()?;
+        let all = ids.to_dtype(DType::I64)?.to_vec::<i64>()?;
+        let mut distinct = all.clone();
+        distinct.sort_unstable();
+        distinct.dedup();
+        let places: Vec<i64> =
+            all.iter().map(|id| distinct.partition_point(|other| other < id) as i64).collect();
+        let [places, ids] =
+            [places, distinct].map(|ids| Tensor::new(ids)?.to_device(values.device()));
+        let ids = ids?;
+        Ok(Rows {
+            terms: vec![(ids.clone(), values.sum_rows(&places?, ids.numel())?)],
+            len: self.len,
+        })
+    }
+}

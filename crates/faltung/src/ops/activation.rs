@@ -1,0 +1,372 @@
+//! Activation functions.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
+use faltung_core::{Fused, Map, PerDim, Result, ensure};
+
+use super::elementwise::{fused_or, map};
+use super::lines::fused;
+use super::unary::Save;
+use super::{named, same_floats};
+use crate::autograd::Record;
+use crate::{Tensor, is_grad_enabled, keep};
+
+/// What [`Tensor::fused_conv`] applies last.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub enum Activation {
+    /// Nothing.
+    #[default]
+    Identity,
+    /// [`Tensor::relu`]
+    Relu,
+    /// [`Tensor::relu6`]
+    Relu6,
+    /// [`Tensor::leaky_relu`] with this slope.
+    LeakyRelu(f64),
+    /// [`Tensor::gelu`]
+    Gelu,
+    /// [`Tensor::silu`]
+    Silu,
+    /// [`Tensor::hardswish`]
+    Hardswish,
+    /// [`Tensor::sigmoid`]
+    Sigmoid,
+    /// [`Tensor::tanh`]
+    Tanh,
+}
+
+impl Activation {
+    pub(super) fn apply(self, input: &Tensor) -> Result<Tensor> {
+        match self {
+            Activation::Identity => Ok(input.clone()),
+            Activation::Relu => input.relu(),
+            Activation::Relu6 => input.relu6(),
+            Activation::LeakyRelu(slope) => input.leaky_relu(slope),
+            Activation::Gelu => input.gelu(),
+            Activation::Silu => input.silu(),
+            Activation::Hardswish => input.hardswish(),
+            Activation::Sigmoid => input.sigmoid(),
+            Activation::Tanh => input.tanh(),
+        }
+    }
+}
+
+impl Tensor {
+    /// Applies `op` to floats. The gradient is the kernel `gradient`, whose definition is `slope`.
+    fn activation(
+        &self,
+        name: &'static str,
+        [op, gradient]: [Map; 2],
+        slope: fn(&Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        named(name, || {
+            same_floats([("input", self)])?;
+            self.unary(name, op, Save::Input, move |grad, x| {
+                fused_or(gradient, &[grad, x], || grad.mul(slope(x)?))
+            })
+        })
+    }
+
+    /// Each element, or 0 where it is negative.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([-1., 2.])?.relu()?, [0., 2.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn relu(&self) -> Result<Tensor> {
+        named("relu", || {
+            self.check_signed()?;
+            self.with_rule("relu", &map(Map::Relu, &[self])?, Save::Output, |grad, y| {
+                gate(Map::ReluGrad, grad, y)
+            })
+        })
+    }
+
+    /// Each element, held between 0 and 6.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([-1., 2., 9.])?.relu6()?, [0., 2., 6.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn relu6(&self) -> Result<Tensor> {
+        named("relu6", || {
+            self.check_signed()?;
+            let output = &map(Map::Clamp, &[self, &0.into(), &6.into()])?;
+            self.with_rule("relu6", output, Save::Output, |grad, y| gate(Map::Relu6Grad, grad, y))
+        })
+    }
+
+    /// Each element, times `slope` where it is not positive. PyTorch's default is 0.01.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([-1., 2.])?.leaky_relu(0.5)?, [-0.5, 2.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn leaky_relu(&self, slope: f64) -> Result<Tensor> {
+        named("leaky_relu", || {
+            same_floats([("input", self)])?;
+            let (op, save) =
+                (Map::LeakyRelu(slope), if slope >= 0.0 { Save::Output } else { Save::Input });
+            self.with_rule("leaky_relu", &map(op, &[self, self])?, save, move |grad, saved| {
+                gate(op, grad, saved)
+            })
+        })
+    }
+
+    /// [`leaky_relu`](Tensor::leaky_relu) with a tensor of slopes: one, or one for each channel.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[-1., -1.]])?.prelu(&Tensor::new([0.5, 2.])?)?, [[-0.5, -2.]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn prelu(&self, weight: &Tensor) -> Result<Tensor> {
+        named("prelu", || {
+            same_floats([("input", self), ("weight", weight)])?;
+            let (channels, shape) = (self.shape().get(1).copied().unwrap_or(1), weight.shape());
+            let fits = weight.rank() <= 1 && [1, channels].contains(&weight.numel());
+            ensure!(
+                fits,
+                Shape,
+                "the weight must have 1 or {channels} slopes, but its shape is {shape:?}"
+            );
+            self.where_or(&self.gt(0)?, self.mul(weight.along_channels(self.rank())?)?)
+        })
+    }
+
+    /// Each element, or `alpha * (exp(x) - 1)` where it is not positive. PyTorch's default is 1.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([-100., 2.])?.elu(0.5)?, [-0.5, 2.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn elu(&self, alpha: f64) -> Result<Tensor> {
+        named("elu", || {
+            same_floats([("input", self)])?;
+            self.unary("elu", Map::Elu(alpha), Save::Input, move |grad, x| {
+                let positive = &x.gt(0)?;
+                grad.where_or(positive, grad.mul(x.masked_fill(positive, 0)?.exp()?)?.mul(alpha)?)
+            })
+        })
+    }
+
+    /// Each element times the chance that a standard normal number is smaller.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([0., 50.])?.gelu()?, [0., 50.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn gelu(&self) -> Result<Tensor> {
+        self.activation("gelu", [Map::Gelu, Map::GeluGrad], |x| {
+            let density =
+                x.square()?.mul(-0.5)?.exp()?.mul(FRAC_2_SQRT_PI * FRAC_1_SQRT_2 / 2.0)?;
+            x.mul(FRAC_1_SQRT_2)?.erf()?.add(1)?.mul(0.5)?.add(x.mul(density)?)
+        })
+    }
+
+    /// [`gelu`](Tensor::gelu) as PyTorch computes it with `approximate="tanh"`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([0., 50.])?.gelu_tanh()?, [0., 50.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn gelu_tanh(&self) -> Result<Tensor> {
+        self.activation("gelu_tanh", [Map::GeluTanh, Map::GeluTanhGrad], |x| {
+            let (linear, cubic) =
+                (x.mul(2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2)?, x.square()?.mul(0.044715)?);
+            gated_slope(&linear.mul(cubic.add(1)?)?, &linear.mul(cubic.mul(3)?.add(1)?)?)
+        })
+    }
+
+    /// Each element times its sigmoid.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([0., 50.])?.silu()?, [0., 50.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn silu(&self) -> Result<Tensor> {
+        self.activation("silu", [Map::Silu, Map::SiluGrad], |x| gated_slope(x, x))
+    }
+
+    /// The first half of `dim`, times the sigmoid of the second.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([4., 6., 0., 0.])?.glu(-1)?, [2., 3.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn glu(&self, dim: isize) -> Result<Tensor> {
+        named("glu", || {
+            same_floats([("input", self)])?;
+            let size = self.size(dim)?;
+            ensure!(
+                size.is_multiple_of(2),
+                Shape,
+                "dimension {dim} must have an even size, but has {size}"
+            );
+            let halves = self.split_sizes([size / 2; 2], dim)?;
+            halves[0].mul(halves[1].sigmoid()?)
+        })
+    }
+
+    /// Each element times its [`hardsigmoid`](Tensor::hardsigmoid).
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([-4., 1.5, 4.])?.hardswish()?, [0., 1.125, 4.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn hardswish(&self) -> Result<Tensor> {
+        self.activation("hardswish", [Map::Hardswish, Map::HardswishGrad], |x| {
+            x.div(3)?.add(0.5)?.where_or(&x.lt(3)?, 1)?.masked_fill(&x.le(-3)?, 0)
+        })
+    }
+
+    /// A line from 0 at -3 to 1 at 3, and constant outside.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([-4., 1.5, 4.])?.hardsigmoid()?, [0., 0.75, 1.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn hardsigmoid(&self) -> Result<Tensor> {
+        named("hardsigmoid", || {
+            same_floats([("input", self)])?;
+            self.widened()?.add(3)?.relu6()?.div(6)?.to_dtype(self.dtype())
+        })
+    }
+
+    /// `log(1 + exp(x))` of each element.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([0., 1000.])?.softplus()?, [2f64.ln(), 1000.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn softplus(&self) -> Result<Tensor> {
+        self.softplus_with(1.0, 20.0)
+    }
+
+    /// `log(1 + exp(beta * x)) / beta`, or `x` itself where `beta * x` is above `threshold`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([0., 3.])?.softplus_with(2., 5.)?, [2f64.ln() / 2., 3.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn softplus_with(&self, beta: f64, threshold: f64) -> Result<Tensor> {
+        named("softplus", || {
+            same_floats([("input", self)])?;
+            let scaled = self.detach().widened()?.mul(beta)?;
+            let output = self
+                .detach()
+                .where_or(&scaled.gt(threshold)?, scaled.exp()?.log1p()?.div(beta)?)?;
+            self.with_rule(
+                "softplus",
+                &output.to_dtype(self.dtype())?,
+                Save::Input,
+                move |grad, x| {
+                    let scaled = x.mul(beta)?;
+                    grad.where_or(&scaled.gt(threshold)?, grad.mul(scaled.sigmoid()?)?)
+                },
+            )
+        })
+    }
+
+    /// The exponentials along `dim`, scaled to add up to one.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([1000., 1000.])?.softmax(0)?, [0.5, 0.5]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn softmax(&self, dim: isize) -> Result<Tensor> {
+        self.softmax_or_log("softmax", dim, false)
+    }
+
+    /// The logarithm of the softmax along `dim`, without overflow.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([1000., 1000.])?.log_softmax(0)?, [-2f64.ln(); 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn log_softmax(&self, dim: isize) -> Result<Tensor> {
+        self.softmax_or_log("log_softmax", dim, true)
+    }
+
+    fn softmax_or_log(&self, name: &'static str, dim: isize, log: bool) -> Result<Tensor> {
+        named(name, || {
+            same_floats([("input", self)])?;
+            let result = self.widened()?.along(dim, |lines| {
+                let output = &softmax(&lines.detach(), log)?;
+                lines.with_rule(name, output, Save::Output, move |grad, y| {
+                    softmax_grad(grad, y, log)
+                })
+            });
+            result?.to_dtype(self.dtype())
+        })
+    }
+
+    /// One value for each channel, as a view that lines up with a batch of this rank.
+    pub(super) fn along_channels(&self, rank: usize) -> Result<Tensor> {
+        let shape: PerDim<usize> =
+            (1..rank).map(|dim| if dim == 1 { self.numel() } else { 1 }).collect();
+        self.reshaped(&shape)
+    }
+}
+
+/// The gradient of a function that is linear between its kinks: `op` scales it as `saved` decides.
+fn gate(op: Map, grad: &Tensor, saved: &Tensor) -> Result<Tensor> {
+    Record::new("gate", &map(op, &[grad, saved])?)
+        .input(grad, [saved], move |grad, [saved]| gate(op, grad, saved))
+        .input(saved, [], |grad, []| grad.zeros_like())
+        .finish()
+}
+
+/// The slope of `x * sigmoid(argument)`, given `x` times the argument's slope.
+fn gated_slope(argument: &Tensor, growth: &Tensor) -> Result<Tensor> {
+    let gate = argument.sigmoid()?;
+    gate.mul(gate.subtracted_from(1)?.mul(growth)?.add(1)?)
+}
+
+/// Runs `op` on lines that lie along memory and are long enough for it to pay.
+fn on_rows(op: Fused, lines: &[&Tensor]) -> Result<Option<Tensor>> {
+    let &[rows, len @ (8..), 1] = lines[0].shape() else { return Ok(None) };
+    let flat =
+        lines.iter().map(|lines| lines.reshaped(&[rows, len])).collect::<Result<Vec<_>>>()?;
+    Ok(fused(op, &Vec::from_iter(&flat), [lines[0].shape()])?.map(|[result]| result))
+}
+
+fn softmax(lines: &Tensor, log: bool) -> Result<Tensor> {
+    if lines.numel() == 0 {
+        return lines.copy();
+    }
+    if let Some(result) = on_rows(Fused::Softmax { log }, &[lines])? {
+        return Ok(result);
+    }
+    let shifted = lines.sub(lines.amax(keep(1))?)?;
+    let powers = shifted.exp()?;
+    let total = powers.sum(keep(1))?;
+    if log { shifted.sub(total.log()?) } else { powers.div(total) }
+}
+
+fn softmax_grad(grad: &Tensor, output: &Tensor, log: bool) -> Result<Tensor> {
+    if !is_grad_enabled()
+        && let Some(result) = on_rows(Fused::SoftmaxGrad { log }, &[grad, output])?
+    {
+        return Ok(result);
+    }
+    match log {
+        true => grad.sub(output.exp()?.mul(grad.sum(keep(1))?)?),
+        false => output.mul(grad.sub(grad.mul(output)?.sum(keep(1))?)?),
+    }
+}

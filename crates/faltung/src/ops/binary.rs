@@ -1,0 +1,250 @@
+//! Powers, whole divisions and limits.
+
+use faltung_core::{DType, Map, Result, ensure};
+
+use super::elementwise::{map, map_as, promoted};
+use super::named;
+use super::unary::Save;
+use crate::Tensor;
+use crate::autograd::Record;
+
+impl Tensor {
+    /// Each element to the power of `exponent`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([2, 3])?.pow(3)?, [8, 27]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn pow(&self, exponent: impl Into<Tensor>) -> Result<Tensor> {
+        let exponent = &exponent.into();
+        named("pow", || {
+            let dtype = promoted(&[self, exponent]);
+            if exponent.is_number() {
+                return self.to_dtype(dtype)?.pow_of_number(exponent);
+            }
+            ensure!(dtype != DType::Bool, DType, "it takes numbers, but both operands are bool");
+            let power = &map(Map::Pow, &[self, exponent])?;
+            Record::new("pow", power)
+                .input(self, [self, exponent], |grad, [x, n]| {
+                    // Keeping `n - 1` away from -1 spares the next derivative a 0 times infinity.
+                    let constant = &n.eq(0)?.logical_and(&x.eq(0)?)?;
+                    let lowered = n.to_dtype(grad.dtype())?.sub(1)?.masked_fill(constant, 0)?;
+                    grad.mul(x.pow(lowered)?.mul(n)?)
+                })
+                .input(exponent, [self, exponent, power], |grad, [x, n, power]| {
+                    let flat = &x.eq(0)?.logical_and(&n.ge(0)?)?;
+                    grad.mul(power.mul(x.to_dtype(grad.dtype())?.masked_fill(flat, 1)?.log()?)?)
+                })
+                .finish()
+        })
+    }
+
+    fn pow_of_number(&self, exponent: &Tensor) -> Result<Tensor> {
+        let n = exponent.item::<f64>()?;
+        ensure!(
+            self.dtype().is_float() || n >= 0.0,
+            Argument,
+            "integers have no negative power, such as {n}"
+        );
+        let x = &self.detach();
+        let power = match n {
+            1.0 => x.copy()?,
+            2.0 => x.square()?,
+            3.0 => x.widened()?.square()?.mul(x)?.to_dtype(x.dtype())?,
+            0.5 => x.sqrt()?,
+            -0.5 => x.rsqrt()?,
+            -1.0 => x.reciprocal()?,
+            _ => map_as(Map::Pow, &[x, exponent], x.dtype())?,
+        };
+        self.with_rule("pow", &power, Save::Input, move |grad, x| {
+            if n == 0.0 { grad.zeros_like() } else { grad.mul(x.pow(n - 1.0)?.mul(n)?) }
+        })
+    }
+
+    /// The quotients rounded toward zero: PyTorch's `div` with `rounding_mode="trunc"`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([7, -7])?.div_trunc(2)?, [3, -3]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn div_trunc(&self, other: impl Into<Tensor>) -> Result<Tensor> {
+        self.whole_quotient("div_trunc", Map::TruncDiv, &other.into())
+    }
+
+    /// The quotients rounded down: PyTorch's `div` with `rounding_mode="floor"`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([7, -7])?.div_floor(2)?, [3, -4]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn div_floor(&self, other: impl Into<Tensor>) -> Result<Tensor> {
+        self.whole_quotient("div_floor", Map::FloorDiv, &other.into())
+    }
+
+    /// What [`div_trunc`](Tensor::div_trunc) leaves over. It has the sign of this tensor.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([7, -7])?.fmod(4)?, [3, -3]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn fmod(&self, other: impl Into<Tensor>) -> Result<Tensor> {
+        self.left_over("fmod", [Map::Fmod, Map::TruncDiv], &other.into())
+    }
+
+    /// What [`div_floor`](Tensor::div_floor) leaves over. It has the sign of `other`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([7, -7])?.remainder(4)?, [3, 1]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn remainder(&self, other: impl Into<Tensor>) -> Result<Tensor> {
+        self.left_over("remainder", [Map::Remainder, Map::FloorDiv], &other.into())
+    }
+
+    fn whole_quotient(&self, name: &'static str, op: Map, other: &Tensor) -> Result<Tensor> {
+        named(name, || {
+            Record::new(name, &divide(op, self, other)?)
+                .input(self, [], |grad, []| grad.zeros_like())
+                .input(other, [], |grad, []| grad.zeros_like())
+                .finish()
+        })
+    }
+
+    fn left_over(
+        &self,
+        name: &'static str,
+        [op, quotient]: [Map; 2],
+        other: &Tensor,
+    ) -> Result<Tensor> {
+        named(name, || {
+            Record::new(name, &divide(op, self, other)?)
+                .input(self, [], |grad, []| Ok(grad.clone()))
+                .input(other, [self, other], move |grad, [a, b]| {
+                    grad.mul(a.whole_quotient(name, quotient, b)?)?.neg()
+                })
+                .finish()
+        })
+    }
+
+    /// The larger of each pair, or NaN if either is. Equal ones share the gradient.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([1, 5])?.maximum(3)?, [3, 5]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn maximum(&self, other: impl Into<Tensor>) -> Result<Tensor> {
+        self.extreme_of_two("maximum", Map::Maximum, &other.into(), |own, other| own.lt(other))
+    }
+
+    /// The smaller of each pair, or NaN if either is. Equal ones share the gradient.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([1, 5])?.minimum(3)?, [1, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn minimum(&self, other: impl Into<Tensor>) -> Result<Tensor> {
+        self.extreme_of_two("minimum", Map::Minimum, &other.into(), |own, other| own.gt(other))
+    }
+
+    fn extreme_of_two(
+        &self,
+        name: &'static str,
+        op: Map,
+        other: &Tensor,
+        loses: fn(&Tensor, &Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let rule = move |grad: &Tensor, [own, other]: &[Tensor; 2]| {
+            grad.mul(0.5)?.where_or(&own.eq(other)?, grad)?.masked_fill(&loses(own, other)?, 0)
+        };
+        named(name, || {
+            Record::new(name, &map(op, &[self, other])?)
+                .input(self, [self, other], rule)
+                .input(other, [other, self], rule)
+                .finish()
+        })
+    }
+
+    /// Each element held between `min` and `max`. If those are the wrong way round, `max` wins.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([1, 5, 9])?.clamp(2, 6)?, [2, 5, 6]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn clamp(&self, min: impl Into<Tensor>, max: impl Into<Tensor>) -> Result<Tensor> {
+        let (min, max) = (&min.into(), &max.into());
+        let only = |grad: &Tensor, a: Tensor, b: Tensor| grad.where_or(&a.logical_and(&b)?, 0);
+        named("clamp", || {
+            Record::new("clamp", &map(Map::Clamp, &[self, min, max])?)
+                .input(self, [self, min, max], move |grad, [x, min, max]| {
+                    only(grad, x.ge(min)?, x.le(max)?)
+                })
+                .input(min, [self, min, max], move |grad, [x, min, max]| {
+                    only(grad, x.lt(min)?, min.lt(max)?)
+                })
+                .input(max, [self, min, max], |grad, [x, min, max]| {
+                    grad.where_or(&x.gt(max)?.logical_or(&max.lt(min)?)?, 0)
+                })
+                .finish()
+        })
+    }
+
+    /// Each element, or `min` where that is larger.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([1, 5])?.clamp_min(2)?, [2, 5]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn clamp_min(&self, min: impl Into<Tensor>) -> Result<Tensor> {
+        self.limited("clamp_min", Map::Maximum, &min.into(), |x, limit| {
+            Ok([x.ge(limit)?, x.lt(limit)?])
+        })
+    }
+
+    /// Each element, or `max` where that is smaller.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([1, 5])?.clamp_max(2)?, [1, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn clamp_max(&self, max: impl Into<Tensor>) -> Result<Tensor> {
+        self.limited("clamp_max", Map::Minimum, &max.into(), |x, limit| {
+            Ok([x.le(limit)?, x.gt(limit)?])
+        })
+    }
+
+    /// `sides` tells where the element is taken, and where the limit.
+    fn limited(
+        &self,
+        name: &'static str,
+        op: Map,
+        limit: &Tensor,
+        sides: fn(&Tensor, &Tensor) -> Result<[Tensor; 2]>,
+    ) -> Result<Tensor> {
+        let rule = |side: usize| {
+            move |grad: &Tensor, [x, limit]: &[Tensor; 2]| grad.where_or(&sides(x, limit)?[side], 0)
+        };
+        named(name, || {
+            Record::new(name, &map(op, &[self, limit])?)
+                .input(self, [self, limit], rule(0))
+                .input(limit, [self, limit], rule(1))
+                .finish()
+        })
+    }
+}
+
+/// A division jumps, so its operands must be exactly those of the common dtype.
+fn divide(op: Map, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let dtype = promoted(&[a, b]);
+    ensure!(dtype != DType::Bool, DType, "it takes numbers, but both operands are bool");
+    map_as(op, &[&a.detach().to_dtype(dtype)?, &b.detach().to_dtype(dtype)?], dtype)
+}

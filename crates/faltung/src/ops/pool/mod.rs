@@ -1,0 +1,229 @@
+//! The maximum or the mean of sliding windows.
+
+mod options;
+
+use faltung_core::{Array, DType, Layout, Pass, PerDim, Result, ensure};
+pub use options::Pool;
+
+use super::index::scatter_sum;
+use super::{batched, named, same_floats};
+use crate::autograd::Record;
+use crate::device::dispatch;
+use crate::{PerAxis, Tensor};
+
+macro_rules! with_indices {
+    ($($rank:literal $shape:literal: $pool:ident $unpool:ident;)*) => {$(
+        #[doc = concat!("The maxima, and the position of each among its channel's pixels.\n\n```\n# use faltung::*;")]
+        #[doc = concat!("assert_eq!(Tensor::ones(", $shape, ")?.", stringify!($pool), "(Pool::new(2))?.1.sum(..)?, 0);\n# Ok::<(), Error>(())\n```")]
+        pub fn $pool(&self, options: Pool) -> Result<(Tensor, Tensor)> {
+            named(stringify!($pool), || {
+                let [maxima, positions] = self.max_pool($rank, &options)?;
+                Ok((maxima, positions.to_dtype(DType::I64)?))
+            })
+        }
+
+        /// Puts these maxima back at their `indices` among zeros, which have the spatial `size` that the
+        /// pooling's input had. [`Pool::unpooled_size`] gives the least such size.
+        #[doc = concat!("\n```\n# use faltung::*;\nlet (maxima, indices) = Tensor::ones(", $shape, ")?.", stringify!($pool), "(Pool::new(2))?;")]
+        #[doc = concat!("assert_eq!(maxima.", stringify!($unpool), "(&indices, 2)?.shape(), ", $shape, ");\n# Ok::<(), Error>(())\n```")]
+        pub fn $unpool(&self, indices: &Tensor, size: impl Into<PerAxis>) -> Result<Tensor> {
+            named(stringify!($unpool), || self.max_unpool($rank, indices, size.into()))
+        }
+    )*};
+}
+
+impl Tensor {
+    with_indices! {
+        1 "[1, 3, 2]": max_pool1d_with_indices max_unpool1d;
+        2 "[1, 3, 2, 2]": max_pool2d_with_indices max_unpool2d;
+        3 "[1, 3, 2, 2, 2]": max_pool3d_with_indices max_unpool3d;
+    }
+
+    /// Overlapping windows may name one position several times. It gets the mean of their values, which
+    /// after a pooling are all the same, and as in PyTorch each of them gets its whole gradient.
+    fn max_unpool(&self, rank: usize, indices: &Tensor, size: PerAxis) -> Result<Tensor> {
+        let (shape, own, size) = (self.shape(), indices.shape(), size.get("size", rank)?);
+        ensure!(
+            shape == own,
+            Shape,
+            "the indices must have the input's shape {shape:?}, but have {own:?}"
+        );
+        let [result] = batched(self, rank, |input| {
+            same_floats([("input", input)])?;
+            let (pixels, flat) = (Layout::contiguous(&size)?.numel(), &input.flatten(2, -1)?);
+            let indices = &indices.reshaped(flat.shape())?;
+            let [sums, counts] = [flat.detach(), flat.ones_like()?]
+                .map(|values| scatter_sum(&values, 2, indices, pixels));
+            let spread = Record::new("max_unpool", &sums?.div(counts?.clamp_min(1)?)?)
+                .input(flat, [indices], |grad, [indices]| grad.gather(2, indices))
+                .finish()?;
+            Ok([spread.reshaped(&[&input.shape()[..2], &size].concat())?])
+        })?;
+        Ok(result)
+    }
+
+    /// The gradient of a max pooling's input of spatial `size`, from this gradient of its result and the
+    /// `indices` of the maxima.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[1., 2.]])?.max_pool_grad(&Tensor::new([[1, 1]])?, [3])?, [[0., 3., 0.]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn max_pool_grad(&self, indices: &Tensor, size: impl AsRef<[usize]>) -> Result<Tensor> {
+        named("max_pool_grad", || {
+            let (shape, own, size) = (self.shape(), indices.shape(), size.as_ref());
+            ensure!(
+                shape == own && (1..shape.len()).contains(&size.len()),
+                Shape,
+                "a gradient {shape:?} and indices {own:?} cannot come from the size {size:?}"
+            );
+            let (first, pixels) = (shape.len() - size.len(), Layout::contiguous(size)?.numel());
+            let [grad, indices] = [self, indices].map(|tensor| tensor.flatten(first as isize, -1));
+            scatter_sum(&grad?, first, &indices?, pixels)?
+                .reshaped(&[&shape[..first], size].concat())
+        })
+    }
+
+    /// The gradient of an average pooling's input of spatial `size`, from this gradient of its result.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[4.]])?.avg_pool_grad([3], Pool::new(2))?, [[2., 2., 0.]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn avg_pool_grad(&self, size: impl AsRef<[usize]>, options: Pool) -> Result<Tensor> {
+        named("avg_pool_grad", || {
+            let size = size.as_ref();
+            ensure!(
+                (1..=3).contains(&size.len()),
+                Shape,
+                "the size must have 1 to 3 axes, but it is {size:?}"
+            );
+            let [result] = batched(self, size.len(), |grad| {
+                let (convolution, ones, counts) =
+                    options.averaging(&[&grad.shape()[..2], size].concat(), grad)?;
+                let (shape, own) = (convolution.geometry.result_shape(Pass::Forward), grad.shape());
+                ensure!(
+                    *shape == *own,
+                    Shape,
+                    "the pooling gives the shape {shape:?}, but the gradient has {own:?}"
+                );
+                Ok([convolution
+                    .run(Pass::InputGrad, [&grad.widened()?.div(counts)?, &ones], None)?
+                    .to_dtype(self.dtype())?])
+            })?;
+            Ok(result)
+        })
+    }
+
+    /// The maximum of each window of `[batch, channel, length]`; the batch may be left out. NaN
+    /// counts as largest. Of equal elements, the first gets the gradient.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[1., 5., 3., 2.]])?.max_pool1d(Pool::new(2))?, [[5., 3.]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn max_pool1d(&self, options: Pool) -> Result<Tensor> {
+        named("max_pool1d", || self.max_pool(1, &options).map(|[maxima, _]| maxima))
+    }
+
+    /// [`max_pool1d`](Tensor::max_pool1d) on `[batch, channel, height, width]`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[[1., 5.], [3., 2.]]])?.max_pool2d(Pool::new(2))?, [[[5.]]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn max_pool2d(&self, options: Pool) -> Result<Tensor> {
+        named("max_pool2d", || self.max_pool(2, &options).map(|[maxima, _]| maxima))
+    }
+
+    /// [`max_pool1d`](Tensor::max_pool1d) on `[batch, channel, depth, height, width]`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::ones([1, 2, 4, 4, 4])?.max_pool3d(Pool::new(2))?.shape(), [1, 2, 2, 2, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn max_pool3d(&self, options: Pool) -> Result<Tensor> {
+        named("max_pool3d", || self.max_pool(3, &options).map(|[maxima, _]| maxima))
+    }
+
+    /// The mean of each window of `[batch, channel, length]`; the batch may be left out.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[1., 5., 3., 2.]])?.avg_pool1d(Pool::new(2))?, [[3., 2.5]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn avg_pool1d(&self, options: Pool) -> Result<Tensor> {
+        named("avg_pool1d", || self.avg_pool(1, &options))
+    }
+
+    /// [`avg_pool1d`](Tensor::avg_pool1d) on `[batch, channel, height, width]`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[[1., 5.], [4., 2.]]])?.avg_pool2d(Pool::new(2))?, [[[3.]]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn avg_pool2d(&self, options: Pool) -> Result<Tensor> {
+        named("avg_pool2d", || self.avg_pool(2, &options))
+    }
+
+    /// [`avg_pool1d`](Tensor::avg_pool1d) on `[batch, channel, depth, height, width]`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::ones([1, 2, 4, 4, 4])?.avg_pool3d(Pool::new(2))?.shape(), [1, 2, 2, 2, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn avg_pool3d(&self, options: Pool) -> Result<Tensor> {
+        named("avg_pool3d", || self.avg_pool(3, &options))
+    }
+
+    /// The maxima, and their positions among a channel's pixels as `i32`.
+    pub(super) fn max_pool(&self, rank: usize, options: &Pool) -> Result<[Tensor; 2]> {
+        batched(self, rank, |input| {
+            let (axes, shape) = (options.axes(input.shape())?, PerDim::from_slice(input.shape()));
+            let pixels: usize = shape[2..].iter().product();
+            ensure!(
+                pixels <= i32::MAX as usize,
+                Shape,
+                "a channel may have 2^31 - 1 pixels, but has {pixels}"
+            );
+            let pooled: PerDim<usize> =
+                shape[..2].iter().copied().chain(axes.iter().map(|axis| axis.output)).collect();
+            let layout = &match input.layout().has_channels_last() {
+                true => Layout::channels_last(&pooled)?,
+                false => Layout::contiguous(&pooled)?,
+            };
+            let [maxima, positions] = dispatch(&[input], |backend, arrays| {
+                let [maxima, positions] = backend.max_pool(arrays[0], &axes, layout)?;
+                Ok([
+                    Array::new(maxima, input.dtype(), layout.clone()),
+                    Array::new(positions, DType::I32, layout.clone()),
+                ])
+            })?;
+            let rule = move |grad: &Tensor, [positions]: &[Tensor; 1]| {
+                grad.max_pool_grad(positions, &shape[2..])
+            };
+            Ok([
+                Record::new("max_pool", &maxima).input(input, [&positions], rule).finish()?,
+                positions,
+            ])
+        })
+    }
+
+    fn avg_pool(&self, rank: usize, options: &Pool) -> Result<Tensor> {
+        let [means] = batched(self, rank, |input| {
+            let (convolution, ones, counts) = options.averaging(input.shape(), input)?;
+            let mut means = convolution.run(Pass::Forward, [&input.widened()?, &ones], None)?;
+            means.div_(counts)?;
+            Ok([means.to_dtype(self.dtype())?])
+        })?;
+        Ok(means)
+    }
+}

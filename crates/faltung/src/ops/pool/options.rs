@@ -1,0 +1,223 @@
+use faltung_core::{Axis, ConvGeometry, Pass, PerDim, Result, ensure};
+
+use crate::ops::conv::{Convolution, signed};
+use crate::ops::{named, same_floats};
+use crate::{Create, PerAxis, Tensor};
+
+/// The options of a pooling. Each takes one number for all spatial axes, or one for each.
+///
+/// ```
+/// # use faltung::*;
+/// let x = Tensor::ones([1, 3, 8, 8])?;
+/// assert_eq!(x.max_pool2d(Pool::new(3).stride(2).padding(1))?.shape(), [1, 3, 4, 4]);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Pool {
+    kernel: PerAxis,
+    stride: PerAxis,
+    padding: PerAxis,
+    dilation: PerAxis,
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor: Option<f64>,
+}
+
+impl Pool {
+    /// Windows of this size, side by side.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[1., 2., 3., 4.]])?.max_pool1d(Pool::new(2))?, [[2., 4.]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn new(kernel: impl Into<PerAxis>) -> Pool {
+        let kernel = kernel.into();
+        Pool {
+            stride: kernel.clone(),
+            kernel,
+            padding: 0.into(),
+            dilation: 1.into(),
+            ceil_mode: false,
+            count_include_pad: true,
+            divisor: None,
+        }
+    }
+
+    /// Sets the distance between windows.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[1., 2., 3.]])?.max_pool1d(Pool::new(2).stride(1))?, [[2., 3.]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn stride(self, stride: impl Into<PerAxis>) -> Pool {
+        Pool { stride: stride.into(), ..self }
+    }
+
+    /// Lets windows reach so far beyond both ends, which is at most half the kernel.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[-1., -2.]])?.max_pool1d(Pool::new(2).padding(1))?, [[-1., -2.]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn padding(self, padding: impl Into<PerAxis>) -> Pool {
+        Pool { padding: padding.into(), ..self }
+    }
+
+    /// Sets the distance between the elements of a window. Only max pooling takes it.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[1., 9., 3.]])?.max_pool1d(Pool::new(2).dilation(2))?, [[3.]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn dilation(self, dilation: impl Into<PerAxis>) -> Pool {
+        Pool { dilation: dilation.into(), ..self }
+    }
+
+    /// Also takes a last window that hangs over the end.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[1., 2., 3.]])?.max_pool1d(Pool::new(2).ceil_mode(true))?, [[2., 3.]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn ceil_mode(self, ceil_mode: bool) -> Pool {
+        Pool { ceil_mode, ..self }
+    }
+
+    /// Whether a mean counts the padding as zeros, as it does by default.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let options = Pool::new(2).padding(1).count_include_pad(false);
+    /// assert_eq!(Tensor::new([[2., 4.]])?.avg_pool1d(options)?, [[2., 4.]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn count_include_pad(self, count_include_pad: bool) -> Pool {
+        Pool { count_include_pad, ..self }
+    }
+
+    /// Divides each window's sum by this number, and not by its count.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[2., 4.]])?.avg_pool1d(Pool::new(2).divisor_override(1.))?, [[6.]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn divisor_override(self, divisor: f64) -> Pool {
+        Pool { divisor: Some(divisor), ..self }
+    }
+
+    /// The axes for an input of `[batch, channel, ..]`.
+    pub(super) fn axes(&self, shape: &[usize]) -> Result<PerDim<Axis>> {
+        ensure!(
+            !shape[1..].contains(&0),
+            Shape,
+            "only the batch may be empty, but the input's shape is {shape:?}"
+        );
+        let rank = shape.len() - 2;
+        let [kernels, strides, paddings, dilations] = self.per_axis(rank)?;
+        let axis = |axis: usize| {
+            let (size, kernel, stride, padding) =
+                (shape[2 + axis], kernels[axis], strides[axis], paddings[axis]);
+            ensure!(
+                padding <= kernel / 2,
+                Argument,
+                "the padding {padding} is more than half the kernel size {kernel}"
+            );
+            let overhang = if self.ceil_mode { stride.saturating_sub(1) } else { 0 };
+            let ends = [signed(padding)?, signed(padding.saturating_add(overhang))?];
+            let mut axis = Axis::new(size, kernel, stride, dilations[axis], ends)?;
+            if self.ceil_mode && axis.source(axis.output - 1, 0) >= size as isize {
+                axis.output -= 1;
+            }
+            Ok(axis)
+        };
+        (0..rank).map(axis).collect()
+    }
+
+    /// The least spatial size that this pooling turns into `pooled`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Pool::new(3).stride(2).unpooled_size(&[4, 1])?, [9, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn unpooled_size(&self, pooled: &[usize]) -> Result<Vec<usize>> {
+        named("unpooled_size", || {
+            let [kernels, strides, paddings, dilations] = self.per_axis(pooled.len())?;
+            let size = |axis: usize| {
+                Ok(Axis::transposed(
+                    pooled[axis],
+                    kernels[axis],
+                    strides[axis],
+                    dilations[axis],
+                    [signed(paddings[axis])?; 2],
+                    0,
+                )?
+                .input)
+            };
+            (0..pooled.len()).map(size).collect()
+        })
+    }
+
+    fn per_axis(&self, rank: usize) -> Result<[PerDim<usize>; 4]> {
+        Ok([
+            self.kernel.get("kernel size", rank)?,
+            self.stride.get("stride", rank)?,
+            self.padding.get("padding", rank)?,
+            self.dilation.get("dilation", rank)?,
+        ])
+    }
+
+    /// Average pooling of an input of `shape` that is `like` a tensor: a depthwise convolution, its
+    /// weight of ones, and what its sums are divided by.
+    pub(super) fn averaging(
+        &self,
+        shape: &[usize],
+        like: &Tensor,
+    ) -> Result<(Convolution, Tensor, Tensor)> {
+        same_floats([("input", like)])?;
+        let (axes, one) =
+            (self.axes(shape)?, Tensor::ones_with([], Create::like(like))?.widened()?);
+        ensure!(
+            axes.iter().all(|axis| axis.dilation == 1),
+            Argument,
+            "average pooling takes no dilation"
+        );
+        let geometry = ConvGeometry::new(shape[0], shape[1], [1, 1], &axes);
+        let (ones, mut counts) =
+            (one.expanded(&geometry.result_shape(Pass::WeightGrad))?, Tensor::new(1.0)?);
+        for counted in axes.iter().map(|axis| self.counts(axis)) {
+            let uniform = counted.iter().all(|&count| count == counted[0]);
+            counts = counts
+                .unsqueeze(-1)?
+                .mul(Tensor::new(&counted[..if uniform { 1 } else { counted.len() }])?)?;
+        }
+        let counts = self
+            .divisor
+            .map_or(Ok(counts), Tensor::new)?
+            .to_dtype(one.dtype())?
+            .to_device(like.device())?;
+        ensure!(self.divisor != Some(0.0), Argument, "the divisor must not be 0");
+        Ok((
+            Convolution { geometry, weight_layout: ones.layout().clone(), direct: true },
+            ones,
+            counts,
+        ))
+    }
+
+    /// What the sum of each window on one axis is divided by.
+    fn counts(&self, axis: &Axis) -> Vec<f64> {
+        let padded_end = axis.input as isize + axis.padding;
+        let count = |output: usize| match self.count_include_pad {
+            true => axis.kernel.min((padded_end - axis.source(output, 0)) as usize),
+            false => axis.taps_inside(output).len(),
+        };
+        (0..axis.output).map(|output| count(output) as f64).collect()
+    }
+}

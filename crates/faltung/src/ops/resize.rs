@@ -1,0 +1,375 @@
+//! Interpolation and adaptive pooling: one sparse matrix for each spatial axis.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use faltung_core::{DType, Layout, Line, PerDim, Result, SparseRows, ensure};
+
+use super::lines::line;
+use super::{batched, named, same_floats};
+use crate::arguments::for_each_axis;
+use crate::autograd::Record;
+use crate::{PerAxis, Pool, Tensor};
+
+/// No axis is resized to more, since its matrix takes tens of bytes for each element.
+const MAX_SIZE: usize = 1 << 28;
+
+/// How [`Tensor::interpolate`] finds the values between pixels.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Interpolation {
+    /// The pixel in which the new one starts.
+    #[default]
+    Nearest,
+    /// The pixel in which the new one's centre lies.
+    NearestExact,
+    /// Linear along each axis: PyTorch's `linear`, `bilinear` and `trilinear`.
+    Linear,
+    /// Cubic along each axis: PyTorch's `bicubic`.
+    Cubic,
+    /// The mean of the pixels that the new one touches.
+    Area,
+}
+
+/// The options of [`Tensor::interpolate`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Resize {
+    target: Target,
+    mode: Interpolation,
+    align_corners: bool,
+    antialias: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Target {
+    Size(PerAxis),
+    Factor(PerDim<f64>),
+}
+
+impl Resize {
+    /// To this size, from the nearest pixel.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[[1., 2.]]])?.interpolate(Resize::to(4))?, [[[1., 1., 2., 2.]]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn to(size: impl Into<PerAxis>) -> Resize {
+        Resize {
+            target: Target::Size(size.into()),
+            mode: Interpolation::Nearest,
+            align_corners: false,
+            antialias: false,
+        }
+    }
+
+    /// By this factor on every axis, from the nearest pixel. Sizes are rounded down.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[[1., 2.]]])?.interpolate(Resize::by(1.5))?, [[[1., 1., 2.]]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn by(factor: f64) -> Resize {
+        Resize::by_each([factor])
+    }
+
+    /// By a factor for each axis, from the nearest pixel.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::ones([1, 1, 2, 2])?.interpolate(Resize::by_each([2., 0.5]))?.shape(), [1, 1, 4, 1]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn by_each(factors: impl AsRef<[f64]>) -> Resize {
+        Resize { target: Target::Factor(factors.as_ref().into()), ..Resize::to(1) }
+    }
+
+    /// Sets how the values between pixels are found.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let options = Resize::to(4).mode(Interpolation::Linear);
+    /// assert_eq!(Tensor::new([[[0., 4.]]])?.interpolate(options)?, [[[0., 1., 3., 4.]]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn mode(self, mode: Interpolation) -> Resize {
+        Resize { mode, ..self }
+    }
+
+    /// Lines up the centres of the corner pixels, and not their outer edges.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let options = Resize::to(3).mode(Interpolation::Linear).align_corners(true);
+    /// assert_eq!(Tensor::new([[[0., 4.]]])?.interpolate(options)?, [[[0., 2., 4.]]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn align_corners(self, align_corners: bool) -> Resize {
+        Resize { align_corners, ..self }
+    }
+
+    /// Widens the filter when shrinking, as Pillow does, so that every pixel counts.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let options = Resize::to(1).mode(Interpolation::Linear).antialias(true);
+    /// assert_eq!(Tensor::new([[[7., 0., 0.]]])?.interpolate(options)?.round()?, [[[2.]]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn antialias(self, antialias: bool) -> Resize {
+        Resize { antialias, ..self }
+    }
+
+    /// The matrix from `from` pixels to `to`. Positions are rounded to `f32` for that dtype, as in
+    /// PyTorch, since that decides which pixel is nearest.
+    fn matrix(&self, from: usize, to: usize, factor: Option<f64>, dtype: DType) -> SparseRows {
+        let exact = dtype == DType::F64
+            && matches!(self.mode, Interpolation::Linear | Interpolation::Cubic);
+        let round = |x: f64| if exact { x } else { f64::from(x as f32) };
+        let scale = round(match factor {
+            _ if self.align_corners => {
+                (from - 1) as f64 / (to - 1).max(1) as f64 * f64::from(to > 1)
+            }
+            Some(factor) => 1.0 / factor,
+            None => from as f64 / to as f64,
+        });
+        let row = |index: usize| -> smallvec::SmallVec<[(usize, f64); 4]> {
+            let (centre, clip) = (round(scale * (index as f64 + 0.5)), |pixel: f64| {
+                pixel.clamp(0.0, from as f64 - 1.0) as usize
+            });
+            let (radius, filter): (f64, fn(f64) -> f64) = match self.mode {
+                Interpolation::Nearest => {
+                    return [(clip(round(scale * index as f64)), 1.0)][..].into();
+                }
+                Interpolation::NearestExact => return [(clip(centre), 1.0)][..].into(),
+                Interpolation::Area => {
+                    return window(index, from, to)
+                        .map(|pixel| (pixel, 1.0 / window(index, from, to).len() as f64))
+                        .collect();
+                }
+                Interpolation::Linear => (1.0, |x| (1.0 - x.abs()).max(0.0)),
+                _ if self.antialias => (2.0, |x| cubic(x, -0.5)),
+                _ => (2.0, |x| cubic(x, -0.75)),
+            };
+            if self.antialias {
+                let stretch = scale.max(1.0);
+                let [first, end] = [-radius, radius]
+                    .map(|reach| (centre + reach * stretch + 0.5).clamp(0.0, from as f64) as usize);
+                let weight = |pixel: usize| filter((pixel as f64 + 0.5 - centre) / stretch);
+                let total: f64 = (first..end).map(weight).sum();
+                return (first..end).map(|pixel| (pixel, weight(pixel) / total)).collect();
+            }
+            let at = round(if self.align_corners { scale * index as f64 } else { centre - 0.5 });
+            let pixels = (1..=2 * radius as usize).map(|tap| at.floor() - radius + tap as f64);
+            pixels
+                .map(|pixel| (clip(pixel), filter(pixel - at)))
+                .filter(|&(_, weight)| weight != 0.0)
+                .collect()
+        };
+        SparseRows::new(from, (0..to).map(row))
+    }
+}
+
+/// Keys's cubic filter, with `slope` at a distance of one.
+fn cubic(x: f64, slope: f64) -> f64 {
+    match x.abs() {
+        x @ ..1.0 => ((slope + 2.0) * x - slope - 3.0) * x * x + 1.0,
+        x @ ..2.0 => slope * (x - 1.0) * (x - 2.0) * (x - 2.0),
+        _ => 0.0,
+    }
+}
+
+/// The pixels that one of `to` equal parts of `from` pixels touches.
+fn window(index: usize, from: usize, to: usize) -> Range<usize> {
+    let [index, from, to] = [index, from, to].map(|n| n as u128);
+    (index * from / to) as usize..((index + 1) * from).div_ceil(to) as usize
+}
+
+macro_rules! adaptive_pooling {
+    ($($rank:literal $axes:literal $shape:literal: $average:ident $max:ident $with_indices:ident;)*) => {$(
+        #[doc = concat!("The means of equal parts of `[batch, channel, ", $axes, "]`, to this size. The batch may be left out.\n\n```\n# use faltung::*;")]
+        #[doc = concat!("assert_eq!(Tensor::ones(", $shape, ")?.", stringify!($average), "(1)?.numel(), 3);\n# Ok::<(), Error>(())\n```")]
+        pub fn $average(&self, size: impl Into<PerAxis>) -> Result<Tensor> {
+            named(stringify!($average), || self.adaptive_avg_pool($rank, size.into()))
+        }
+
+        #[doc = concat!("The maxima of equal parts of `[batch, channel, ", $axes, "]`, to this size. The batch may be left out.\n\n```\n# use faltung::*;")]
+        #[doc = concat!("assert_eq!(Tensor::ones(", $shape, ")?.", stringify!($max), "(1)?.numel(), 3);\n# Ok::<(), Error>(())\n```")]
+        pub fn $max(&self, size: impl Into<PerAxis>) -> Result<Tensor> {
+            Ok(self.$with_indices(size)?.0)
+        }
+
+        #[doc = concat!("Also gives the position of each maximum among its channel's pixels.\n\n```\n# use faltung::*;")]
+        #[doc = concat!("assert_eq!(Tensor::ones(", $shape, ")?.", stringify!($with_indices), "(1)?.1.sum(..)?, 0);\n# Ok::<(), Error>(())\n```")]
+        pub fn $with_indices(&self, size: impl Into<PerAxis>) -> Result<(Tensor, Tensor)> {
+            named(stringify!($max), || self.adaptive_max_pool($rank, size.into()))
+        }
+    )*};
+}
+
+impl Tensor {
+    /// Resizes the spatial axes of `[batch, channel, ..]`. Bytes are rounded and kept in range.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let options = Resize::to([6, 8]).mode(Interpolation::Cubic);
+    /// assert_eq!(Tensor::randn([2, 3, 4, 4])?.interpolate(options)?.shape(), [2, 3, 6, 8]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn interpolate(&self, options: Resize) -> Result<Tensor> {
+        named("interpolate", || {
+            let (shape, mode) = (self.shape(), options.mode);
+            ensure!(
+                (3..=5).contains(&self.rank()),
+                Shape,
+                "the input must have 3 to 5 dimensions, but its shape is {shape:?}"
+            );
+            let is_smooth = matches!(mode, Interpolation::Linear | Interpolation::Cubic);
+            ensure!(
+                is_smooth || !(options.align_corners || options.antialias),
+                Argument,
+                "{mode:?} takes neither align_corners nor antialias"
+            );
+            let targets: PerDim<(usize, Option<f64>)> = match &options.target {
+                Target::Size(size) => size
+                    .get("size", self.rank() - 2)?
+                    .into_iter()
+                    .map(|size| (size, None))
+                    .collect(),
+                Target::Factor(factors) => {
+                    let scaled = |(factor, &size): (f64, &usize)| {
+                        ((size as f64 * factor) as usize, Some(factor))
+                    };
+                    for_each_axis("factor", factors, self.rank() - 2)?
+                        .into_iter()
+                        .zip(&shape[2..])
+                        .map(scaled)
+                        .collect()
+                }
+            };
+            ensure!(
+                targets.iter().all(|target| target.0 > 0),
+                Argument,
+                "nothing would be left of the shape {shape:?}"
+            );
+            if self.dtype() == DType::U8 {
+                return self
+                    .to_dtype(DType::F32)?
+                    .resized(&options, &targets)?
+                    .round()?
+                    .clamp(0, 255)?
+                    .to_dtype(DType::U8);
+            }
+            self.resized(&options, &targets)
+        })
+    }
+
+    adaptive_pooling! {
+        1 "length" "[1, 3, 5]": adaptive_avg_pool1d adaptive_max_pool1d adaptive_max_pool1d_with_indices;
+        2 "height, width" "[1, 3, 5, 5]": adaptive_avg_pool2d adaptive_max_pool2d adaptive_max_pool2d_with_indices;
+        3 "depth, height, width" "[1, 3, 5, 5, 5]": adaptive_avg_pool3d adaptive_max_pool3d adaptive_max_pool3d_with_indices;
+    }
+
+    fn check_resizable(&self, sizes: impl Iterator<Item = usize>) -> Result<()> {
+        same_floats([("input", self)])?;
+        ensure!(
+            !self.shape()[2..].contains(&0),
+            Shape,
+            "the input has no pixels: its shape is {:?}",
+            self.shape()
+        );
+        let shape: PerDim<usize> = self.shape()[..2].iter().copied().chain(sizes).collect();
+        let fits = shape[2..].iter().chain(&self.shape()[2..]).all(|&size| size <= MAX_SIZE);
+        ensure!(
+            fits,
+            Shape,
+            "an axis may have 2^28 pixels, but {:?} would become {shape:?}",
+            self.shape()
+        );
+        Layout::contiguous(&shape).map(drop)
+    }
+
+    fn resized(&self, options: &Resize, targets: &[(usize, Option<f64>)]) -> Result<Tensor> {
+        self.check_resizable(targets.iter().map(|target| target.0))?;
+        let (mut result, place) = (self.widened()?, super::lines::inverse(&self.memory_order()?));
+        // The innermost axis is the slowest to resample, so it goes when the tensor is smallest.
+        let mut dims: PerDim<usize> = (2..self.rank()).collect();
+        dims.sort_by_key(|&dim| {
+            if targets[dim - 2].0 > self.shape()[dim] {
+                2 * self.rank() - place[dim]
+            } else {
+                place[dim]
+            }
+        });
+        for dim in dims {
+            let (from, (to, factor)) = (self.shape()[dim], targets[dim - 2]);
+            let matrix = Arc::new(options.matrix(from, to, factor, self.dtype()));
+            result = result.along(dim as isize, |lines| resample(lines, matrix))?;
+        }
+        result.to_dtype(self.dtype())
+    }
+
+    fn adaptive_avg_pool(&self, rank: usize, size: PerAxis) -> Result<Tensor> {
+        let targets: PerDim<_> =
+            size.get("size", rank)?.into_iter().map(|size| (size, None)).collect();
+        let [means] = batched(self, rank, |input| {
+            input.check_resizable(targets.iter().map(|target| target.0))?;
+            if targets.iter().all(|target| target.0 == 1) {
+                return Ok([input.mean(crate::keep(&[2, 3, 4][..rank]))?]);
+            }
+            Ok([input.resized(&Resize::to(1).mode(Interpolation::Area), &targets)?])
+        })?;
+        Ok(means)
+    }
+
+    /// Each axis is gathered into windows of one length, by repeating the end of the shorter ones, and
+    /// those are pooled.
+    fn adaptive_max_pool(&self, rank: usize, size: PerAxis) -> Result<(Tensor, Tensor)> {
+        let sizes = size.get("size", rank)?;
+        let [maxima, positions] = batched(self, rank, |input| {
+            input.check_resizable(sizes.iter().copied())?;
+            ensure!(
+                !sizes.contains(&0),
+                Argument,
+                "the size must be positive, but it is {sizes:?}"
+            );
+            let (mut spread, mut origins, mut kernel) =
+                (input.detach(), Tensor::new(0i64)?, Vec::new());
+            for (dim, &to) in (2..).zip(&sizes) {
+                let from = input.size(dim)?;
+                let windows = || (0..to).map(|index| window(index, from, to));
+                let longest = windows().map(|window| window.len()).max().unwrap_or(1);
+                let pixels = windows().flat_map(|window| {
+                    (0..longest).map(move |tap| (window.start + tap).min(window.end - 1) as i64)
+                });
+                let pixels = Tensor::new(Vec::from_iter(pixels))?.to_device(input.device())?;
+                (spread, origins) = (
+                    spread.index_select(dim, &pixels)?,
+                    origins.mul(from)?.unsqueeze(-1)?.add(&pixels)?,
+                );
+                kernel.push(longest);
+            }
+            let [_, winners] = spread.max_pool(rank, &Pool::new(kernel))?;
+            let positions = origins
+                .flatten(0, -1)?
+                .index_select(0, &winners.flatten(0, -1)?)?
+                .reshaped(winners.shape())?;
+            Ok([
+                input
+                    .flatten(2, -1)?
+                    .gather(2, &positions.flatten(2, -1)?)?
+                    .reshaped(winners.shape())?,
+                positions,
+            ])
+        })?;
+        Ok((maxima, positions))
+    }
+}
+
+fn resample(lines: &Tensor, matrix: Arc<SparseRows>) -> Result<Tensor> {
+    Record::new("resample", &line(Line::Resample(&matrix), lines, matrix.rows())?)
+        .input(lines, [], move |grad, []| resample(grad, Arc::new(matrix.transposed())))
+        .finish()
+}

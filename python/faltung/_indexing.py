@@ -1,0 +1,74 @@
+"""`tensor[key]`, as in PyTorch."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._native import Tensor
+from ._numpy import tensor as to_tensor
+
+
+def get_item(tensor: Tensor, key: Any) -> Tensor:
+    """Numbers, slices, `None` and `...` give a view. Lists, tensors and masks give a copy."""
+    items = [_parsed(item) for item in (key if isinstance(key, tuple) else (key,))]
+    used = sum(map(_dimensions, items))
+    if used > tensor.ndim or sum(item is Ellipsis for item in items) > 1:
+        raise IndexError(f"the index takes {used} dimensions or several ellipses, but the shape is {tensor.shape}")
+    view, dim = tensor, 0
+    indices: dict[int, Tensor] = {}
+    for item in items:
+        if item is Ellipsis:
+            dim += tensor.ndim - used
+        elif item is None:
+            view, dim = view.unsqueeze(dim), dim + 1
+        elif isinstance(item, int):
+            view = view.select(dim, item)
+        elif isinstance(item, slice):
+            if item.step is not None and item.step < 0:
+                raise ValueError(f"the step must be positive, but it is {item.step}; see flip")
+            start, end, step = item.indices(view.shape[dim])
+            view, dim = view.slice(dim, start, end, step), dim + 1
+        elif item.dtype is _native.bool:
+            view, mask = (view, item) if item.ndim else (view.unsqueeze(dim), item.unsqueeze(0))
+            if mask.shape != view.shape[dim : dim + mask.ndim]:
+                raise IndexError(f"a mask of the shape {item.shape} does not fit {tensor.shape}")
+            indices.update(enumerate(mask.nonzero(as_tuple=True), dim))
+            dim += mask.ndim
+        else:
+            indices[dim], dim = item, dim + 1
+    return _gathered(view, indices) if indices else view.reshape(view.shape) if view is tensor else view
+
+
+def _parsed(item: Any) -> Any:
+    if isinstance(item, list | tuple | range | np.ndarray | bool):
+        item = to_tensor(item, None if np.size(item) else _native.int64)
+    if isinstance(item, Tensor):
+        if item.dtype not in (_native.bool, _native.int32, _native.int64):
+            raise IndexError(f"a tensor that indexes must hold integers or bools, not {item.dtype}")
+        return item if item.ndim or item.dtype is _native.bool else int(item)
+    return item if item is None or item is Ellipsis or isinstance(item, slice) else operator.index(item)
+
+
+def _dimensions(item: Any) -> int:
+    if isinstance(item, Tensor) and item.dtype is _native.bool:
+        return item.ndim
+    return item is not None and item is not Ellipsis
+
+
+def _gathered(view: Tensor, indices: dict[int, Tensor]) -> Tensor:
+    """The indexed dimensions become one, at their place if they are adjacent and else in front."""
+    dims = list(indices)
+    flat = _native.zeros((), dtype=_native.int64)
+    for dim, index in indices.items():
+        size = view.shape[dim]
+        if ((index < -size) | (index >= size)).any():
+            stray = index[(index < -size) | (index >= size)][0].item()
+            raise IndexError(f"the index {stray} is out of range for a size of {size}")
+        flat = flat * size + _native.where(index < 0, index + size, index).long()
+    first = dims[0]
+    if dims[-1] - first >= len(dims):
+        view, first = view.permute([*dims, *(d for d in range(view.ndim) if d not in dims)]), 0
+    picked = view.flatten(first, first + len(dims) - 1).index_select(first, flat.flatten())
+    return picked.reshape([*picked.shape[:first], *flat.shape, *picked.shape[first + 1 :]])

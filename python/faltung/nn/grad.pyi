@@ -1,0 +1,6 @@
+import builtins
+from collections.abc import Sequence
+
+from .._native import Tensor
+
+# The rest is written by scripts/write_stubs.py.

@@ -1,0 +1,3 @@
+"""Tools around the operations."""
+
+from . import checkpoint as checkpoint
