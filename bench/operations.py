@@ -87,7 +87,9 @@ def serve(library: str, threads: int, pipe: Connection) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("--only", help="names of operations or sizes, separated by commas")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3)
@@ -115,10 +117,17 @@ def main() -> None:
                 time.sleep(0.03)  # lets that library's threads stop spinning
         ours, theirs = times
         ratios += [theirs / ours] * (name != "matmul")
-        print(f"{name:16}{size:12}{ours * 1e3:12.3f}{theirs * 1e3:12.3f}{theirs / ours:8.2f}x", flush=True)
+        print(
+            f"{name:16}{size:12}{ours * 1e3:12.3f}{theirs * 1e3:12.3f}{theirs / ours:8.2f}x",
+            flush=True,
+        )
+    for pipe in pipes:
+        pipe.send(None)
     if ratios:
         mean = statistics.geometric_mean(ratios)
-        print(f"without matmul: geometric mean {mean:.2f}x, worst {min(ratios):.2f}x, {len(ratios)} cases")
+        print(
+            f"without matmul: geometric mean {mean:.2f}x, worst {min(ratios):.2f}x, {len(ratios)} cases"
+        )
 
 
 if __name__ == "__main__":

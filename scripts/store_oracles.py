@@ -23,9 +23,15 @@ def draw(*shape: int) -> Array:
     return rng.standard_normal(shape).round(3)
 
 
-def case(operation: str, arguments: list[Any], result: Array, upstream: Array, gradients: list[Array]) -> dict[str, Any]:
+def case(
+    operation: str, arguments: list[Any], result: Array, upstream: Array, gradients: list[Array]
+) -> dict[str, Any]:
     def plain(x: Any) -> Any:
-        return x if isinstance(x, int) else (x.astype(float).round(6) if x.dtype.kind == "f" else x).tolist()
+        return (
+            x
+            if isinstance(x, int)
+            else (x.astype(float).round(6) if x.dtype.kind == "f" else x).tolist()
+        )
 
     return {
         "operation": operation,
@@ -36,7 +42,9 @@ def case(operation: str, arguments: list[Any], result: Array, upstream: Array, g
     }
 
 
-def by_dynet(operation: str, function: Callable[..., Any], shape: tuple[int, ...], *arguments: Any) -> dict[str, Any]:
+def by_dynet(
+    operation: str, function: Callable[..., Any], shape: tuple[int, ...], *arguments: Any
+) -> dict[str, Any]:
     """The first argument and the result of `shape` have a batch, whose samples DyNet takes in turn."""
     dynet.renew_cg()
     model, upstream = dynet.ParameterCollection(), draw(len(arguments[0]), *shape)
@@ -52,10 +60,15 @@ def by_dynet(operation: str, function: Callable[..., Any], shape: tuple[int, ...
 
 
 def by_paddle(ids: Array, table: Array, start: int) -> dict[str, Any]:
-    weight, upstream = paddle.to_tensor(table, stop_gradient=False), draw(*ids.shape, table.shape[1])
-    result = paddle._C_ops.c_embedding(weight, paddle.to_tensor(ids), start, -1)
-    result.backward(paddle.to_tensor(upstream))
-    return case("embedding_shard", [ids, table, start], result.numpy(), upstream, [weight.grad.numpy()])
+    """Paddle's gradient on the CPU starts from uninitialised memory, so its lookup is transposed."""
+
+    def look_up(rows: Array) -> Array:
+        found = paddle._C_ops.c_embedding(paddle.to_tensor(rows), paddle.to_tensor(ids), start, -1)
+        return np.asarray(found.numpy())
+
+    upstream = draw(*ids.shape, table.shape[1])
+    gradient = np.tensordot(look_up(np.eye(len(table))), upstream, [range(ids.ndim)] * 2)
+    return case("embedding_shard", [ids, table, start], look_up(table), upstream, [gradient])
 
 
 def filters_last(x: Any, filters: Any) -> Any:

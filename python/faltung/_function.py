@@ -64,7 +64,9 @@ class Function:
         parts = ([x for x in all if isinstance(x, Tensor)] for all in (arguments, outputs, saved))
         inputs, tensors, kept = parts
         tracked = _spread(_native._custom(cls.__name__, inputs, tensors, kept, backward), is_output)
-        outputs = tuple(x if y is None or id(x) in constants else y for x, y in zip(outputs, tracked))
+        outputs = tuple(
+            x if y is None or id(x) in constants else y for x, y in zip(outputs, tracked)
+        )
         return outputs if isinstance(result, tuple) else outputs[0]
 
 

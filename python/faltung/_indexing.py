@@ -15,7 +15,9 @@ def get_item(tensor: Tensor, key: Any) -> Tensor:
     items = [_parsed(item) for item in (key if isinstance(key, tuple) else (key,))]
     used = sum(map(_dimensions, items))
     if used > tensor.ndim or sum(item is Ellipsis for item in items) > 1:
-        raise IndexError(f"the index takes {used} dimensions or several ellipses, but the shape is {tensor.shape}")
+        raise IndexError(
+            f"the index takes {used} dimensions or several ellipses, but the shape is {tensor.shape}"
+        )
     view, dim = tensor, 0
     indices: dict[int, Tensor] = {}
     for item in items:
@@ -38,7 +40,13 @@ def get_item(tensor: Tensor, key: Any) -> Tensor:
             dim += mask.ndim
         else:
             indices[dim], dim = item, dim + 1
-    return _gathered(view, indices) if indices else view.reshape(view.shape) if view is tensor else view
+    return (
+        _gathered(view, indices)
+        if indices
+        else view.reshape(view.shape)
+        if view is tensor
+        else view
+    )
 
 
 def _parsed(item: Any) -> Any:
@@ -48,7 +56,11 @@ def _parsed(item: Any) -> Any:
         if item.dtype not in (_native.bool, _native.int32, _native.int64):
             raise IndexError(f"a tensor that indexes must hold integers or bools, not {item.dtype}")
         return item if item.ndim or item.dtype is _native.bool else int(item)
-    return item if item is None or item is Ellipsis or isinstance(item, slice) else operator.index(item)
+    return (
+        item
+        if item is None or item is Ellipsis or isinstance(item, slice)
+        else operator.index(item)
+    )
 
 
 def _dimensions(item: Any) -> int:

@@ -9,7 +9,12 @@ from ._indexing import get_item
 from ._native import Tensor
 
 
-def backward(self: Tensor, gradient: Tensor | None = None, retain_graph: bool | None = None, create_graph: bool = False) -> None:
+def backward(
+    self: Tensor,
+    gradient: Tensor | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+) -> None:
     """Adds the gradient of this tensor to the `grad` of each leaf that it was computed from."""
     retain = create_graph if retain_graph is None else retain_graph
     _native._backward(self, [] if gradient is None else [gradient], retain, create_graph)

@@ -3,3 +3,9 @@ import builtins
 from ._native import Tensor
 
 # The rest is written by scripts/write_stubs.py.
+def irfft(
+    input: Tensor, n: builtins.int | None = None, dim: builtins.int = -1, norm: str | None = None
+) -> Tensor: ...
+def rfft(
+    input: Tensor, n: builtins.int | None = None, dim: builtins.int = -1, norm: str | None = None
+) -> Tensor: ...

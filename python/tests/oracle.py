@@ -49,7 +49,9 @@ def randn(rng, *shape, dtype="float32"):
 
 def small(rng, shape, dtype):
     """Small whole numbers, so with many ties."""
-    return Input(rng, rng.integers(0, 2, shape) if dtype == "bool" else rng.integers(1, 5, shape), dtype)
+    return Input(
+        rng, rng.integers(0, 2, shape) if dtype == "bool" else rng.integers(1, 5, shape), dtype
+    )
 
 
 def assert_same(got, want, tolerance=None):

@@ -65,7 +65,11 @@ def test_an_exception_in_backward_comes_out_and_the_graph_is_freed():
 def test_checkpoint_runs_twice_and_changes_no_gradient():
     def gradients(wrap):
         faltung.manual_seed(0)
-        x, w, runs = faltung.randn(20, requires_grad=True), faltung.randn(20, requires_grad=True), []
+        x, w, runs = (
+            faltung.randn(20, requires_grad=True),
+            faltung.randn(20, requires_grad=True),
+            [],
+        )
 
         def layer(scale, x, power):
             runs.append(power)

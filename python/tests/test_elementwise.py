@@ -4,17 +4,65 @@ import numpy as np
 import pytest
 from oracle import DTYPES, SHAPES, SPECIAL, Input, agree, call, randn, small
 
-BINARY = "add sub mul div pow fmod remainder floor_divide eq ne lt le gt ge".split()
-OF_TENSORS = "maximum minimum logical_and logical_or logical_xor".split()
-UNARY = """neg abs sign square sqrt rsqrt reciprocal exp log log1p sin cos tan tanh sigmoid erf floor
-    ceil round nan_to_num isnan isfinite logical_not relu F.relu6 F.leaky_relu F.elu F.gelu F.silu
-    F.hardswish F.hardsigmoid F.softplus""".split()
+BINARY = [
+    "add",
+    "sub",
+    "mul",
+    "div",
+    "pow",
+    "fmod",
+    "remainder",
+    "floor_divide",
+    "eq",
+    "ne",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+]
+OF_TENSORS = ["maximum", "minimum", "logical_and", "logical_or", "logical_xor"]
+UNARY = [
+    "neg",
+    "abs",
+    "sign",
+    "square",
+    "sqrt",
+    "rsqrt",
+    "reciprocal",
+    "exp",
+    "log",
+    "log1p",
+    "sin",
+    "cos",
+    "tan",
+    "tanh",
+    "sigmoid",
+    "erf",
+    "floor",
+    "ceil",
+    "round",
+    "nan_to_num",
+    "isnan",
+    "isfinite",
+    "logical_not",
+    "relu",
+    "F.relu6",
+    "F.leaky_relu",
+    "F.elu",
+    "F.gelu",
+    "F.silu",
+    "F.hardswish",
+    "F.hardsigmoid",
+    "F.softplus",
+]
 
 
 @pytest.mark.parametrize("name", BINARY + OF_TENSORS)
 def test_promotion(rng, name):
     for first, second, shape in itertools.product(DTYPES, DTYPES, [(3,), ()]):
-        call(name, small(rng, (2, 1), first), small(rng, shape, second), gradients="floor" not in name)
+        # PyTorch has no gradient for these two.
+        gradients = name != "floor_divide" and (name, second) != ("pow", "bool")
+        call(name, small(rng, (2, 1), first), small(rng, shape, second), gradients=gradients)
     for dtype, number in itertools.product(DTYPES[1:], [3, 2.5] * (name in BINARY)):
         call(name, small(rng, (4,), dtype), number, gradients="floor" not in name)
 
@@ -46,14 +94,22 @@ def test_integers_with_signs_and_zeros(rng, name):
 
 @pytest.mark.parametrize("name", UNARY)
 def test_functions_of_one_element(rng, name):
+    # PyTorch's slope of hardsigmoid is a sixth in float32, whatever the dtype.
+    exact = {dtype: (name, dtype) != ("F.hardsigmoid", "float64") for dtype in DTYPES}
     for dtype in DTYPES:
-        call(name, small(rng, (2, 3), dtype))
+        call(name, small(rng, (2, 3), dtype), gradients=exact[dtype])
     for shape in SHAPES:
         assert call(name, randn(rng, *shape))
     for dtype in ["float32", "float64"]:
-        assert call(name, Input(rng, [0.0, -0.0, 0.5, 1.5, 2.5, 3, -3, 6, 30, -30, 1e-20], dtype))
+        assert call(
+            name,
+            Input(rng, [0.0, -0.0, 0.5, 1.5, 2.5, 3, -3, 6, 30, -30, 1e-20], dtype),
+            gradients=exact[dtype],
+        )
         # What PyTorch's GELU makes of infinity, and its gradients make of NaN, depends on the kernel.
-        assert call(name, Input(rng, SPECIAL[: 5 if "gelu" in name else None], dtype), gradients=False)
+        assert call(
+            name, Input(rng, SPECIAL[: 5 if "gelu" in name else None], dtype), gradients=False
+        )
 
 
 def test_options_of_activations(rng):
@@ -91,7 +147,9 @@ def test_limits_and_masks(rng):
 
 def test_casts(rng):
     for source, target in itertools.product(DTYPES, DTYPES):
-        assert agree(lambda lib, x, to: x.to(getattr(lib, to)), small(rng, (19, 35), source), target)
+        assert agree(
+            lambda lib, x, to: x.to(getattr(lib, to)), small(rng, (19, 35), source), target
+        )
 
 
 def test_operators(rng):

@@ -21,11 +21,15 @@ def random_case(rng, rank):
     specs = tuple(shuffled(rng, letters + axes) for letters in ["NC", "OI", "NC"])
     lhs = {"N": 2 * batches, "C": 2 * features, **dict(zip(axes, rng.integers(7, 11, rank)))}
     rhs = {"O": 3 * groups, "I": 2, **dict(zip(axes, rng.integers(1, 4, rank)))}
-    strides, gaps, dilation = (rng.choice(of, rank).tolist() for of in ([1, 1, 2, 3], [1, 2, 4], [1, 2]))
+    strides, gaps, dilation = (
+        rng.choice(of, rank).tolist() for of in ([1, 1, 2, 3], [1, 2, 4], [1, 2])
+    )
     padding = [tuple(pair) for pair in rng.integers(-1, 5, (rank, 2)).tolist()]
     if rng.random() < 0.3:
         padding, gaps = str(rng.choice(["SAME", "VALID"])), None
-    operands = (rng.standard_normal([sizes[x] for x in spec]) for sizes, spec in zip([lhs, rhs], specs))
+    operands = (
+        rng.standard_normal([sizes[x] for x in spec]) for sizes, spec in zip([lhs, rhs], specs)
+    )
     return *operands, (strides, padding, gaps, dilation, specs, features, batches)
 
 
@@ -33,13 +37,17 @@ def random_case(rng, rank):
 def test_values_and_gradients(rng, rank):
     for _ in range(25):
         x, w, options = random_case(rng, rank)
-        want, backward = jax.vjp(lambda x, w, o=options: jax.lax.conv_general_dilated(x, w, *o), x, w)
+        want, backward = jax.vjp(
+            lambda x, w, o=options: jax.lax.conv_general_dilated(x, w, *o), x, w
+        )
         upstream = rng.standard_normal(want.shape)
         operands = [faltung.tensor(operand, requires_grad=True) for operand in (x, w)]
         got = F.conv_general_dilated(*operands, *options)
         results = [got.detach(), *faltung.autograd.grad(got, operands, faltung.tensor(upstream))]
         for got, expected in zip(results, [want, *backward(upstream)]):
-            np.testing.assert_allclose(got.numpy(), expected, atol=1e-11, err_msg=str(options), strict=True)
+            np.testing.assert_allclose(
+                got.numpy(), expected, atol=1e-11, err_msg=str(options), strict=True
+            )
 
 
 def test_inserted_zeros_are_not_multiplied():
@@ -59,4 +67,6 @@ def test_inserted_zeros_are_not_multiplied():
 )
 def test_errors(message, options):
     with pytest.raises(ValueError, match=message):
-        F.conv_general_dilated(faltung.ones(3, 2, 5), faltung.ones(4, 2, 3), [1], "VALID", **options)
+        F.conv_general_dilated(
+            faltung.ones(3, 2, 5), faltung.ones(4, 2, 3), [1], "VALID", **options
+        )

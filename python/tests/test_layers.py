@@ -49,14 +49,18 @@ def test_losses(rng, shape, reduction):
 
     def binary(lib, x, target, weight):
         options = {"pos_weight": weight.detach() * 2, "reduction": reduction}
-        return lib.nn.functional.binary_cross_entropy_with_logits(x * 20, target, weight.detach(), **options)
+        return lib.nn.functional.binary_cross_entropy_with_logits(
+            x * 20, target, weight.detach(), **options
+        )
 
     x, chances = randn(rng, *shape), Input(rng, rng.random(shape), "float32")
     labels = Input(rng, rng.choice([0, 1, 4, -100][: len(shape) + 2], shape[:-1][:1] + shape[2:]))
     for weight in [None, Input(rng, rng.random(5), "float32")]:
         assert agree(over_classes, "nll_loss", {}, x, labels, weight)
         for target, smoothing in itertools.product([labels, chances], [0.0, 0.2]):
-            assert agree(over_classes, "cross_entropy", {"label_smoothing": smoothing}, x, target, weight)
+            assert agree(
+                over_classes, "cross_entropy", {"label_smoothing": smoothing}, x, target, weight
+            )
     assert agree(binary, x, chances, Input(rng, rng.random(shape[-1]), "float32"))
     assert call("F.mse_loss", x, chances, reduction=reduction)
     assert call("F.l1_loss", x, chances, reduction=reduction)
@@ -132,7 +136,9 @@ def test_short_time_transforms(rng, n_fft, hop, width, center):
     assert agree(forward, randn(rng, 2, 70), window, False)
     assert agree(forward, randn(rng, 70), window, True)
     for length in [None, 20]:
-        assert agree(inverse, randn(rng, 2, n_fft // 2 + 1, 9, 2), window, length) == (center or width == n_fft)
+        assert agree(inverse, randn(rng, 2, n_fft // 2 + 1, 9, 2), window, length) == (
+            center or width == n_fft
+        )
 
 
 def test_gradients_as_operations(rng):
@@ -142,7 +148,11 @@ def test_gradients_as_operations(rng):
     assert not call("nn.grad.conv2d_input", (2, 4, 18, 7), w, g, 2, 1, 1, 2)
 
     F, G, x = faltung.nn.functional, faltung.nn.grad, x.make(faltung)
-    (y, at), table, ids = F.max_pool2d(x, 3, 2, return_indices=True), x[0, 0], faltung.tensor([1, 1])
+    (y, at), table, ids = (
+        F.max_pool2d(x, 3, 2, return_indices=True),
+        x[0, 0],
+        faltung.tensor([1, 1]),
+    )
     mean, rows = F.avg_pool2d(x, 3, 2, 1), F.embedding(ids, table)
     for result, source, gradient in [
         (y, x, G.max_pool_input((8, 7), y, at)),

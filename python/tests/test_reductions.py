@@ -26,7 +26,7 @@ def test_reductions(rng, name):
 def test_edges_of_statistics(rng):
     assert call("max", Input(rng, ODD)) and call("min", Input(rng, ODD[1:]))
     assert call("prod", Input(rng, [[0.0, 2, 3], [0, 0, 3]]), 1)
-    assert call("std", Input(rng, ODD[-1]))
+    assert call("std", Input(rng, ODD[-1], "float32"))
     assert call("var", randn(rng, 4, 5), 1, correction=2) and call("std", randn(rng, 5), 0, False)
     far = rng.standard_normal((5000, 3)) + 1e4
     far[0] = 0
@@ -52,7 +52,9 @@ def test_running_sums(rng):
 @pytest.mark.parametrize("descending", [False, True])
 def test_sorting(rng, descending):
     ties = [small(rng, shape, dtype) for shape in SHAPES for dtype in DTYPES]
-    for x, dim in itertools.product([*ties, Input(rng, ODD), Input(rng, [0.0, -0.0, 0.0])], [0, -1]):
+    for x, dim in itertools.product(
+        [*ties, Input(rng, ODD), Input(rng, [0.0, -0.0, 0.0])], [0, -1]
+    ):
         assert call("sort", x, dim=dim, descending=descending, stable=True)
         assert call("argsort", x, dim=dim, descending=descending, stable=True)
     for k in [0, 1, 7, 50, 51]:

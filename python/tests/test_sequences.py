@@ -19,7 +19,9 @@ def test_values_and_gradients(case):
     leaves = [x.requires_grad_() for x in tensors if x.dtype.is_floating_point]
     result = getattr(F, case["operation"])(*arguments)
     grads = faltung.autograd.grad(result, leaves, faltung.tensor(case["upstream"]))
-    for got, want in zip([result.detach(), *grads], [case["result"], *case["gradients"]], strict=True):
+    for got, want in zip(
+        [result.detach(), *grads], [case["result"], *case["gradients"]], strict=True
+    ):
         np.testing.assert_allclose(got.numpy(), np.float32(want), atol=2e-5, strict=True)
 
 

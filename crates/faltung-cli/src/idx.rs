@@ -81,8 +81,9 @@ fn list(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// The file for one of `parts`, under any of the names that these data sets go around with:
-/// `train-images-idx3-ubyte.gz`, `train-images.idx3-ubyte` or `emnist-digits-train-images-idx3-ubyte`.
-/// `set` holds the first file found and its prefix, which all others must share.
+/// `train-images-idx3-ubyte.gz`, `train-images.idx3-ubyte` or
+/// `emnist-digits-train-images-idx3-ubyte`. `set` holds the first file found and its prefix, which
+/// all others must share.
 fn find<'a>(
     folder: &Path,
     files: &'a [PathBuf],
@@ -173,7 +174,8 @@ fn pair(
     let (count, shape) = (images.shape()[0], labels.shape());
     ensure!(
         shape == [count],
-        "{images_path} holds {count} pictures, but the labels in {labels_path} have the sizes {shape:?}"
+        "{images_path} holds {count} pictures, but the labels in {labels_path} have the sizes \
+         {shape:?}"
     );
     Ok(Examples { images, labels: labels.to_dtype(DType::I64)? })
 }

@@ -41,7 +41,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let (epochs, threads) = (arguments.epochs.get(), faltung::num_threads());
     writeln!(
         stdout(),
-        "{} training and {} test pictures of {width}x{height} in {classes} classes; threads: {threads}",
+        "{} training and {} test pictures of {width}x{height} in {classes} classes; threads: \
+         {threads}",
         train.len(),
         test.len()
     )?;

@@ -60,8 +60,8 @@ pub trait Backend: Send + Sync {
         unsupported()
     }
 
-    /// `target[.., index[.., i, ..], ..] = source[.., i, ..]`, where the target is the only owner of its
-    /// buffer. Of repeated indices the last wins.
+    /// `target[.., index[.., i, ..], ..] = source[.., i, ..]`, where the target is the only owner
+    /// of its buffer. Of repeated indices the last wins.
     fn scatter(&self, target: &mut Array, dim: usize, index: &Array, source: &Array) -> Result<()> {
         unsupported()
     }

@@ -45,8 +45,8 @@ impl Axis {
         ensure!(
             span <= padded,
             Shape,
-            "a kernel of {kernel} with dilation {dilation} spans {span}, \
-             but the input of {input} with padding {low} and {high} has only {padded}"
+            "a kernel of {kernel} with dilation {dilation} spans {span}, but the input of {input} \
+             with padding {low} and {high} has only {padded}"
         );
         let output = ((padded - span) / stride as i128 + 1) as usize;
         Ok(Axis { input, output, kernel, stride, dilation, padding: low })

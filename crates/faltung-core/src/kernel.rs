@@ -162,8 +162,8 @@ impl Reduce {
 pub enum Line<'a> {
     /// The running sum.
     CumSum,
-    /// The indices of the smallest or `largest` few, as many as the output has room for. NaN counts as
-    /// largest, and of equal elements the earlier wins.
+    /// The indices of the smallest or `largest` few, as many as the output has room for. NaN counts
+    /// as largest, and of equal elements the earlier wins.
     Select {
         /// Which end to take.
         largest: bool,
@@ -186,8 +186,8 @@ impl Line<'_> {
     }
 }
 
-/// A kernel that saves passes over memory. Each has a definition in other operations, which a device
-/// without it runs instead. All inputs and outputs have one floating-point dtype.
+/// A kernel that saves passes over memory. Each has a definition in other operations, which a
+/// device without it runs instead. All inputs and outputs have one floating-point dtype.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Fused {
@@ -201,8 +201,8 @@ pub enum Fused {
         /// Whether the output is the logarithm.
         log: bool,
     },
-    /// From `x[rows, len]`, `weight[len]` and `bias[len]`, the normalised rows, and `[rows, 2]` with the
-    /// mean and `1 / √(variance + eps)` of each.
+    /// From `x[rows, len]`, `weight[len]` and `bias[len]`, the normalised rows, and `[rows, 2]`
+    /// with the mean and `1 / √(variance + eps)` of each.
     LayerNorm {
         /// What is added to the variance.
         eps: f64,

@@ -16,7 +16,7 @@ const MAX_RANK: usize = 64;
 /// `offset + i * strides[0] + j * strides[1] + ..`, counted in elements.
 ///
 /// The product of the sizes that are not zero never overflows, even when counted in bytes.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, Eq)]
 pub struct Layout {
     shape: PerDim<usize>,
     strides: PerDim<isize>,
@@ -27,11 +27,27 @@ pub struct Layout {
 impl Clone for Layout {
     #[inline]
     fn clone(&self) -> Layout {
-        Layout {
-            shape: PerDim::from_slice(&self.shape),
-            strides: PerDim::from_slice(&self.strides),
-            offset: self.offset,
-        }
+        Layout { shape: copied(&self.shape), strides: copied(&self.strides), offset: self.offset }
+    }
+}
+
+/// A loop of fixed length spares a call of `memcpy`.
+#[inline]
+fn copied<T: Copy + Default>(values: &[T]) -> PerDim<T> {
+    match values.len() {
+        len @ ..=5 => PerDim::from_buf_and_len(
+            std::array::from_fn(|dim| values.get(dim).copied().unwrap_or_default()),
+            len,
+        ),
+        _ => PerDim::from_slice(values),
+    }
+}
+
+/// The derived `eq` would call `memcmp` twice, which takes longer than comparing so few numbers.
+impl PartialEq for Layout {
+    #[inline]
+    fn eq(&self, other: &Layout) -> bool {
+        self.offset == other.offset && self.rank() == other.rank() && self.dims().eq(other.dims())
     }
 }
 
@@ -195,7 +211,8 @@ impl Layout {
         view
     }
 
-    /// The view in which `dim` becomes two: windows that are `step` apart, and their `size` elements.
+    /// The view in which `dim` becomes two: windows that are `step` apart, and their `size`
+    /// elements.
     ///
     /// # Panics
     /// If no window fits, or the step is 0.

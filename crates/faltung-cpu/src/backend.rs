@@ -12,7 +12,7 @@ impl Backend for Cpu {
 
     fn upload(&self, dtype: DType, bytes: &[u8]) -> Result<Buffer> {
         assert!(bytes.len().is_multiple_of(dtype.size()));
-        let output = Output::new(DType::U8, &Layout::contiguous(&[bytes.len()])?)?;
+        let output = Output::of_bytes(bytes.len())?;
         // SAFETY: the new output has as many bytes as the slice.
         unsafe {
             bytes.as_ptr().copy_to_nonoverlapping(output.address().cast(), bytes.len());

@@ -110,7 +110,8 @@ fn roots(len: usize) -> &'static [[f32; 2]] {
         .get_or_init(|| (0..len).map(root).map(|(sin, cos)| [cos as f32, sin as f32]).collect())
 }
 
-/// Runs `stages` on `len` points, depth first, so that each stage works in the smallest cache it can.
+/// Runs `stages` on `len` points, depth first, so that each stage works in the smallest cache it
+/// can.
 unsafe fn run<const INVERSE: bool>(isa: Isa, stages: &[Stage], signal: Signal, len: usize) {
     let Some((stage, rest)) = stages.split_first() else { return };
     let parts = if len > LEAF { stage.radix } else { 1 };

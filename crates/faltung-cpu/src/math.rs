@@ -1,7 +1,8 @@
 //! Functions of real numbers.
 //!
-//! Those of `f32` that networks use most are polynomials without branches or calls, so that loops over them vectorise.
-//! They use no fused multiply-add, and so give the same bits on every instruction set.
+//! Those of `f32` that networks use most are polynomials without branches or calls, so that loops
+//! over them vectorise. They use no fused multiply-add, and so give the same bits on every
+//! instruction set.
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
@@ -138,7 +139,8 @@ fn log1p(x: f32) -> f32 {
     log(sum) + if (sum > 0.0) & (sum < f32::INFINITY) { (x - (sum - 1.0)) / sum } else { 0.0 }
 }
 
-/// For `|x|` up to 0.625. Like those below, the coefficients are fitted to the least relative error.
+/// For `|x|` up to 0.625. Like those below, the coefficients are fitted to the least relative
+/// error.
 #[inline(always)]
 fn small_tanh(x: f32) -> f32 {
     x + x

@@ -7,7 +7,7 @@ use crate::address::Address;
 use crate::copy::GRAIN;
 use crate::memory::{Output, Scratch};
 use crate::number::{Number, with_number};
-use crate::simd::{Isa, vectorize};
+use crate::simd::{Isa, Simd, vectorize};
 use crate::stream::{BLOCK, Block, Stream};
 
 /// No accumulator takes more terms than this. Longer sums are cut into parts, which are then
@@ -15,6 +15,8 @@ use crate::stream::{BLOCK, Block, Stream};
 const MAX_TERMS: usize = 128;
 /// Narrow rows are taken several at a time, up to this many elements, to fill the vectors.
 const WIDE_ROW: usize = 256;
+/// The bytes by which fetching runs ahead.
+const AHEAD: usize = 8192;
 
 pub(crate) fn reduce(cpu: Cpu, op: Reduce, input: &Array, layout: &Layout) -> Result<Buffer> {
     let (shape, kept_shape) = (input.shape(), layout.shape());
@@ -89,7 +91,7 @@ impl Problem<'_> {
 
     /// A power of two.
     fn rows_at_once(self) -> usize {
-        1 << (WIDE_ROW / self.inner).min(self.length).max(1).ilog2()
+        1 << (WIDE_ROW / self.inner).min(self.length.min(16).max(self.length / 16)).max(1).ilog2()
     }
 
     /// Writes `[outer, parts, inner]` to the sink.
@@ -184,12 +186,17 @@ fn accumulate<T: Number>(
 ) {
     #[inline(always)]
     fn run<T: Number>(
+        simd: impl Simd,
         mut totals: &mut [T],
         values: &[T],
         until: usize,
         combine: impl Fn(T, T) -> T,
     ) {
         for chunk in values.chunks(totals.len()) {
+            // Memory would idle while one row is finished and the next begun.
+            for line in (0..size_of_val(chunk)).step_by(64) {
+                simd.prefetch(chunk.as_ptr().wrapping_byte_add(AHEAD + line));
+            }
             for (total, &value) in totals.iter_mut().zip(chunk) {
                 *total = combine(*total, value);
             }
@@ -203,10 +210,10 @@ fn accumulate<T: Number>(
         }
     }
     let until = if last { width } else { totals.len() };
-    vectorize!(isa, |_| match op {
-        Reduce::Max => run(totals, values, until, T::maximum),
-        Reduce::Min => run(totals, values, until, T::minimum),
-        _ => run(totals, values, until, T::plus),
+    vectorize!(isa, |simd| match op {
+        Reduce::Max => run(simd, totals, values, until, T::maximum),
+        Reduce::Min => run(simd, totals, values, until, T::minimum),
+        _ => run(simd, totals, values, until, T::plus),
     })
 }
 

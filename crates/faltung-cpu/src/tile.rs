@@ -152,7 +152,8 @@ impl<T> Addend<T> {
     }
 }
 
-/// The elements that a product of this size has time to fetch: a cache line for each term of a tile.
+/// The elements that a product of this size has time to fetch: a cache line for each term of a
+/// tile.
 pub(crate) fn fetched<T>(rows: usize, depth: usize) -> usize {
     rows.div_ceil(8) * depth * (64 / size_of::<T>())
 }

@@ -74,8 +74,8 @@ impl Tensor {
             _ => "another view",
         };
         Err(PyValueError::new_err(format!(
-            "{operation}: PyTorch would also change {other} of this tensor that is still alive, but \
-             nothing writes through a view here; clone() the tensor, or compute a new one"
+            "{operation}: PyTorch would also change {other} of this tensor that is still alive, \
+             but nothing writes through a view here; clone() the tensor, or compute a new one"
         )))
     }
 

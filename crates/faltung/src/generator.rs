@@ -1,6 +1,7 @@
 use std::hash::{BuildHasher, RandomState};
 
-/// A source of random numbers that gives the same ones on every machine, with any number of threads.
+/// A source of random numbers that gives the same ones on every machine, with any number of
+/// threads.
 ///
 /// It only counts its draws: each is a ChaCha8 stream of its own, keyed by the seed and that count.
 /// So a clone replays the same numbers. Use it through [`with_generator`](crate::with_generator).
@@ -28,7 +29,8 @@ impl Generator {
         Generator::new(RandomState::new().hash_one(0))
     }
 
-    /// A generator whose numbers are independent of this one's, for another thread or a data loader.
+    /// A generator whose numbers are independent of this one's, for another thread or a data
+    /// loader.
     ///
     /// ```
     /// # use faltung::*;

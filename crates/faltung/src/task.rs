@@ -41,8 +41,8 @@ fn failure(message: String) -> Error {
     Error::new(ErrorKind::Task, message).during("spawn")
 }
 
-/// The result of [`spawn`]: wait for it, `.await` it on any runtime, or give it a callback. Dropping it
-/// does not stop the work.
+/// The result of [`spawn`]: wait for it, `.await` it on any runtime, or give it a callback.
+/// Dropping it does not stop the work.
 #[must_use = "an error in the work would go unseen"]
 pub struct Task<T>(Arc<Mutex<State<T>>>);
 

@@ -9,7 +9,12 @@ from .._native import Tensor
 _Result = TypeVar("_Result")
 
 
-def checkpoint(function: Callable[..., _Result], *arguments: Any, use_reentrant: bool | None = None, **keywords: Any) -> _Result:
+def checkpoint(
+    function: Callable[..., _Result],
+    *arguments: Any,
+    use_reentrant: bool | None = None,
+    **keywords: Any,
+) -> _Result:
     """Calls `function` without keeping what its gradient needs, and again in the backward pass.
 
     The second run draws the same random numbers and leaves running statistics alone. Parameters

@@ -27,25 +27,33 @@ creators! {
     /// A tensor of ones.
     ones(size: Variadic<usize>) => |options| Tensor::ones_with(size.0, options.plain());
     /// A tensor with one value throughout.
-    full(size: Vec<usize>, fill_value: Operand) => |options| Tensor::full_with(size, fill_value, options.plain());
+    full(size: Vec<usize>, fill_value: Operand)
+        => |options| Tensor::full_with(size, fill_value, options.plain());
     /// The identity matrix, with `n` rows and `m` columns.
-    eye(n: usize, m: Option<usize> = None) => |options| Tensor::eye_with(n, m.unwrap_or(n), options.plain());
+    eye(n: usize, m: Option<usize> = None)
+        => |options| Tensor::eye_with(n, m.unwrap_or(n), options.plain());
     /// The numbers from `start`, or 0, up to but without `end`.
-    arange(start: Option<Operand> = None, end: Option<Operand> = None, step: Operand = 1) => |options| match (start, end) {
+    arange(start: Option<Operand> = None, end: Option<Operand> = None, step: Operand = 1)
+        => |options| match (start, end) {
         (Some(start), Some(end)) => Tensor::arange_with(start, end, step, options.plain()),
         (Some(end), None) | (None, Some(end)) => Tensor::arange_with(0, end, step, options.plain()),
         (None, None) => invalid("end is missing".into()),
     };
     /// Evenly spaced numbers from `start` to `end`, both included.
-    linspace(start: f64, end: f64, steps: usize) => |options| Tensor::linspace_with(start, end, steps, options.plain());
+    linspace(start: f64, end: f64, steps: usize)
+        => |options| Tensor::linspace_with(start, end, steps, options.plain());
     /// The Hann window.
-    hann_window(window_length: usize, periodic: bool = true) => |options| Tensor::hann_window_with(window_length, periodic, options.plain());
+    hann_window(window_length: usize, periodic: bool = true)
+        => |options| Tensor::hann_window_with(window_length, periodic, options.plain());
     /// Numbers drawn evenly from 0 up to but without 1.
-    rand(size: Variadic<usize>, generator: Random = None) => |options| Tensor::rand_with(size.0, options.plain());
+    rand(size: Variadic<usize>, generator: Random = None)
+        => |options| Tensor::rand_with(size.0, options.plain());
     /// Normal numbers with mean 0 and variance 1.
-    randn(size: Variadic<usize>, generator: Random = None) => |options| Tensor::randn_with(size.0, options.plain());
+    randn(size: Variadic<usize>, generator: Random = None)
+        => |options| Tensor::randn_with(size.0, options.plain());
     /// Integers drawn evenly from `low`, or 0, up to but without `high`.
-    randint(low: Option<i64> = None, high: Option<Either<i64, Vec<usize>>> = None, size: Option<Vec<usize>> = None, generator: Random = None) => |options| {
+    randint(low: Option<i64> = None, high: Option<Either<i64, Vec<usize>>> = None,
+        size: Option<Vec<usize>> = None, generator: Random = None) => |options| {
         let (low, high, size) = match (low, high, size) {
             (Some(high), Some(Either::Right(size)), None) | (Some(high), None, Some(size)) => (0, high, size),
             (low, Some(Either::Left(high)), Some(size)) => (low.unwrap_or(0), high, size),
@@ -54,27 +62,32 @@ creators! {
         Tensor::randint_with(low, high, size, options.plain())
     };
     /// The numbers below `n` in a random order.
-    randperm(n: usize, generator: Random = None) => |options| options.convert(&Tensor::randperm(n)?);
+    randperm(n: usize, generator: Random = None)
+        => |options| options.convert(&Tensor::randperm(n)?);
     /// Zeros in the shape of `input`.
     zeros_like(input: &Tensor) => |options| options.convert(&input.zeros_like()?);
     /// Ones in the shape of `input`.
     ones_like(input: &Tensor) => |options| options.convert(&input.ones_like()?);
     /// One value throughout, in the shape of `input`.
-    full_like(input: &Tensor, fill_value: Operand) => |options| Tensor::full_with(input.shape(), fill_value, options.like(input));
+    full_like(input: &Tensor, fill_value: Operand)
+        => |options| Tensor::full_with(input.shape(), fill_value, options.like(input));
     /// `rand` in the shape of `input`.
     rand_like(input: &Tensor) => |options| Tensor::rand_with(input.shape(), options.like(input));
     /// `randn` in the shape of `input`.
     randn_like(input: &Tensor) => |options| Tensor::randn_with(input.shape(), options.like(input));
     /// `randint` in the shape of `input`.
-    randint_like(input: &Tensor, low: Option<i64> = None, high: Option<i64> = None) => |options| match high.or(low) {
-        Some(end) => Tensor::randint_with(high.and(low).unwrap_or(0), end, input.shape(), options.like(input)),
+    randint_like(input: &Tensor, low: Option<i64> = None, high: Option<i64> = None)
+        => |options| match high.or(low) {
+        Some(end)
+            => Tensor::randint_with(high.and(low).unwrap_or(0), end, input.shape(), options.like(input)),
         None => invalid("high is missing".into()),
     };
 
     others
     Function [Top, Method] {
         /// Draws indices with chances in proportion to the elements of each row.
-        multinomial(input: &Tensor, num_samples: usize, replacement: bool = false, generator: Random = None) => input.multinomial(num_samples, replacement);
+        multinomial(input: &Tensor, num_samples: usize, replacement: bool = false,
+            generator: Random = None) => input.multinomial(num_samples, replacement);
     }
     View [Top] {
         /// For each vector, a view that runs along its own dimension of the grid that all span.
@@ -85,7 +98,8 @@ creators! {
     }
     View [Method] {
         /// The tensor in another dtype, on another device, or like another tensor.
-        to(input: &Tensor, device: Option<Either<Either<DType, Device>, &Tensor>> = None, dtype: Option<DType> = None) => {
+        to(input: &Tensor, device: Option<Either<Either<DType, Device>, &Tensor>> = None,
+            dtype: Option<DType> = None) => {
             let (first, device) = match device {
                 Some(Either::Left(Either::Left(dtype))) => (Some(dtype), None),
                 Some(Either::Left(Either::Right(device))) => (None, Some(device)),

@@ -7,13 +7,16 @@ use crate::value::Operand;
 table! {
     Function [Top, Method] {
         /// `input + alpha * other`
-        add(input: Operand, other: Operand, alpha: f64 = 1) => if alpha == 1.0 { input.0.add(other) } else { input.0.add_scaled(other, alpha) };
+        add(input: Operand, other: Operand, alpha: f64 = 1)
+            => if alpha == 1.0 { input.0.add(other) } else { input.0.add_scaled(other, alpha) };
         /// `input - alpha * other`
-        sub(input: Operand, other: Operand, alpha: f64 = 1) => if is_plain(alpha, &input.0, &other) { input.0.sub(other) } else { input.0.add_scaled(other, -alpha) };
+        sub(input: Operand, other: Operand, alpha: f64 = 1)
+            => if is_plain(alpha, &input.0, &other) { input.0.sub(other) } else { input.0.add_scaled(other, -alpha) };
         /// `input * other`
         mul(input: Operand, other: Operand) => input.0.mul(other);
         /// `input / other`, in floats unless the quotient is rounded.
-        div(input: Operand, other: Operand, rounding_mode: Option<&str> = None) => match rounding_mode {
+        div(input: Operand, other: Operand, rounding_mode: Option<&str> = None)
+            => match rounding_mode {
             None => input.0.div(other),
             Some(mode) if choice("rounding_mode", mode, &[("floor", true), ("trunc", false)])? => input.0.div_floor(other),
             Some(_) => input.0.div_trunc(other),
@@ -31,7 +34,8 @@ table! {
         /// The smaller of each pair, or NaN if either is.
         minimum(input: &Tensor, other: Operand) => input.minimum(other);
         /// Each element held between `min` and `max`.
-        clamp(input: &Tensor, min: Option<Operand> = None, max: Option<Operand> = None) => match (min, max) {
+        clamp(input: &Tensor, min: Option<Operand> = None, max: Option<Operand> = None)
+            => match (min, max) {
             (Some(min), Some(max)) => input.clamp(min, max),
             (Some(min), None) => input.clamp_min(min),
             (None, Some(max)) => input.clamp_max(max),
@@ -44,11 +48,15 @@ table! {
         /// Whether exactly one of each pair is not zero.
         logical_xor(input: &Tensor, other: &Tensor) => input.logical_xor(other);
         /// The tensor with `value` wherever `mask` holds.
-        masked_fill(input: &Tensor, mask: &Tensor, value: Operand) => input.masked_fill(mask, value);
+        masked_fill(input: &Tensor, mask: &Tensor, value: Operand)
+            => input.masked_fill(mask, value);
         /// Each element, with finite numbers for NaN and the infinities.
-        nan_to_num(input: &Tensor, nan: Option<f64> = 0.0, posinf: Option<f64> = None, neginf: Option<f64> = None) => input.nan_to_num_with(nan.unwrap_or(0.0), posinf, neginf);
+        nan_to_num(input: &Tensor, nan: Option<f64> = 0.0, posinf: Option<f64> = None,
+            neginf: Option<f64> = None)
+            => input.nan_to_num_with(nan.unwrap_or(0.0), posinf, neginf);
         /// Each element rounded to so many decimals, or to the even one of two.
-        round(input: &Tensor, decimals: i64 = 0) => match 10f64.powf(decimals.unsigned_abs() as f64) {
+        round(input: &Tensor, decimals: i64 = 0)
+            => match 10f64.powf(decimals.unsigned_abs() as f64) {
             1.0 => input.round(),
             scale if decimals > 0 => input.mul(scale)?.round()?.div(scale),
             scale => input.div(scale)?.round()?.mul(scale),
@@ -106,11 +114,13 @@ table! {
     }
     Function [Top] {
         /// `input` where `condition` holds, and `other` elsewhere.
-        r#where(condition: &Tensor, input: Operand, other: Operand) => input.0.where_or(condition, other);
+        r#where(condition: &Tensor, input: Operand, other: Operand)
+            => input.0.where_or(condition, other);
     }
     Function [Method] {
         /// This tensor where `condition` holds, and `other` elsewhere.
-        r#where(input: &Tensor, condition: &Tensor, other: Operand) => input.where_or(condition, other);
+        r#where(input: &Tensor, condition: &Tensor, other: Operand)
+            => input.where_or(condition, other);
     }
     Function [] {
         /// `input & other`, on bools.
@@ -124,9 +134,11 @@ table! {
     }
     InPlace [Method] {
         /// Adds `alpha * other`.
-        add_(input: &Tensor, other: Operand, alpha: f64 = 1) => if alpha == 1.0 { input.add_(other) } else { input.add_scaled_(other, alpha) };
+        add_(input: &Tensor, other: Operand, alpha: f64 = 1)
+            => if alpha == 1.0 { input.add_(other) } else { input.add_scaled_(other, alpha) };
         /// Subtracts `alpha * other`.
-        sub_(input: &Tensor, other: Operand, alpha: f64 = 1) => if is_plain(alpha, input, &other) { input.sub_(other) } else { input.add_scaled_(other, -alpha) };
+        sub_(input: &Tensor, other: Operand, alpha: f64 = 1)
+            => if is_plain(alpha, input, &other) { input.sub_(other) } else { input.add_scaled_(other, -alpha) };
         /// Multiplies by `other`.
         mul_(input: &Tensor, other: Operand) => input.mul_(other);
         /// Divides by `other`.
@@ -138,7 +150,8 @@ table! {
         /// Sets every element to zero.
         zero_(input: &Tensor) => input.copy_(0);
         /// Makes the tensor a leaf whose gradient is computed, or stops that.
-        requires_grad_(input: &Tensor, requires_grad: bool = true) => set_tracked(input, requires_grad);
+        requires_grad_(input: &Tensor, requires_grad: bool = true)
+            => set_tracked(input, requires_grad);
     }
 }
 

@@ -15,25 +15,36 @@ table! {
         /// `input @ weight.T + bias`
         linear(input: &Tensor, weight: &Tensor, bias: Maybe = None) => input.linear(weight, bias);
         /// Normalises each channel: in training by the batch's statistics, which the running ones follow.
-        batch_norm(input: &Tensor, running_mean: Maybe, running_var: Maybe, weight: Maybe = None, bias: Maybe = None, training: bool = false, momentum: f64 = 0.1, eps: f64 = 1e-5) -> Updated => {
+        batch_norm(input: &Tensor, running_mean: Maybe, running_var: Maybe, weight: Maybe = None,
+            bias: Maybe = None, training: bool = false, momentum: f64 = 0.1, eps: f64 = 1e-5) -> Updated
+            => {
             let own = training.then_some(Tensor::batch_norm_training as Training);
             with_statistics(input, [running_mean, running_var], norm(weight, bias, eps).momentum(momentum), own)
         };
         /// Normalises each channel of each sample over its pixels.
-        instance_norm(input: &Tensor, running_mean: Maybe = None, running_var: Maybe = None, weight: Maybe = None, bias: Maybe = None, use_input_stats: bool = true, momentum: f64 = 0.1, eps: f64 = 1e-5) -> Updated => {
+        instance_norm(input: &Tensor, running_mean: Maybe = None, running_var: Maybe = None,
+            weight: Maybe = None, bias: Maybe = None, use_input_stats: bool = true,
+            momentum: f64 = 0.1, eps: f64 = 1e-5) -> Updated => {
             let own = use_input_stats.then_some(Tensor::instance_norm as Training);
             with_statistics(input, [running_mean, running_var], norm(weight, bias, eps).momentum(momentum), own)
         };
         /// Normalises each group of channels of each sample.
-        group_norm(input: &Tensor, num_groups: usize, weight: Maybe = None, bias: Maybe = None, eps: f64 = 1e-5) => input.group_norm(num_groups, norm(weight, bias, eps));
+        group_norm(input: &Tensor, num_groups: usize, weight: Maybe = None, bias: Maybe = None,
+            eps: f64 = 1e-5) => input.group_norm(num_groups, norm(weight, bias, eps));
         /// Normalises over the last dimensions.
-        layer_norm(input: &Tensor, normalized_shape: Many<usize>, weight: Maybe = None, bias: Maybe = None, eps: f64 = 1e-5) => input.layer_norm(normalized_shape.0, norm(weight, bias, eps));
+        layer_norm(input: &Tensor, normalized_shape: Many<usize>, weight: Maybe = None,
+            bias: Maybe = None, eps: f64 = 1e-5)
+            => input.layer_norm(normalized_shape.0, norm(weight, bias, eps));
         /// In training, zeros each element with the chance `p` and scales the others.
-        dropout(input: &Tensor, p: f64 = 0.5, training: bool = true, inplace: bool = false) => input.dropout(if training || !(0.0..=1.0).contains(&p) { p } else { 0.0 });
+        dropout(input: &Tensor, p: f64 = 0.5, training: bool = true, inplace: bool = false)
+            => input.dropout(if training || !(0.0..=1.0).contains(&p) { p } else { 0.0 });
         /// The row of `weight` for each id.
-        embedding(input: &Tensor, weight: &Tensor, padding_idx: Option<isize> = None, sparse: bool = false) => input.embedding_with(weight, padding_idx.into_iter().fold(Lookup::new().sparse(sparse), Lookup::padding_idx));
+        embedding(input: &Tensor, weight: &Tensor, padding_idx: Option<isize> = None,
+            sparse: bool = false)
+            => input.embedding_with(weight, padding_idx.into_iter().fold(Lookup::new().sparse(sparse), Lookup::padding_idx));
         /// `embedding` in a table that holds the rows from `start` on. Other ids give zeros.
-        embedding_shard(ids: &Tensor, table: &Tensor, start: usize) => ids.embedding_shard(table, start);
+        embedding_shard(ids: &Tensor, table: &Tensor, start: usize)
+            => ids.embedding_shard(table, start);
         /// Slides filters (filters, rows, width) along the columns of (..., rows, columns).
         filter1d_narrow(x: &Tensor, f: &Tensor) => x.filter1d_narrow(f);
         /// Adds each `n` adjacent rows.
@@ -49,7 +60,8 @@ table! {
     }
     Function [Grad] {
         /// The gradient of an embedding's table.
-        embedding_weight(input: &Tensor, num_embeddings: usize, grad_output: &Tensor) => grad_output.embedding_grad(input, num_embeddings);
+        embedding_weight(input: &Tensor, num_embeddings: usize, grad_output: &Tensor)
+            => grad_output.embedding_grad(input, num_embeddings);
     }
 }
 

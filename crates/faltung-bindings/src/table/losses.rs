@@ -9,13 +9,19 @@ table! {
         cross_entropy(input: &Tensor, target: &Tensor, weight: Option<&Tensor> = None, ignore_index: i64 = -100, reduction: &str = "mean", label_smoothing: f64 = 0.0)
             => input.cross_entropy_with(target, loss(reduction, weight)?.ignore_index(ignore_index).label_smoothing(label_smoothing));
         /// The negative of the log-probabilities (batch, class, ...) at the labels.
-        nll_loss(input: &Tensor, target: &Tensor, weight: Option<&Tensor> = None, ignore_index: i64 = -100, reduction: &str = "mean") => input.nll_loss_with(target, loss(reduction, weight)?.ignore_index(ignore_index));
+        nll_loss(input: &Tensor, target: &Tensor, weight: Option<&Tensor> = None,
+            ignore_index: i64 = -100, reduction: &str = "mean")
+            => input.nll_loss_with(target, loss(reduction, weight)?.ignore_index(ignore_index));
         /// The squared difference.
-        mse_loss(input: &Tensor, target: &Tensor, reduction: &str = "mean") => input.mse_loss_with(target, loss(reduction, None)?);
+        mse_loss(input: &Tensor, target: &Tensor, reduction: &str = "mean")
+            => input.mse_loss_with(target, loss(reduction, None)?);
         /// The absolute difference.
-        l1_loss(input: &Tensor, target: &Tensor, reduction: &str = "mean") => input.l1_loss_with(target, loss(reduction, None)?);
+        l1_loss(input: &Tensor, target: &Tensor, reduction: &str = "mean")
+            => input.l1_loss_with(target, loss(reduction, None)?);
         /// The cross-entropy between the sigmoids of scores and probabilities.
-        binary_cross_entropy_with_logits(input: &Tensor, target: &Tensor, weight: Option<&Tensor> = None, reduction: &str = "mean", pos_weight: Option<&Tensor> = None) => {
+        binary_cross_entropy_with_logits(input: &Tensor, target: &Tensor,
+            weight: Option<&Tensor> = None, reduction: &str = "mean",
+            pos_weight: Option<&Tensor> = None) => {
             let options = pos_weight.into_iter().fold(loss(reduction, weight)?, Loss::pos_weight);
             input.binary_cross_entropy_with_logits_with(target, options)
         };

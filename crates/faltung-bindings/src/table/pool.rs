@@ -14,24 +14,32 @@ macro_rules! ranks {
         table! {
             Function [Functional] {$(
                 /// The maximum of each window, and if asked for, its position.
-                $max(input: &Tensor, kernel_size: Each, stride: Option<Each> = None, padding: Each = 0, dilation: Each = 1, ceil_mode: bool = false, return_indices: bool = false) -> Value => {
+                $max(input: &Tensor, kernel_size: Each, stride: Option<Each> = None,
+                    padding: Each = 0, dilation: Each = 1, ceil_mode: bool = false,
+                    return_indices: bool = false) -> Value => {
                     let options = pool(kernel_size, stride, padding).ceil_mode(ceil_mode).dilation(dilation.0);
                     if return_indices { input.$indices(options).map(Into::into) } else { input.$max(options).map(Into::into) }
                 };
                 /// Puts maxima back at their positions, among zeros.
-                $unpool(input: &Tensor, indices: &Tensor, kernel_size: Each, stride: Option<Each> = None, padding: Each = 0, output_size: Option<Vec<usize>> = None) => {
+                $unpool(input: &Tensor, indices: &Tensor, kernel_size: Each,
+                    stride: Option<Each> = None, padding: Each = 0,
+                    output_size: Option<Vec<usize>> = None) => {
                     let least = || pool(kernel_size, stride, padding).unpooled_size(last(input.shape(), $rank));
                     input.$unpool(indices, last(&output_size.map_or_else(least, Ok)?, $rank))
                 };
                 /// The mean of each window.
-                $avg(input: &Tensor, kernel_size: Each, stride: Option<Each> = None, padding: Each = 0, ceil_mode: bool = false, count_include_pad: bool = true, divisor_override: Option<f64> = None) => {
+                $avg(input: &Tensor, kernel_size: Each, stride: Option<Each> = None,
+                    padding: Each = 0, ceil_mode: bool = false, count_include_pad: bool = true,
+                    divisor_override: Option<f64> = None) => {
                     let options = pool(kernel_size, stride, padding).ceil_mode(ceil_mode).count_include_pad(count_include_pad);
                     input.$avg(divisor_override.into_iter().fold(options, Pool::divisor_override))
                 };
                 /// The means of equal parts. A size of `None` stays as it is.
-                $adaptive_avg(input: &Tensor, output_size: Many<Option<usize>>) => input.$adaptive_avg(sizes(input, output_size, $rank));
+                $adaptive_avg(input: &Tensor, output_size: Many<Option<usize>>)
+                    => input.$adaptive_avg(sizes(input, output_size, $rank));
                 /// The maxima of equal parts, and if asked for, their positions.
-                $adaptive_max(input: &Tensor, output_size: Many<Option<usize>>, return_indices: bool = false) -> Value => {
+                $adaptive_max(input: &Tensor, output_size: Many<Option<usize>>,
+                    return_indices: bool = false) -> Value => {
                     let both = input.$adaptive_indices(sizes(input, output_size, $rank))?;
                     Ok(if return_indices { both.into() } else { both.0.into() })
                 };
@@ -52,7 +60,10 @@ ranks! {
     others
     Function [Functional] {
         /// Resizes the spatial axes, to a `size` or by a `scale_factor`.
-        interpolate(input: &Tensor, size: Option<Each> = None, scale_factor: Option<Many<f64>> = None, mode: &str = "nearest", align_corners: Option<bool> = None, recompute_scale_factor: Option<bool> = None, antialias: bool = false) => {
+        interpolate(input: &Tensor, size: Option<Each> = None,
+            scale_factor: Option<Many<f64>> = None, mode: &str = "nearest",
+            align_corners: Option<bool> = None, recompute_scale_factor: Option<bool> = None,
+            antialias: bool = false) => {
             let (interpolation, rank) = choice("mode", mode, &MODES)?;
             if rank.is_some_and(|rank| rank + 2 != input.rank()) {
                 return invalid(format!("the mode {mode:?} does not take the shape {:?}", input.shape()));
@@ -63,9 +74,12 @@ ranks! {
     }
     Function [Grad] {
         /// The gradient of a max pooling's input, whose spatial axes have `size`.
-        max_pool_input(size: Vec<usize>, grad_output: &Tensor, indices: &Tensor) => grad_output.max_pool_grad(indices, size);
+        max_pool_input(size: Vec<usize>, grad_output: &Tensor, indices: &Tensor)
+            => grad_output.max_pool_grad(indices, size);
         /// The gradient of an average pooling's input, whose spatial axes have `size`.
-        avg_pool_input(size: Vec<usize>, grad_output: &Tensor, kernel_size: Each, stride: Option<Each> = None, padding: Each = 0, ceil_mode: bool = false, count_include_pad: bool = true) => {
+        avg_pool_input(size: Vec<usize>, grad_output: &Tensor, kernel_size: Each,
+            stride: Option<Each> = None, padding: Each = 0, ceil_mode: bool = false,
+            count_include_pad: bool = true) => {
             let options = pool(kernel_size, stride, padding).ceil_mode(ceil_mode);
             grad_output.avg_pool_grad(size, options.count_include_pad(count_include_pad))
         };

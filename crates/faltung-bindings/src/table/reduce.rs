@@ -10,51 +10,73 @@ type Dim = Option<Many<isize>>;
 table! {
     Function [Top, Method] {
         /// The sum over `dim`, or over all elements.
-        sum(input: &Tensor, dim: Dim = None, keepdim: bool = false, dtype: Option<DType> = None) => cast(&cast(input, dtype)?.sum(dims(dim, keepdim))?, dtype);
+        sum(input: &Tensor, dim: Dim = None, keepdim: bool = false, dtype: Option<DType> = None)
+            => cast(&cast(input, dtype)?.sum(dims(dim, keepdim))?, dtype);
         /// The mean over `dim`, or over all elements.
-        mean(input: &Tensor, dim: Dim = None, keepdim: bool = false, dtype: Option<DType> = None) => cast(input, dtype)?.mean(dims(dim, keepdim));
+        mean(input: &Tensor, dim: Dim = None, keepdim: bool = false, dtype: Option<DType> = None)
+            => cast(input, dtype)?.mean(dims(dim, keepdim));
         /// The product over `dim`, or over all elements.
-        prod(input: &Tensor, dim: Dim = None, keepdim: bool = false, dtype: Option<DType> = None) => cast(&cast(input, dtype)?.prod(dims(dim, keepdim))?, dtype);
+        prod(input: &Tensor, dim: Dim = None, keepdim: bool = false, dtype: Option<DType> = None)
+            => cast(&cast(input, dtype)?.prod(dims(dim, keepdim))?, dtype);
         /// The running sum along `dim`.
-        cumsum(input: &Tensor, dim: isize, dtype: Option<DType> = None) => cast(&cast(input, dtype)?.cumsum(dim)?, dtype);
+        cumsum(input: &Tensor, dim: isize, dtype: Option<DType> = None)
+            => cast(&cast(input, dtype)?.cumsum(dim)?, dtype);
         /// The variance over `dim`, or over all elements.
-        var(input: &Tensor, dim: Dim = None, unbiased: bool = true, keepdim: bool = false, correction: Option<f64> = None) => input.var_with(dims(dim, keepdim), correction.unwrap_or(unbiased.into()));
+        var(input: &Tensor, dim: Dim = None, unbiased: bool = true, keepdim: bool = false,
+            correction: Option<f64> = None)
+            => input.var_with(dims(dim, keepdim), correction.unwrap_or(unbiased.into()));
         /// The standard deviation over `dim`, or over all elements.
-        std(input: &Tensor, dim: Dim = None, unbiased: bool = true, keepdim: bool = false, correction: Option<f64> = None) => input.std_with(dims(dim, keepdim), correction.unwrap_or(unbiased.into()));
+        std(input: &Tensor, dim: Dim = None, unbiased: bool = true, keepdim: bool = false,
+            correction: Option<f64> = None)
+            => input.std_with(dims(dim, keepdim), correction.unwrap_or(unbiased.into()));
         /// The logarithm of the sum of the exponentials over `dim`.
-        logsumexp(input: &Tensor, dim: Dim, keepdim: bool = false) => input.logsumexp(dims(dim, keepdim));
+        logsumexp(input: &Tensor, dim: Dim, keepdim: bool = false)
+            => input.logsumexp(dims(dim, keepdim));
         /// The `p`-norm over `dim`, or over all elements.
-        norm(input: &Tensor, p: Either<f64, &str> = "fro", dim: Dim = None, keepdim: bool = false, dtype: Option<DType> = None) => match p {
+        norm(input: &Tensor, p: Either<f64, &str> = "fro", dim: Dim = None, keepdim: bool = false,
+            dtype: Option<DType> = None) => match p {
             Either::Left(p) => cast(input, dtype)?.norm(p, dims(dim, keepdim)),
             Either::Right("fro") => cast(input, dtype)?.norm(2.0, dims(dim, keepdim)),
             Either::Right(other) => invalid(format!("p must be a number or \"fro\", but it is {other:?}")),
         };
         /// Whether any element over `dim` is not zero.
-        any(input: &Tensor, dim: Dim = None, keepdim: bool = false) => input.any(exact_dims(dim, keepdim));
+        any(input: &Tensor, dim: Dim = None, keepdim: bool = false)
+            => input.any(exact_dims(dim, keepdim));
         /// Whether no element over `dim` is zero.
-        all(input: &Tensor, dim: Dim = None, keepdim: bool = false) => input.all(exact_dims(dim, keepdim));
+        all(input: &Tensor, dim: Dim = None, keepdim: bool = false)
+            => input.all(exact_dims(dim, keepdim));
         /// The largest element over `dim`. Ties share the gradient.
-        amax(input: &Tensor, dim: Dim = None, keepdim: bool = false) => input.amax(dims(dim, keepdim));
+        amax(input: &Tensor, dim: Dim = None, keepdim: bool = false)
+            => input.amax(dims(dim, keepdim));
         /// The smallest element over `dim`. Ties share the gradient.
-        amin(input: &Tensor, dim: Dim = None, keepdim: bool = false) => input.amin(dims(dim, keepdim));
+        amin(input: &Tensor, dim: Dim = None, keepdim: bool = false)
+            => input.amin(dims(dim, keepdim));
         /// The largest element; the values and indices along `dim`; or the maximum with a tensor.
-        max(input: &Tensor, dim: Option<Either<isize, &Tensor>> = None, keepdim: bool = false) -> Value => extreme(input, dim, keepdim, true);
+        max(input: &Tensor, dim: Option<Either<isize, &Tensor>> = None, keepdim: bool = false) -> Value
+            => extreme(input, dim, keepdim, true);
         /// The smallest element; the values and indices along `dim`; or the minimum with a tensor.
-        min(input: &Tensor, dim: Option<Either<isize, &Tensor>> = None, keepdim: bool = false) -> Value => extreme(input, dim, keepdim, false);
+        min(input: &Tensor, dim: Option<Either<isize, &Tensor>> = None, keepdim: bool = false) -> Value
+            => extreme(input, dim, keepdim, false);
         /// The index of the first largest element along `dim`, or among all.
-        argmax(input: &Tensor, dim: Option<isize> = None, keepdim: bool = false) => input.argmax(one_dim(dim, keepdim));
+        argmax(input: &Tensor, dim: Option<isize> = None, keepdim: bool = false)
+            => input.argmax(one_dim(dim, keepdim));
         /// The index of the first smallest element along `dim`, or among all.
-        argmin(input: &Tensor, dim: Option<isize> = None, keepdim: bool = false) => input.argmin(one_dim(dim, keepdim));
+        argmin(input: &Tensor, dim: Option<isize> = None, keepdim: bool = false)
+            => input.argmin(one_dim(dim, keepdim));
         /// The `k` largest or smallest elements along `dim`, always in order, and their indices.
-        topk(input: &Tensor, k: usize, dim: isize = -1, largest: bool = true, sorted: bool = true) -> (Tensor, Tensor) => input.topk(k, dim, largest);
+        topk(input: &Tensor, k: usize, dim: isize = -1, largest: bool = true, sorted: bool = true) -> (Tensor, Tensor)
+            => input.topk(k, dim, largest);
         /// The elements in order along `dim`, and their indices. The sort is always stable.
-        sort(input: &Tensor, dim: isize = -1, descending: bool = false, stable: bool = false) -> (Tensor, Tensor) => input.sort(dim, descending);
+        sort(input: &Tensor, dim: isize = -1, descending: bool = false, stable: bool = false) -> (Tensor, Tensor)
+            => input.sort(dim, descending);
         /// The indices of `sort`.
-        argsort(input: &Tensor, dim: isize = -1, descending: bool = false, stable: bool = false) => input.argsort(dim, descending);
+        argsort(input: &Tensor, dim: isize = -1, descending: bool = false, stable: bool = false)
+            => input.argsort(dim, descending);
     }
     Function [Functional] {
         /// The tensor over its `p`-norm along `dim`.
-        normalize(input: &Tensor, p: f64 = 2.0, dim: Dim = 1, eps: f64 = 1e-12) => input.normalize_with(p, dims(dim, true), eps);
+        normalize(input: &Tensor, p: f64 = 2.0, dim: Dim = 1, eps: f64 = 1e-12)
+            => input.normalize_with(p, dims(dim, true), eps);
     }
 }
 

@@ -9,9 +9,11 @@ table! {
         /// The elements in another shape. One size may be -1.
         reshape(input: &Tensor, shape: Variadic<isize>) => input.reshape(shape.0);
         /// The dimensions from `start_dim` to `end_dim` as one.
-        flatten(input: &Tensor, start_dim: isize = 0, end_dim: isize = -1) => input.flatten(start_dim, end_dim);
+        flatten(input: &Tensor, start_dim: isize = 0, end_dim: isize = -1)
+            => input.flatten(start_dim, end_dim);
         /// The view without dimensions of size 1: those among `dim`, or all.
-        squeeze(input: &Tensor, dim: Option<Many<isize>> = None) => input.squeeze(dim.map_or((..).into(), |dim| Dims::from(dim.0)));
+        squeeze(input: &Tensor, dim: Option<Many<isize>> = None)
+            => input.squeeze(dim.map_or((..).into(), |dim| Dims::from(dim.0)));
         /// The view with a new dimension of size 1.
         unsqueeze(input: &Tensor, dim: isize) => input.unsqueeze(dim);
         /// The view with the dimensions in another order.
@@ -19,24 +21,30 @@ table! {
         /// The view with two dimensions swapped.
         transpose(input: &Tensor, dim0: isize, dim1: isize) => input.transpose(dim0, dim1);
         /// The transpose of a matrix.
-        t(input: &Tensor) => if input.rank() <= 2 { input.transpose(0, -1) } else { invalid(format!("it takes a matrix, not {:?}", input.shape())) };
+        t(input: &Tensor)
+            => if input.rank() <= 2 { input.transpose(0, -1) } else { invalid(format!("it takes a matrix, not {:?}", input.shape())) };
         /// The view of `length` indices of `dim` from `start` on.
-        narrow(input: &Tensor, dim: isize, start: isize, length: usize) => input.narrow(dim, start, length);
+        narrow(input: &Tensor, dim: isize, start: isize, length: usize)
+            => input.narrow(dim, start, length);
         /// The view of one index of `dim`.
         select(input: &Tensor, dim: isize, index: isize) => input.select(dim, index);
         /// Views of one size, or of a list of sizes, along `dim`.
-        split(input: &Tensor, split_size_or_sections: Either<usize, Vec<usize>>, dim: isize = 0) -> Vec<Tensor> => match split_size_or_sections {
+        split(input: &Tensor, split_size_or_sections: Either<usize, Vec<usize>>, dim: isize = 0) -> Vec<Tensor>
+            => match split_size_or_sections {
             Either::Left(size) => input.split(size, dim),
             Either::Right(sizes) => input.split_sizes(sizes, dim),
         };
         /// At most `chunks` views along `dim`.
-        chunk(input: &Tensor, chunks: usize, dim: isize = 0) -> Vec<Tensor> => input.chunk(chunks, dim);
+        chunk(input: &Tensor, chunks: usize, dim: isize = 0) -> Vec<Tensor>
+            => input.chunk(chunks, dim);
         /// A view of each index of `dim`.
         unbind(input: &Tensor, dim: isize = 0) -> Vec<Tensor> => input.unbind(dim);
         /// The same elements, untracked.
         detach(input: &Tensor) => Ok(input.detach());
         /// The view of a range of `dim`, which is what indexing with a slice gives.
-        slice(input: &Tensor, dim: isize = 0, start: Option<isize> = None, end: Option<isize> = None, step: usize = 1) => input.slice(dim, range(start, end, step));
+        slice(input: &Tensor, dim: isize = 0, start: Option<isize> = None,
+            end: Option<isize> = None, step: usize = 1)
+            => input.slice(dim, range(start, end, step));
     }
     View [Method] {
         /// `reshape`, since the memory order is not the caller's concern.
@@ -62,21 +70,27 @@ table! {
         /// The elements in reverse order along `dims`.
         flip(input: &Tensor, dims: Variadic<isize>) => input.flip(dims.0);
         /// The elements moved along `dims`, or in row-major order, and wrapped around.
-        roll(input: &Tensor, shifts: Many<isize>, dims: Option<Many<isize>> = None) => roll(input, &shifts.0, &dims.map_or(Vec::new(), |dims| dims.0));
+        roll(input: &Tensor, shifts: Many<isize>, dims: Option<Many<isize>> = None)
+            => roll(input, &shifts.0, &dims.map_or(Vec::new(), |dims| dims.0));
         /// The matrices with zeros above a diagonal.
         tril(input: &Tensor, diagonal: i64 = 0) => input.tril(diagonal);
         /// The matrices with zeros below a diagonal.
         triu(input: &Tensor, diagonal: i64 = 0) => input.triu(diagonal);
         /// The tensor with a slice replaced by `src`.
-        slice_scatter(input: &Tensor, src: &Tensor, dim: isize = 0, start: Option<isize> = None, end: Option<isize> = None, step: usize = 1) => input.slice_scatter(src, dim, range(start, end, step));
+        slice_scatter(input: &Tensor, src: &Tensor, dim: isize = 0, start: Option<isize> = None,
+            end: Option<isize> = None, step: usize = 1)
+            => input.slice_scatter(src, dim, range(start, end, step));
         /// The slices along `dim` that the vector `index` names.
         index_select(input: &Tensor, dim: isize, index: &Tensor) => input.index_select(dim, index);
         /// The elements that `index` names along `dim`.
         gather(input: &Tensor, dim: isize, index: &Tensor) => input.gather(dim, index);
         /// The tensor with each element of `src` added where `index` says along `dim`.
-        scatter_add(input: &Tensor, dim: isize, index: &Tensor, src: &Tensor) => input.scatter_add(dim, index, src);
+        scatter_add(input: &Tensor, dim: isize, index: &Tensor, src: &Tensor)
+            => input.scatter_add(dim, index, src);
         /// The tensor with each slice of `alpha * source` added where the vector `index` says.
-        index_add(input: &Tensor, dim: isize, index: &Tensor, source: &Tensor, alpha: Option<Operand> = None) => input.index_add(dim, index, &alpha.map_or(Ok(source.clone()), |alpha| source.mul(alpha))?);
+        index_add(input: &Tensor, dim: isize, index: &Tensor, source: &Tensor,
+            alpha: Option<Operand> = None)
+            => input.index_add(dim, index, &alpha.map_or(Ok(source.clone()), |alpha| source.mul(alpha))?);
         /// The indices of the elements that are not zero: a row for each, or a vector for each dimension.
         nonzero(input: &Tensor, as_tuple: bool = false) -> crate::Value => match as_tuple {
             true => input.reshape(if input.rank() == 0 { &[1] } else { input.shape() })?.nonzero()?.unbind(1).map(Into::into),
@@ -87,13 +101,18 @@ table! {
     }
     InPlace [Method] {
         /// Replaces a slice by `src`, in time that depends on the slice alone.
-        slice_scatter_(input: &Tensor, src: Operand, dim: isize = 0, start: Option<isize> = None, end: Option<isize> = None, step: usize = 1) => input.slice_scatter_(src, dim, range(start, end, step));
+        slice_scatter_(input: &Tensor, src: Operand, dim: isize = 0, start: Option<isize> = None,
+            end: Option<isize> = None, step: usize = 1)
+            => input.slice_scatter_(src, dim, range(start, end, step));
         /// Adds `src` to a slice, in time that depends on the slice alone.
-        slice_add_(input: &Tensor, src: Operand, dim: isize = 0, start: Option<isize> = None, end: Option<isize> = None, step: usize = 1) => input.slice_add_(src, dim, range(start, end, step));
+        slice_add_(input: &Tensor, src: Operand, dim: isize = 0, start: Option<isize> = None,
+            end: Option<isize> = None, step: usize = 1)
+            => input.slice_add_(src, dim, range(start, end, step));
     }
     Function [Functional] {
         /// Pads the last dimensions: `pad` is low and high for the last, then for the one before.
-        pad(input: &Tensor, pad: Vec<isize>, mode: &str = "constant", value: Option<f64> = None) => input.pad_with(pad, pad_mode(mode, value)?);
+        pad(input: &Tensor, pad: Vec<isize>, mode: &str = "constant", value: Option<f64> = None)
+            => input.pad_with(pad, pad_mode(mode, value)?);
         /// Moves groups of channels into height and width.
         pixel_shuffle(input: &Tensor, upscale_factor: usize) => input.pixel_shuffle(upscale_factor);
         /// A last dimension with a one at each label. By default it is just long enough.

@@ -7,24 +7,30 @@ use crate::operation::table;
 table! {
     Function [Fft] {
         /// The Fourier transform of real numbers, with a last dimension for the two parts.
-        rfft(input: &Tensor, n: Option<usize> = None, dim: isize = -1, norm: Option<&str> = None) => {
+        rfft(input: &Tensor, n: Option<usize> = None, dim: isize = -1, norm: Option<&str> = None)
+            => {
             let signal = &n.map_or(Ok(input.clone()), |n| resized(input, n, dim))?;
             signal.rfft(dim)?.div(scale(signal.size(dim)?, norm)?)
         };
         /// The inverse of `rfft`. `dim` does not count the last dimension.
-        irfft(input: &Tensor, n: Option<usize> = None, dim: isize = -1, norm: Option<&str> = None) => {
+        irfft(input: &Tensor, n: Option<usize> = None, dim: isize = -1, norm: Option<&str> = None)
+            => {
             let n = n.unwrap_or(2 * input.size(if dim < 0 { dim - 1 } else { dim })?.saturating_sub(1));
             input.irfft(n, dim)?.mul(scale(n, norm)?)
         };
     }
     Function [Top, Method] {
         /// The spectra of overlapping frames, as (..., bins, frames, 2).
-        stft(input: &Tensor, n_fft: usize, hop_length: Option<usize> = None, win_length: Option<usize> = None, window: Option<&Tensor> = None, center: bool = true, pad_mode: &str = "reflect", normalized: bool = false, return_complex: bool = false) => {
+        stft(input: &Tensor, n_fft: usize, hop_length: Option<usize> = None,
+            win_length: Option<usize> = None, window: Option<&Tensor> = None, center: bool = true,
+            pad_mode: &str = "reflect", normalized: bool = false, return_complex: bool = false) => {
             let options = frames(input, n_fft, hop_length, win_length, window, return_complex)?;
             input.stft(options.center(center).pad_mode(mode(pad_mode, None)?).normalized(normalized))
         };
         /// The inverse of `stft`.
-        istft(input: &Tensor, n_fft: usize, hop_length: Option<usize> = None, win_length: Option<usize> = None, window: Option<&Tensor> = None, center: bool = true, normalized: bool = false, length: Option<usize> = None) => {
+        istft(input: &Tensor, n_fft: usize, hop_length: Option<usize> = None,
+            win_length: Option<usize> = None, window: Option<&Tensor> = None, center: bool = true,
+            normalized: bool = false, length: Option<usize> = None) => {
             let options = frames(input, n_fft, hop_length, win_length, window, false)?;
             input.istft(options.center(center).normalized(normalized), length)
         };

@@ -1,8 +1,8 @@
 //! The three passes of convolution.
 //!
 //! A call becomes a [`Problem`], the [`Planner`] picks an algorithm for it, and that runs on blocks
-//! sized for the cache. Most algorithms have only a forward pass and a weight gradient, since an input
-//! gradient is a few forward passes: see [`Problem::phases`].
+//! sized for the cache. Most algorithms have only a forward pass and a weight gradient, since an
+//! input gradient is a few forward passes: see [`Problem::phases`].
 
 mod blocks;
 mod direct;

@@ -14,7 +14,8 @@ use crate::memory::Scratch;
 use crate::simd::{Float, vectorize};
 use crate::threads::{pieces, share};
 
-/// No sum takes more blocks in a row than this, or than it has such runs, which bounds its rounding.
+/// No sum takes more blocks in a row than this, or than it has such runs, which bounds its
+/// rounding.
 const RUN: usize = 32;
 
 pub(super) trait Summand<T>: Sync {

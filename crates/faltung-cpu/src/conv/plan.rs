@@ -1,7 +1,8 @@
 //! Picks the algorithm for a pass: the one with the fewest cycles, estimated from the geometry.
 //!
-//! The estimates assume two vector multiply-adds in each cycle. Their other constants are the cycles
-//! that one vector takes through each step, fitted to timings of every algorithm on many layers.
+//! The estimates assume two vector multiply-adds in each cycle. Their other constants are the
+//! cycles that one vector takes through each step, fitted to timings of every algorithm on many
+//! layers.
 
 use std::array;
 use std::fmt;
@@ -195,8 +196,8 @@ impl Planner {
             let tiles = (batch.output * depth.output * rows.tiles * columns.tiles) as f64;
             let segments = (batch.kernel * depth.kernel * rows.segments * columns.segments) as f64;
             let (points, passes) = ((fewer * more) as f64, if fewer > 1 { 2.0 } else { 1.0 });
-            // A transform takes a few cycles for each point of each vector, and some to get going on
-            // each piece of channels.
+            // A transform takes a few cycles for each point of each vector, and some to get going
+            // on each piece of channels.
             let transform = |channels: usize, piece: usize, per_point: f64| {
                 passes
                     * (60.0 * channels.div_ceil(piece) as f64

@@ -195,8 +195,8 @@ impl Problem {
         (1..=27).contains(&self.taps()) && self.axes.iter().any(wide)
     }
 
-    /// The problem in parts that read no padding. For the forward pass they share out the outputs by
-    /// the taps that meet the input. For the weight gradient they share out the taps.
+    /// The problem in parts that read no padding. For the forward pass they share out the outputs
+    /// by the taps that meet the input. For the weight gradient they share out the taps.
     pub fn crops(&self, pass: Pass) -> impl Iterator<Item = Problem> {
         let parts = self.axes.map(|axis| crops_of(&axis, pass));
         (0..parts.iter().map(Vec::len).product()).map(move |mut index: usize| {

@@ -31,8 +31,8 @@ pub(super) struct Window<T> {
 
 /// Which pixels of one axis are staged: `runs` runs of `len` pixels that are `step` apart.
 ///
-/// Usually that is one run over all that the positions reach. With a stride or a dilation that would
-/// leave most of it unread, each tap gets its own run instead.
+/// Usually that is one run over all that the positions reach. With a stride or a dilation that
+/// would leave most of it unread, each tap gets its own run instead.
 #[derive(Clone, Copy)]
 struct Reach {
     runs: usize,
@@ -136,10 +136,8 @@ impl Region<'_> {
             end = end.offset(last.clamp(0, axis.input as isize - 1) * stride);
             len *= (range.len() * axis.stride.min(axis.span())).min(axis.input);
         }
-        let whole = end.holds::<T>()
-            && image.channel == 1
-            && image.strides[AXES - 1] == self.channels.len() as isize;
-        (end.cast(), if whole { len } else { 0 })
+        let whole = image.channel == 1 && image.strides[AXES - 1] == self.channels.len() as isize;
+        (end.cast(), if whole { len * end.dtype.size() / size_of::<T>() } else { 0 })
     }
 
     /// Copies the region to `scratch`, with pixels `pitch` apart.
@@ -189,7 +187,8 @@ impl Region<'_> {
         let copy =
             |to: Address, from: Address, size: [usize; AXES], steps: [isize; AXES], channel| {
                 let pixels = (0..AXES).map(|axis| (size[axis], strides[axis], steps[axis]));
-                // SAFETY: the box lies in the run, and is read from the image only where that is inside.
+                // SAFETY: the box lies in the run, and is read from the image only where that is
+                // inside.
                 unsafe {
                     copy_strided(isa, to, from, pixels.chain([(self.channels.len(), 1, channel)]))
                 }

@@ -78,7 +78,8 @@ pub(crate) unsafe fn copy_matrix(
     let size = [rows, columns];
     let in_vectors =
         to.column == 1 && (from.column == 1 || from.column == 0 || (from.row == 1 && rows > 2));
-    // SAFETY: the same elements, in another order. Integers are moved as `f32` but not computed with.
+    // SAFETY: the same elements, in another order. Integers are moved as `f32` but not computed
+    // with.
     unsafe {
         match (to.start.dtype, from.start.dtype) {
             (DType::F32, DType::F32) | (DType::I32, DType::I32) if in_vectors => {

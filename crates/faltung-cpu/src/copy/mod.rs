@@ -1,7 +1,7 @@
 //! Copies between any strides and dtypes. All packing, staging and casting goes through here.
 
 mod matrix;
-pub(crate) mod words;
+mod words;
 
 use std::borrow::Cow;
 use std::cmp::Reverse;

@@ -1,10 +1,9 @@
 //! Vectors of 32-bit words from memory and back, where 16-bit floats become `f32` on the way.
 
-use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
 use half::{bf16, f16};
 
 use crate::number::Stored;
-use crate::simd::Simd;
+use crate::simd::{Simd, halves};
 
 /// An element that travels in one word.
 pub(super) trait Word: Stored {
@@ -66,57 +65,13 @@ impl Word for bf16 {
     #[inline(always)]
     unsafe fn load<S: Simd>(simd: S, from: *const bf16, count: usize) -> S::u32s {
         // SAFETY: the caller's promise.
-        each_word::<S>(unsafe { simd.load_halves(from.cast(), count) }, |half| half << 16)
+        halves::from_bf16(simd, unsafe { simd.load_halves(from.cast(), count) })
     }
 
     #[inline(always)]
     unsafe fn store<S: Simd>(simd: S, to: *mut bf16, count: usize, words: S::u32s) {
-        let nearest_even = |word: u32| word.wrapping_add(0x7fff + (word >> 16 & 1)) >> 16;
-        let halves = each_word::<S>(
-            words,
-            #[inline(always)]
-            |word| if f32::from_bits(word).is_nan() { 0x7fc0 } else { nearest_even(word) },
-        );
         // SAFETY: the caller's promise.
-        unsafe { simd.store_halves(to.cast(), count, halves) }
-    }
-}
-
-#[inline(always)]
-pub(crate) fn each_word<S: pulp::Simd>(words: S::u32s, map: impl Fn(u32) -> u32) -> S::u32s {
-    let mut results = [S::u32s::zeroed()];
-    for (result, &word) in
-        cast_slice_mut::<_, u32>(&mut results).iter_mut().zip(cast_slice(&[words]))
-    {
-        *result = map(word);
-    }
-    results[0]
-}
-
-/// The bits of an `f16` as those of an `f32`, without a branch.
-#[inline(always)]
-pub(crate) fn widen_half(half: u32) -> u32 {
-    let (sign, rest) = ((half & 0x8000) << 16, half & 0x7fff);
-    // The exponent's bias grows by 112, and that of infinity by twice as much.
-    let normal = (rest << 13) + if rest >= 0x7c00 { 224 << 23 } else { 112 << 23 };
-    let subnormal = (rest as i32 as f32 / (1 << 24) as f32).to_bits();
-    sign | if rest < 0x400 { subnormal } else { normal }
-}
-
-/// The bits of an `f32` as those of the nearest `f16`, without a branch.
-#[inline(always)]
-pub(crate) fn narrow_to_half(word: u32) -> u32 {
-    let (sign, rest) = (word >> 16 & 0x8000, word & 0x7fff_ffff);
-    let normal =
-        (rest.wrapping_sub(112 << 23).wrapping_add(0xfff + (rest >> 13 & 1)) >> 13).min(0x7c00);
-    // Beside one half, a float's last place is that of a subnormal `f16`.
-    let subnormal = (f32::from_bits(rest) + 0.5).to_bits().wrapping_sub(0.5f32.to_bits());
-    sign | if rest > 0x7f80_0000 {
-        0x7e00
-    } else if rest < 113 << 23 {
-        subnormal
-    } else {
-        normal
+        unsafe { simd.store_halves(to.cast(), count, halves::to_bf16(simd, words)) }
     }
 }
 
@@ -146,7 +101,7 @@ mod tests {
             let numbers: Vec<f32> = (0..=u16::MAX).flat_map(around).skip(1).collect();
             let layout = Layout::contiguous(&[numbers.len()]).unwrap();
             let wide = Array::new(
-                cpu.upload(DType::F32, cast_slice(&numbers)).unwrap(),
+                cpu.upload(DType::F32, bytemuck::cast_slice(&numbers)).unwrap(),
                 DType::F32,
                 layout.clone(),
             );

@@ -17,7 +17,8 @@ fn key<T: Number>(value: T) -> i64 {
 }
 
 impl Lines {
-    /// Writes the indices of each line's first few in order of size. Of equal ones, the earlier wins.
+    /// Writes the indices of each line's first few in order of size. Of equal ones, the earlier
+    /// wins.
     pub(super) unsafe fn select<T: Number>(&self, largest: bool, sorted: bool) -> Result<()> {
         assert!(self.to <= self.from);
         self.split(|lines| {
@@ -38,7 +39,8 @@ impl Lines {
                 };
                 let packed = |&[key, index]: &[i64; 2]| i128::from(key) << 64 | i128::from(index);
                 let last = packed(entries.select_nth_unstable_by_key(self.to - 1, packed).1);
-                // SAFETY: the line is this thread's, and either way gets as many indices as it takes.
+                // SAFETY: the line is this thread's, and either way gets as many indices as it
+                // takes.
                 unsafe {
                     if sorted {
                         entries[..self.to].sort_unstable_by_key(packed);

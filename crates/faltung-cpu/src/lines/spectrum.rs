@@ -1,4 +1,5 @@
-//! Fourier transforms of real lines of any length. A spectrum has its real and imaginary parts in turn.
+//! Fourier transforms of real lines of any length. A spectrum has its real and imaginary parts in
+//! turn.
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -45,7 +46,8 @@ impl Lines {
             let (mut signal, mut spectrum, mut scratch) =
                 (plan.make_input_vec(), plan.make_output_vec(), plan.make_scratch_vec());
             for line in lines {
-                // SAFETY: the line exists and is this thread's, and the spectrum is as long as it takes.
+                // SAFETY: the line exists and is this thread's, and the spectrum is as long as it
+                // takes.
                 unsafe {
                     signal.iter_mut().zip(self.read(line)).for_each(|(slot, value)| *slot = value);
                     plan.process_with_scratch(&mut signal, &mut spectrum, &mut scratch)
@@ -64,7 +66,8 @@ impl Lines {
             let (mut spectrum, mut signal, mut scratch) =
                 (plan.make_input_vec(), plan.make_output_vec(), plan.make_scratch_vec());
             for line in lines {
-                // SAFETY: the line exists and is this thread's, and the signal is as long as it takes.
+                // SAFETY: the line exists and is this thread's, and the signal is as long as it
+                // takes.
                 unsafe {
                     let mut parts = self.read::<T>(line);
                     for (index, bin) in spectrum.iter_mut().enumerate() {

@@ -14,7 +14,7 @@ use crate::Cpu;
 use crate::address::Address;
 use crate::copy::{self, GRAIN};
 use crate::memory::Output;
-use crate::number::with_number;
+use crate::number::{Stored, with_number, with_stored};
 use crate::simd::Isa;
 use crate::stream::{BLOCK, Block, Stream};
 
@@ -27,9 +27,11 @@ pub(crate) fn map(
 ) -> Result<Buffer> {
     let output = Output::new(op.result_dtype(dtype), layout)?;
     let target = Target { start: output.address(), layout, is_operand: false };
-    // SAFETY: the output is new and has this layout, and `write` fills it.
+    // SAFETY: the output is new and has this layout, and either way of writing fills it.
     unsafe {
-        target.write(cpu, op, inputs, dtype)?;
+        if !target.write_tiny(cpu.isa, op, inputs, dtype)? {
+            target.write(cpu, op, inputs, dtype)?;
+        }
         Ok(output.finish())
     }
 }
@@ -50,6 +52,51 @@ struct Target<'a> {
 }
 
 impl Target<'_> {
+    /// Computes a few `f32`s from operands that lie as they do or are single numbers, where setting
+    /// up streams would take longer than the work. Is `false` for anything else.
+    ///
+    /// # Safety
+    /// As for [`write`](Self::write).
+    #[inline]
+    unsafe fn write_tiny(
+        &self,
+        isa: Isa,
+        op: Map,
+        inputs: &[&Array],
+        dtype: DType,
+    ) -> Result<bool> {
+        const TINY: usize = 64;
+        let len = self.layout.numel();
+        let is_plain = |input: &&Array| {
+            input.layout.rank() == 0 || (input.dtype == dtype && input.layout == *self.layout)
+        };
+        if len > TINY
+            || dtype != DType::F32
+            || !self.start.holds::<f32>()
+            || op == Map::Copy
+            || !inputs.iter().all(is_plain)
+        {
+            return Ok(false);
+        }
+        let (mut constants, mut operands) =
+            ([MaybeUninit::<[f32; TINY]>::uninit(); MAX_OPERANDS], [&[][..]; MAX_OPERANDS]);
+        // SAFETY: each input has one element, or `len` adjacent ones, as the target has.
+        unsafe {
+            for ((input, operand), constant) in inputs.iter().zip(&mut operands).zip(&mut constants)
+            {
+                let start = Address::of(input);
+                *operand = match input.layout.rank() {
+                    0 => &constant.write(
+                        [with_stored!(input.dtype, |T| (*start.cast::<T>()).convert()); TINY],
+                    )[..len],
+                    _ => std::slice::from_raw_parts(start.cast(), len),
+                };
+            }
+            f32::apply(isa, op, &operands, std::slice::from_raw_parts_mut(self.start.cast(), len))?;
+        }
+        Ok(true)
+    }
+
     /// # Safety
     /// The target's elements are writable and distinct, and nothing else uses them.
     #[inline]

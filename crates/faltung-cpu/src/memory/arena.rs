@@ -1,8 +1,8 @@
 //! Large blocks, cut from regions that stay mapped.
 //!
 //! A fresh page costs more than an elementwise operation on it, and system allocators hand large
-//! blocks back to the kernel at once. Here a request takes the first gap that fits and a freed block
-//! merges with its neighbours, so a loop settles on the same pages even when its sizes vary.
+//! blocks back to the kernel at once. Here a request takes the first gap that fits and a freed
+//! block merges with its neighbours, so a loop settles on the same pages even when its sizes vary.
 
 use std::alloc::{Layout, alloc, dealloc};
 use std::ops::Range;

@@ -71,8 +71,8 @@ impl<T> Drop for Scratch<T> {
     }
 }
 
-/// The bytes of scratch that `work` needs on a thread of its own: all that it keeps, and the largest
-/// block that it does not.
+/// The bytes of scratch that `work` needs on a thread of its own: all that it keeps, and the
+/// largest block that it does not.
 #[cfg(test)]
 pub(crate) fn most_scratch(work: impl FnOnce() + Send) -> usize {
     let measure = || {

@@ -43,6 +43,11 @@ impl Output {
     }
 
     #[inline]
+    pub fn of_bytes(len: usize) -> Result<Output> {
+        Ok(Output { block: Block::new(len)?, dtype: DType::U8 })
+    }
+
+    #[inline]
     pub fn address(&self) -> Address {
         Address::untyped(self.block.start(), self.dtype)
     }

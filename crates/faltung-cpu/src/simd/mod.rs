@@ -4,14 +4,13 @@
 //! calls, closures too, must be `#[inline(always)]`: code that is not inlined into the function
 //! that enables the instruction set calls each intrinsic as a function.
 
+pub(crate) mod halves;
 mod vector;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
 use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
 pub(crate) use vector::{Float, Permutation, Vector};
-
-use crate::copy::words;
 
 /// An instruction set that this machine runs. Only detection can make one.
 #[derive(Clone, Copy, Debug)]
@@ -153,7 +152,7 @@ pub(crate) trait Simd: pulp::Simd {
         words[0]
     }
 
-    /// Stores the low halves of the first `count` words.
+    /// Stores the low halves of the first `count` words, whose high halves are zero.
     ///
     /// # Safety
     /// They are writable.
@@ -171,13 +170,13 @@ pub(crate) trait Simd: pulp::Simd {
     /// From an `f16` in the low half of each word to an `f32`.
     #[inline(always)]
     fn widen_halves(self, halves: Self::u32s) -> Self::u32s {
-        words::each_word::<Self>(halves, words::widen_half)
+        halves::from_f16(self, halves)
     }
 
     /// The reverse of [`widen_halves`](Self::widen_halves), to the nearest.
     #[inline(always)]
     fn narrow_to_halves(self, words: Self::u32s) -> Self::u32s {
-        words::each_word::<Self>(words, words::narrow_to_half)
+        halves::to_f16(self, words)
     }
 
     /// The words `a[0], b[0], a[1], b[1], ..`, in two vectors.

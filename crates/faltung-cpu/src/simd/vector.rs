@@ -95,7 +95,8 @@ impl<T: Float, S: Simd> Vector<T, S> {
         }
     }
 
-    /// [`load_up_to`](Self::load_up_to) for at most a vector, with no branch where loads take a mask.
+    /// [`load_up_to`](Self::load_up_to) for at most a vector, with no branch where loads take a
+    /// mask.
     ///
     /// # Safety
     /// Those elements are readable.

@@ -93,6 +93,22 @@ impl Simd for V3 {
     }
 
     #[inline(always)]
+    unsafe fn load_halves(self, from: *const u16, count: usize) -> Self::u32s {
+        let mut halves = [0u16; 8];
+        // SAFETY: the caller's promise. A whole vector's count is a constant where this is inlined.
+        unsafe { from.copy_to_nonoverlapping(halves.as_mut_ptr(), count) };
+        cast(self.avx2._mm256_cvtepu16_epi32(cast(halves)))
+    }
+
+    #[inline(always)]
+    unsafe fn store_halves(self, to: *mut u16, count: usize, words: Self::u32s) {
+        let [low, high]: [__m128i; 2] = cast(words);
+        let halves: [u16; 8] = cast(self.sse4_1._mm_packus_epi32(low, high));
+        // SAFETY: the caller's promise.
+        unsafe { halves.as_ptr().copy_to_nonoverlapping(to, count) };
+    }
+
+    #[inline(always)]
     fn zip(self, a: Self::u32s, b: Self::u32s) -> [Self::u32s; 2] {
         let low = self.avx._mm256_unpacklo_ps(cast(a), cast(b));
         let high = self.avx._mm256_unpackhi_ps(cast(a), cast(b));

@@ -1,7 +1,8 @@
 //! Recomputing what operations would save.
 //!
-//! The graph is built as usual, but each saved value is only a number. The first that the backward pass
-//! asks for runs the function again, and that run's saved values are handed out by their numbers.
+//! The graph is built as usual, but each saved value is only a number. The first that the backward
+//! pass asks for runs the function again, and that run's saved values are handed out by their
+//! numbers.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -16,8 +17,8 @@ type Function = dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync;
 /// Computes `function(inputs)` without keeping what its gradient needs, and runs it again in the
 /// backward pass. That trades time for memory.
 ///
-/// The function may use parameters that it captures, which must not change before the backward pass.
-/// Its second run draws the same random numbers, and leaves running statistics alone.
+/// The function may use parameters that it captures, which must not change before the backward
+/// pass. Its second run draws the same random numbers, and leaves running statistics alone.
 ///
 /// ```
 /// # use faltung::*;
@@ -99,7 +100,8 @@ impl Checkpoint {
         else {
             bail!(
                 Autograd,
-                "a checkpoint's function saved {before} values at first, but {now} when it ran again"
+                "a checkpoint's function saved {before} values at first, but {now} when it ran \
+                 again"
             );
         };
         *values() = all;

@@ -16,11 +16,12 @@ pub struct Upstream<'a> {
     pub needed: &'a [bool],
 }
 
-/// Makes `outputs`, however they were computed, an operation on `inputs` with a gradient of its own.
+/// Makes `outputs`, however they were computed, an operation on `inputs` with a gradient of its
+/// own.
 ///
-/// `backward` returns a gradient for each input. It must get the tensors that it needs through `saved`,
-/// and capture none, so that they are freed in time. If it is written in tensor operations on saved
-/// inputs and outputs, it can be differentiated in turn.
+/// `backward` returns a gradient for each input. It must get the tensors that it needs through
+/// `saved`, and capture none, so that they are freed in time. If it is written in tensor operations
+/// on saved inputs and outputs, it can be differentiated in turn.
 ///
 /// ```
 /// # use faltung::*;
@@ -28,7 +29,8 @@ pub struct Upstream<'a> {
 /// fn round_straight_through(x: &Tensor) -> Result<Tensor> {
 ///     let rounded = x.detach().round()?;
 ///     let backward = |up: autograd::Upstream| Ok(vec![Some(up.gradients[0].clone())]);
-///     Ok(autograd::custom("round_straight_through", &[x], &[&rounded], &[], backward)?.remove(0))
+///     Ok(autograd::custom("round_straight_through", &[x], &[&rounded], &[], backward)?
+///         .remove(0))
 /// }
 ///
 /// let x = Tensor::new(2.6)?.requires_grad()?;

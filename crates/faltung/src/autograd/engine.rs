@@ -91,7 +91,8 @@ fn seeds<'a>(outputs: &[&'a Tensor], upstream: Vec<Tensor>) -> Result<Vec<(&'a E
         let (Some(edge), shape) = (output.edge(), output.shape()) else {
             bail!(
                 Autograd,
-                "the output is not tracked: it must be computed from a tensor with requires_grad, outside no_grad"
+                "the output is not tracked: it must be computed from a tensor with requires_grad, \
+                 outside no_grad"
             );
         };
         let gradient = match upstream.next() {
@@ -99,7 +100,8 @@ fn seeds<'a>(outputs: &[&'a Tensor], upstream: Vec<Tensor>) -> Result<Vec<(&'a E
             None if output.numel() == 1 => output.ones_like()?,
             None => bail!(
                 Autograd,
-                "an output of shape {shape:?} needs an upstream gradient; only a single number does not"
+                "an output of shape {shape:?} needs an upstream gradient; only a single number \
+                 does not"
             ),
         };
         let own = gradient.shape();
@@ -141,7 +143,8 @@ impl<'a> Graph<'a> {
     }
 
     /// Finds all nodes below those that it has, and puts each after its users. The last input that
-    /// becomes ready goes first, so a layer's weights are finished before the layers below it start.
+    /// becomes ready goes first, so a layer's weights are finished before the layers below it
+    /// start.
     fn order(&mut self) -> Vec<usize> {
         let mut next = 0;
         while let Some(&Task { node, .. }) = self.tasks.get(next) {

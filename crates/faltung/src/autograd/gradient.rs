@@ -10,7 +10,8 @@ pub(super) enum Gradient {
     Rows(Rows),
 }
 
-/// Terms to add to rows of a matrix of zeros with `len` rows. Each is a vector of ids and their rows.
+/// Terms to add to rows of a matrix of zeros with `len` rows. Each is a vector of ids and their
+/// rows.
 #[derive(Clone, Debug)]
 pub(super) struct Rows {
     pub terms: Vec<(Tensor, Tensor)>,

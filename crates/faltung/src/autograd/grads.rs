@@ -29,7 +29,8 @@ impl Grads {
             let Some(leaf) = leaf.into().leaf() else {
                 bail!(
                     Autograd,
-                    "the tensor is not a leaf: it is untracked or computed; detach and then requires_grad make one"
+                    "the tensor is not a leaf: it is untracked or computed; detach and then \
+                     requires_grad make one"
                 );
             };
             match self.entries.get(&leaf) {
@@ -52,8 +53,9 @@ impl Grads {
         leaf.into().leaf().is_some_and(|leaf| self.entries.contains_key(&leaf))
     }
 
-    /// The ascending ids and the rows of a table's gradient, if only [sparse](crate::Lookup::sparse) lookups
-    /// made it. All other rows are zero. [`get`](Grads::get) gives the whole table either way.
+    /// The ascending ids and the rows of a table's gradient, if only
+    /// [sparse](crate::Lookup::sparse) lookups made it. All other rows are zero.
+    /// [`get`](Grads::get) gives the whole table either way.
     ///
     /// ```
     /// # use faltung::*;

@@ -7,8 +7,8 @@ use super::node::Node;
 use crate::Tensor;
 
 impl Tensor {
-    /// The name of the operation that computed this tensor, or `None` if it is a leaf or untracked. The
-    /// names are for people to read, and may change.
+    /// The name of the operation that computed this tensor, or `None` if it is a leaf or untracked.
+    /// The names are for people to read, and may change.
     ///
     /// ```
     /// # use faltung::*;

@@ -83,7 +83,8 @@ impl Backward {
     /// ```
     /// # use faltung::*;
     /// let x = Tensor::new(3.)?.requires_grad()?;
-    /// let slope = x.square()?.backward_with(autograd::Backward::new().create_graph(true))?.get(&x)?;
+    /// let slope =
+    ///     x.square()?.backward_with(autograd::Backward::new().create_graph(true))?.get(&x)?;
     /// assert_eq!(slope.backward()?.get(&x)?, 2.);
     /// # Ok::<(), Error>(())
     /// ```
@@ -245,7 +246,8 @@ pub fn grad(output: &Tensor, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
 /// ```
 /// # use faltung::*;
 /// let [x, unused] = [Tensor::new(3.)?.requires_grad()?, Tensor::new(1.)?.requires_grad()?];
-/// let grads = autograd::grad_with(&[&x.square()?, &x], &[&x, &unused], autograd::Backward::new())?;
+/// let grads =
+///     autograd::grad_with(&[&x.square()?, &x], &[&x, &unused], autograd::Backward::new())?;
 /// assert_eq!(grads, [Some(Tensor::new(7.)?), None]);
 /// # Ok::<(), Error>(())
 /// ```

@@ -1,4 +1,5 @@
-//! The graph. Nodes point at the nodes of their inputs, and hold only the tensors that they declare.
+//! The graph. Nodes point at the nodes of their inputs, and hold only the tensors that they
+//! declare.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -87,7 +88,8 @@ impl Given<'_> {
 #[derive(Clone)]
 pub(super) struct Saved {
     pub value: Value,
-    /// Which of the node's outputs this is. Those are kept untracked, or the node would own itself.
+    /// Which of the node's outputs this is. Those are kept untracked, or the node would own
+    /// itself.
     pub output: Option<usize>,
 }
 

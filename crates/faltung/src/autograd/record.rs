@@ -15,9 +15,9 @@ use crate::{Tensor, is_grad_enabled};
 ///     .finish()
 /// ```
 ///
-/// A rule declares the tensors that it needs, and must capture none: that way they are saved only if
-/// the input is tracked, and are freed by the backward pass. It is written in tensor operations, so
-/// it can be differentiated too. The engine undoes broadcasting and casts.
+/// A rule declares the tensors that it needs, and must capture none: that way they are saved only
+/// if the input is tracked, and are freed by the backward pass. It is written in tensor operations,
+/// so it can be differentiated too. The engine undoes broadcasting and casts.
 #[must_use]
 pub(crate) struct Record<'a> {
     name: &'static str,

@@ -18,9 +18,15 @@
 //!     }
 //! }
 //!
-//! let net = Net { conv: nn::Conv2d::new(3, 8, 3, Conv::new())?, head: nn::Linear::new(8, 10)? };
+//! let net =
+//!     Net { conv: nn::Conv2d::new(3, 8, 3, Conv::new())?, head: nn::Linear::new(8, 10)? };
 //! assert_eq!(net.forward(&Tensor::randn([4, 3, 16, 16])?)?.shape(), [4, 10]);
-//! assert!(net.state_dict().keys().eq(["conv.bias", "conv.weight", "head.bias", "head.weight"]));
+//! assert!(net.state_dict().keys().eq([
+//!     "conv.bias",
+//!     "conv.weight",
+//!     "head.bias",
+//!     "head.weight"
+//! ]));
 //! # Ok::<(), faltung::Error>(())
 //! ```
 

@@ -113,7 +113,10 @@ impl Visitor<'_> {
     ///         visitor.field("gamma", &self.0);
     ///     }
     /// }
-    /// assert!(nn::Module::state_dict(&Scale(nn::Param::new(Tensor::ones([2])?)?)).contains_key("gamma"));
+    /// assert!(
+    ///     nn::Module::state_dict(&Scale(nn::Param::new(Tensor::ones([2])?)?))
+    ///         .contains_key("gamma")
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn field(&mut self, name: impl Display, module: &(impl Module + ?Sized)) {
@@ -126,13 +129,16 @@ impl Visitor<'_> {
 
 /// Makes a struct a [`Module`](crate::nn::Module), with its parameters named after these fields.
 ///
-/// A field may be a [`Param`](crate::nn::Param), another module, or an `Option`, `Box`, `Vec`, array
-/// or pair of those. Fields that are not listed are neither trained nor saved.
+/// A field may be a [`Param`](crate::nn::Param), another module, or an `Option`, `Box`, `Vec`,
+/// array or pair of those. Fields that are not listed are neither trained nor saved.
 ///
 /// ```
 /// # use faltung::*;
 /// use nn::Module;
-/// struct Stack { layers: Vec<nn::Linear>, scale: f64 }
+/// struct Stack {
+///     layers: Vec<nn::Linear>,
+///     scale: f64,
+/// }
 /// module!(Stack { layers });
 ///
 /// let stack = Stack { layers: vec![nn::Linear::new(2, 2)?], scale: 0.5 };

@@ -22,7 +22,8 @@ impl Param {
         named("Param::new", || Ok(Param(Arc::new(RwLock::new(value.detach().requires_grad()?)))))
     }
 
-    /// Even noise within `±1 / √fan_in`, which is where PyTorch starts convolutions and linear layers.
+    /// Even noise within `±1 / √fan_in`, which is where PyTorch starts convolutions and linear
+    /// layers.
     pub(super) fn uniform(shape: &[usize], fan_in: usize) -> Result<Param> {
         let bound = if fan_in == 0 { 0.0 } else { (fan_in as f64).powf(-0.5) };
         Param::new(Tensor::rand(shape)?.mul(2.0 * bound)?.sub(bound)?)

@@ -173,25 +173,24 @@ impl Tensor {
 
     /// Each element held between `min` and `max`. If those are the wrong way round, `max` wins.
     ///
+    /// An element that equals a limit gets no gradient if that is a number, and shares it with a
+    /// tensor.
+    ///
     /// ```
     /// # use faltung::*;
     /// assert_eq!(Tensor::new([1, 5, 9])?.clamp(2, 6)?, [2, 5, 6]);
     /// # Ok::<(), Error>(())
     /// ```
     pub fn clamp(&self, min: impl Into<Tensor>, max: impl Into<Tensor>) -> Result<Tensor> {
-        let (min, max) = (&min.into(), &max.into());
-        let only = |grad: &Tensor, a: Tensor, b: Tensor| grad.where_or(&a.logical_and(&b)?, 0);
+        let saved @ [_, min, max] = [self, &min.into(), &max.into()];
+        let rule = |operand: usize| {
+            move |grad: &Tensor, saved: &[Tensor; 3]| clamp_grad(grad, saved, operand)
+        };
         named("clamp", || {
-            Record::new("clamp", &map(Map::Clamp, &[self, min, max])?)
-                .input(self, [self, min, max], move |grad, [x, min, max]| {
-                    only(grad, x.ge(min)?, x.le(max)?)
-                })
-                .input(min, [self, min, max], move |grad, [x, min, max]| {
-                    only(grad, x.lt(min)?, min.lt(max)?)
-                })
-                .input(max, [self, min, max], |grad, [x, min, max]| {
-                    grad.where_or(&x.gt(max)?.logical_or(&max.lt(min)?)?, 0)
-                })
+            Record::new("clamp", &map(Map::Clamp, &saved)?)
+                .input(self, saved, rule(0))
+                .input(min, saved, rule(1))
+                .input(max, saved, rule(2))
                 .finish()
         })
     }
@@ -204,9 +203,7 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn clamp_min(&self, min: impl Into<Tensor>) -> Result<Tensor> {
-        self.limited("clamp_min", Map::Maximum, &min.into(), |x, limit| {
-            Ok([x.ge(limit)?, x.lt(limit)?])
-        })
+        self.limited("clamp_min", Map::Maximum, &min.into(), |own, other| own.lt(other))
     }
 
     /// Each element, or `max` where that is smaller.
@@ -217,29 +214,41 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn clamp_max(&self, max: impl Into<Tensor>) -> Result<Tensor> {
-        self.limited("clamp_max", Map::Minimum, &max.into(), |x, limit| {
-            Ok([x.le(limit)?, x.gt(limit)?])
-        })
+        self.limited("clamp_max", Map::Minimum, &max.into(), |own, other| own.gt(other))
     }
 
-    /// `sides` tells where the element is taken, and where the limit.
     fn limited(
         &self,
         name: &'static str,
         op: Map,
         limit: &Tensor,
-        sides: fn(&Tensor, &Tensor) -> Result<[Tensor; 2]>,
+        loses: fn(&Tensor, &Tensor) -> Result<Tensor>,
     ) -> Result<Tensor> {
-        let rule = |side: usize| {
-            move |grad: &Tensor, [x, limit]: &[Tensor; 2]| grad.where_or(&sides(x, limit)?[side], 0)
-        };
+        if !limit.is_number() {
+            return self.extreme_of_two(name, op, limit, loses);
+        }
+        let rule =
+            move |grad: &Tensor, [x, limit]: &[Tensor; 2]| grad.where_or(&loses(limit, x)?, 0);
         named(name, || {
-            Record::new(name, &map(op, &[self, limit])?)
-                .input(self, [self, limit], rule(0))
-                .input(limit, [self, limit], rule(1))
-                .finish()
+            Record::new(name, &map(op, &[self, limit])?).input(self, [self, limit], rule).finish()
         })
     }
+}
+
+/// The gradient of one of a clamp's three operands.
+fn clamp_grad(grad: &Tensor, [x, min, max]: &[Tensor; 3], operand: usize) -> Result<Tensor> {
+    if min.is_number() && max.is_number() {
+        return grad.where_or(&x.gt(min)?.logical_and(&x.lt(max)?)?, 0);
+    }
+    let (apart, at_min, at_max) = (min.lt(max)?, x.eq(min)?, x.eq(max)?);
+    let (is_min, is_max) =
+        (x.lt(min)?.logical_and(&min.le(max)?)?, x.gt(max)?.logical_or(&max.lt(min)?)?);
+    let (taken, tied) = match operand {
+        0 => (is_min.logical_or(&is_max)?.logical_not()?, at_min.logical_or(&at_max)?),
+        1 => (is_min, at_min),
+        _ => (is_max, at_max),
+    };
+    grad.mul(0.5)?.where_or(&tied.logical_and(&apart)?, grad.where_or(&taken, 0)?)
 }
 
 /// A division jumps, so its operands must be exactly those of the common dtype.

@@ -84,7 +84,8 @@ impl Tensor {
             .finish()
     }
 
-    /// Sixteen-bit floats as `f32`, for operations that would otherwise round at each of their steps.
+    /// Sixteen-bit floats as `f32`, for operations that would otherwise round at each of their
+    /// steps.
     pub(crate) fn widened(&self) -> Result<Tensor> {
         let narrow = self.dtype().is_float() && self.dtype().size() == 2;
         self.to_dtype(if narrow { DType::F32 } else { self.dtype() })

@@ -78,7 +78,10 @@ impl Tensor {
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::new([0, 1, 2])?.logical_and(&Tensor::new([true, false, true])?)?, [false, false, true]);
+    /// assert_eq!(
+    ///     Tensor::new([0, 1, 2])?.logical_and(&Tensor::new([true, false, true])?)?,
+    ///     [false, false, true]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn logical_and(&self, other: &Tensor) -> Result<Tensor> {
@@ -89,7 +92,10 @@ impl Tensor {
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::new([0, 0, 2])?.logical_or(&Tensor::new([true, false, false])?)?, [true, false, true]);
+    /// assert_eq!(
+    ///     Tensor::new([0, 0, 2])?.logical_or(&Tensor::new([true, false, false])?)?,
+    ///     [true, false, true]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn logical_or(&self, other: &Tensor) -> Result<Tensor> {

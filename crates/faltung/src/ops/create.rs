@@ -91,8 +91,8 @@ fn counting(len: usize) -> Result<Tensor> {
 }
 
 impl Tensor {
-    /// The numbers from `start` up to but without `end`, `step` apart: `i64` if all three are integers,
-    /// and else `f32`.
+    /// The numbers from `start` up to but without `end`, `step` apart: `i64` if all three are
+    /// integers, and else `f32`.
     ///
     /// ```
     /// # use faltung::*;
@@ -201,8 +201,8 @@ impl Tensor {
         })
     }
 
-    /// For each vector, a view that runs along its own dimension of the grid that all of them span. This
-    /// is PyTorch's `indexing="ij"`.
+    /// For each vector, a view that runs along its own dimension of the grid that all of them span.
+    /// This is PyTorch's `indexing="ij"`.
     ///
     /// ```
     /// # use faltung::*;

@@ -64,8 +64,8 @@ pub(super) fn map_into(
     Ok(result)
 }
 
-/// `op` of the operands in one pass, or else its `definition`: where the result has to be tracked, or
-/// the device lacks the kernel.
+/// `op` of the operands in one pass, or else its `definition`: where the result has to be tracked,
+/// or the device lacks the kernel.
 pub(super) fn fused_or(
     op: Map,
     operands: &[&Tensor],
@@ -85,6 +85,15 @@ pub(super) fn fused_or(
 /// channels innermost wins, so that a network stays in that order once it is there.
 #[inline]
 fn result_layout(operands: &[&Tensor]) -> Result<Layout> {
+    let first = operands[0].layout();
+    let is_alike = |other: &&Tensor| other.rank() == 0 || other.layout() == first;
+    if first.offset() == 0
+        && first.is_contiguous()
+        && first.numel() > 0
+        && operands[1..].iter().all(is_alike)
+    {
+        return Ok(first.clone());
+    }
     let mut shape = PerDim::from_slice(operands[0].shape());
     for operand in &operands[1..] {
         if operand.rank() > 0 && *operand.shape() != *shape {

@@ -20,7 +20,10 @@ impl Lookup {
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::new([1])?.embedding_with(&Tensor::new([[1.], [2.]])?, Lookup::new())?, [[2.]]);
+    /// assert_eq!(
+    ///     Tensor::new([1])?.embedding_with(&Tensor::new([[1.], [2.]])?, Lookup::new())?,
+    ///     [[2.]]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn new() -> Lookup {
@@ -40,8 +43,8 @@ impl Lookup {
         Lookup { padding_idx: Some(row), ..self }
     }
 
-    /// Keeps the gradient of a table that is a leaf as just the rows that were looked up. An optimizer
-    /// then updates only those, so a step's time does not depend on the table's size.
+    /// Keeps the gradient of a table that is a leaf as just the rows that were looked up. An
+    /// optimizer then updates only those, so a step's time does not depend on the table's size.
     ///
     /// ```
     /// # use faltung::*;
@@ -61,7 +64,10 @@ impl Tensor {
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::new([1, 0])?.embedding(&Tensor::new([[1., 2.], [3., 4.]])?)?, [[3., 4.], [1., 2.]]);
+    /// assert_eq!(
+    ///     Tensor::new([1, 0])?.embedding(&Tensor::new([[1., 2.], [3., 4.]])?)?,
+    ///     [[3., 4.], [1., 2.]]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn embedding(&self, table: &Tensor) -> Result<Tensor> {
@@ -73,7 +79,10 @@ impl Tensor {
     /// ```
     /// # use faltung::*;
     /// let table = Tensor::new([[1.], [2.]])?;
-    /// assert_eq!(Tensor::new([1])?.embedding_with(&table, Lookup::new().padding_idx(-1))?, [[2.]]);
+    /// assert_eq!(
+    ///     Tensor::new([1])?.embedding_with(&table, Lookup::new().padding_idx(-1))?,
+    ///     [[2.]]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn embedding_with(&self, table: &Tensor, options: Lookup) -> Result<Tensor> {
@@ -83,24 +92,32 @@ impl Tensor {
         })
     }
 
-    /// [`embedding`](Tensor::embedding) in a table that holds only the rows from `start` on of a larger
-    /// one. Any other id gives zeros, so the results of all shards add up to the whole lookup.
+    /// [`embedding`](Tensor::embedding) in a table that holds only the rows from `start` on of a
+    /// larger one. Any other id gives zeros, so the results of all shards add up to the whole
+    /// lookup.
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::new([5, 0])?.embedding_shard(&Tensor::new([[1.], [2.]])?, 4)?, [[2.], [0.]]);
+    /// assert_eq!(
+    ///     Tensor::new([5, 0])?.embedding_shard(&Tensor::new([[1.], [2.]])?, 4)?,
+    ///     [[2.], [0.]]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn embedding_shard(&self, table: &Tensor, start: usize) -> Result<Tensor> {
         self.embedding_shard_with(table, start, Lookup::new())
     }
 
-    /// [`embedding_shard`](Tensor::embedding_shard) with options. A padding row counts within the shard.
+    /// [`embedding_shard`](Tensor::embedding_shard) with options. A padding row counts within the
+    /// shard.
     ///
     /// ```
     /// # use faltung::*;
     /// let table = Tensor::new([[1.], [2.]])?;
-    /// assert_eq!(Tensor::new([4])?.embedding_shard_with(&table, 4, Lookup::new().sparse(true))?, [[1.]]);
+    /// assert_eq!(
+    ///     Tensor::new([4])?.embedding_shard_with(&table, 4, Lookup::new().sparse(true))?,
+    ///     [[1.]]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn embedding_shard_with(
@@ -123,12 +140,15 @@ impl Tensor {
         })
     }
 
-    /// The gradient of an [`embedding`](Tensor::embedding)'s table of `rows` rows, from this gradient of
-    /// its result. Sixteen-bit floats are added in `f32`.
+    /// The gradient of an [`embedding`](Tensor::embedding)'s table of `rows` rows, from this
+    /// gradient of its result. Sixteen-bit floats are added in `f32`.
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::ones([3, 1])?.embedding_grad(&Tensor::new([1, 1, 0])?, 3)?, [[1.], [2.], [0.]]);
+    /// assert_eq!(
+    ///     Tensor::ones([3, 1])?.embedding_grad(&Tensor::new([1, 1, 0])?, 3)?,
+    ///     [[1.], [2.], [0.]]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn embedding_grad(&self, ids: &Tensor, rows: usize) -> Result<Tensor> {
@@ -155,7 +175,8 @@ fn flat_ids(ids: &Tensor, table: &Tensor) -> Result<Tensor> {
     ids.flatten(0, -1)
 }
 
-/// Tracks `rows` as those at `index` in `table`, as far as they are `counted`, in the shape of `ids`.
+/// Tracks `rows` as those at `index` in `table`, as far as they are `counted`, in the shape of
+/// `ids`.
 fn look_up(
     ids: &Tensor,
     rows: &Tensor,

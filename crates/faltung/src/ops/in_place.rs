@@ -90,7 +90,8 @@ impl Tensor {
         })
     }
 
-    /// Takes the elements of `source`, broadcast to this shape and converted to this dtype and device.
+    /// Takes the elements of `source`, broadcast to this shape and converted to this dtype and
+    /// device.
     ///
     /// ```
     /// # use faltung::*;
@@ -112,7 +113,8 @@ impl Tensor {
         })
     }
 
-    /// Replaces this tensor by `op` of it and `other`. `functional` computes the same into new memory.
+    /// Replaces this tensor by `op` of it and `other`. `functional` computes the same into new
+    /// memory.
     fn update(
         &mut self,
         op: Map,
@@ -139,8 +141,8 @@ impl Tensor {
         Ok(())
     }
 
-    /// Applies `op` to a window of this tensor's own memory. Is `false` if that would be seen, or the
-    /// device cannot.
+    /// Applies `op` to a window of this tensor's own memory. Is `false` if that would be seen, or
+    /// the device cannot.
     pub(super) fn try_update_window(
         &mut self,
         op: Map,
@@ -156,8 +158,8 @@ impl Tensor {
         })
     }
 
-    /// Lets `kernel` write to this tensor's own memory. Is `false` if that would be seen, or the device
-    /// cannot.
+    /// Lets `kernel` write to this tensor's own memory. Is `false` if that would be seen, or the
+    /// device cannot.
     pub(super) fn try_write(
         &mut self,
         others: &[&Tensor],
@@ -176,8 +178,8 @@ impl Tensor {
         }
     }
 
-    /// Makes a `write` that has no functional twin succeed: in this tensor's memory, else in a copy, and
-    /// else in a copy on the CPU.
+    /// Makes a `write` that has no functional twin succeed: in this tensor's memory, else in a
+    /// copy, and else in a copy on the CPU.
     pub(super) fn force_write(
         &mut self,
         others: &[&Tensor],

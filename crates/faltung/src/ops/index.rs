@@ -33,12 +33,15 @@ impl Tensor {
         })
     }
 
-    /// `result[.., i, ..] = self[.., index[.., i, ..], ..]` along `dim`. The index has as many dimensions,
-    /// and is no larger on the others.
+    /// `result[.., i, ..] = self[.., index[.., i, ..], ..]` along `dim`. The index has as many
+    /// dimensions, and is no larger on the others.
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::new([[1, 2], [3, 4]])?.gather(1, &Tensor::new([[1], [0]])?)?, [[2], [3]]);
+    /// assert_eq!(
+    ///     Tensor::new([[1, 2], [3, 4]])?.gather(1, &Tensor::new([[1], [0]])?)?,
+    ///     [[2], [3]]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn gather(&self, dim: isize, index: &Tensor) -> Result<Tensor> {
@@ -53,7 +56,10 @@ impl Tensor {
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::new([0, 0])?.scatter_add(0, &Tensor::new([1, 1])?, &Tensor::new([3, 4])?)?, [0, 7]);
+    /// assert_eq!(
+    ///     Tensor::new([0, 0])?.scatter_add(0, &Tensor::new([1, 1])?, &Tensor::new([3, 4])?)?,
+    ///     [0, 7]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn scatter_add(&self, dim: isize, index: &Tensor, source: &Tensor) -> Result<Tensor> {
@@ -79,12 +85,16 @@ impl Tensor {
         })
     }
 
-    /// This tensor with each slice of `source` along `dim` added to the slice that the vector `index` names.
+    /// This tensor with each slice of `source` along `dim` added to the slice that the vector
+    /// `index` names.
     ///
     /// ```
     /// # use faltung::*;
     /// let (index, source) = (Tensor::new([1, 1])?, Tensor::new([[1, 2], [10, 20]])?);
-    /// assert_eq!(Tensor::new([[0, 0], [0, 0]])?.index_add(0, &index, &source)?, [[0, 0], [11, 22]]);
+    /// assert_eq!(
+    ///     Tensor::new([[0, 0], [0, 0]])?.index_add(0, &index, &source)?,
+    ///     [[0, 0], [11, 22]]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn index_add(&self, dim: isize, index: &Tensor, source: &Tensor) -> Result<Tensor> {
@@ -136,7 +146,10 @@ impl Tensor {
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::new([[1, 2], [3, 4]])?.masked_select(&Tensor::new([false, true])?)?, [2, 4]);
+    /// assert_eq!(
+    ///     Tensor::new([[1, 2], [3, 4]])?.masked_select(&Tensor::new([false, true])?)?,
+    ///     [2, 4]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn masked_select(&self, mask: &Tensor) -> Result<Tensor> {

@@ -28,7 +28,10 @@ impl Tensor {
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::stack(&[Tensor::new([1, 2])?, Tensor::new([3, 4])?], 1)?, [[1, 3], [2, 4]]);
+    /// assert_eq!(
+    ///     Tensor::stack(&[Tensor::new([1, 2])?, Tensor::new([3, 4])?], 1)?,
+    ///     [[1, 3], [2, 4]]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn stack(tensors: &[impl Borrow<Tensor>], dim: isize) -> Result<Tensor> {

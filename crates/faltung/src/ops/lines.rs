@@ -7,13 +7,15 @@ use crate::arguments::resolve_dim;
 use crate::device::{dispatch, native};
 
 impl Tensor {
-    /// The dimensions from the outermost in memory to the innermost, as a dense copy would have them.
+    /// The dimensions from the outermost in memory to the innermost, as a dense copy would have
+    /// them.
     pub(super) fn memory_order(&self) -> Result<PerDim<usize>> {
         Ok(self.layout().dense_like(self.shape())?.order())
     }
 
-    /// Runs `op` on this tensor as `[outer, length, inner]`, with `dim` in the middle and the memory
-    /// order kept. The result gets the other dimensions back, and `dim` may have another length.
+    /// Runs `op` on this tensor as `[outer, length, inner]`, with `dim` in the middle and the
+    /// memory order kept. The result gets the other dimensions back, and `dim` may have another
+    /// length.
     pub(super) fn along(
         &self,
         dim: isize,

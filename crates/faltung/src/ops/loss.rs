@@ -48,7 +48,10 @@ impl Loss {
     /// ```
     /// # use faltung::*;
     /// let (scores, labels) = (Tensor::zeros([3, 2])?, Tensor::new([1, 0, 1])?);
-    /// assert_eq!(scores.cross_entropy_with(&labels, Loss::new().reduction(Reduction::None))?.shape(), [3]);
+    /// assert_eq!(
+    ///     scores.cross_entropy_with(&labels, Loss::new().reduction(Reduction::None))?.shape(),
+    ///     [3]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn reduction(self, reduction: Reduction) -> Loss {
@@ -60,7 +63,10 @@ impl Loss {
     /// ```
     /// # use faltung::*;
     /// let options = Loss::new().weight(Tensor::new([1., 3.])?).reduction(Reduction::Sum);
-    /// assert_eq!(Tensor::new([[0., 0.]])?.cross_entropy_with(&Tensor::new([1])?, options)?, 3. * 2f64.ln());
+    /// assert_eq!(
+    ///     Tensor::new([[0., 0.]])?.cross_entropy_with(&Tensor::new([1])?, options)?,
+    ///     3. * 2f64.ln()
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn weight(self, weight: impl Into<Tensor>) -> Loss {
@@ -96,7 +102,10 @@ impl Loss {
     /// ```
     /// # use faltung::*;
     /// let (scores, target) = (Tensor::new([0., 0.])?, Tensor::new([1., 0.])?);
-    /// assert_eq!(scores.binary_cross_entropy_with_logits_with(&target, Loss::new().pos_weight(3))?, 2. * 2f64.ln());
+    /// assert_eq!(
+    ///     scores.binary_cross_entropy_with_logits_with(&target, Loss::new().pos_weight(3))?,
+    ///     2. * 2f64.ln()
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn pos_weight(self, weight: impl Into<Tensor>) -> Loss {
@@ -205,7 +214,11 @@ impl Tensor {
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::new([1., 3.])?.mse_loss_with(&Tensor::new(0.)?, Loss::new().reduction(Reduction::Sum))?, 10.);
+    /// assert_eq!(
+    ///     Tensor::new([1., 3.])?
+    ///         .mse_loss_with(&Tensor::new(0.)?, Loss::new().reduction(Reduction::Sum))?,
+    ///     10.
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn mse_loss_with(&self, target: &Tensor, options: Loss) -> Result<Tensor> {
@@ -227,7 +240,11 @@ impl Tensor {
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::new([1., -3.])?.l1_loss_with(&Tensor::new(0.)?, Loss::new().reduction(Reduction::Sum))?, 4.);
+    /// assert_eq!(
+    ///     Tensor::new([1., -3.])?
+    ///         .l1_loss_with(&Tensor::new(0.)?, Loss::new().reduction(Reduction::Sum))?,
+    ///     4.
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn l1_loss_with(&self, target: &Tensor, options: Loss) -> Result<Tensor> {
@@ -252,24 +269,31 @@ impl Tensor {
         options.reduce(measure(&self.widened()?.sub(target.widened()?)?)?)?.to_dtype(dtype)
     }
 
-    /// The mean cross-entropy between the sigmoids of these scores and probabilities of the same shape.
+    /// The mean cross-entropy between the sigmoids of these scores and probabilities of the same
+    /// shape.
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::new([0.])?.binary_cross_entropy_with_logits(&Tensor::new([1.])?)?, 2f64.ln());
+    /// assert_eq!(
+    ///     Tensor::new([0.])?.binary_cross_entropy_with_logits(&Tensor::new([1.])?)?,
+    ///     2f64.ln()
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn binary_cross_entropy_with_logits(&self, target: &Tensor) -> Result<Tensor> {
         self.binary_cross_entropy_with_logits_with(target, Loss::new())
     }
 
-    /// [`binary_cross_entropy_with_logits`](Tensor::binary_cross_entropy_with_logits) with options. Its
-    /// weights broadcast to the elements.
+    /// [`binary_cross_entropy_with_logits`](Tensor::binary_cross_entropy_with_logits) with options.
+    /// Its weights broadcast to the elements.
     ///
     /// ```
     /// # use faltung::*;
     /// let (scores, target) = (Tensor::new([0.])?, Tensor::new([1.])?);
-    /// assert_eq!(scores.binary_cross_entropy_with_logits_with(&target, Loss::new().weight(2))?, 2. * 2f64.ln());
+    /// assert_eq!(
+    ///     scores.binary_cross_entropy_with_logits_with(&target, Loss::new().weight(2))?,
+    ///     2. * 2f64.ln()
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn binary_cross_entropy_with_logits_with(
@@ -347,7 +371,8 @@ impl<'a> Classes<'a> {
         ensure!(
             own == shape,
             Shape,
-            "a target of floats must have the input's shape {shape:?}, but has {own:?}; labels are integers"
+            "a target of floats must have the input's shape {shape:?}, but has {own:?}; labels \
+             are integers"
         );
         ensure!(
             self.options.ignore_index.is_none_or(|label| label < 0),

@@ -8,8 +8,8 @@ use crate::autograd::Record;
 use crate::device::dispatch;
 
 impl Tensor {
-    /// The matrix product over the last two dimensions; those before them broadcast. A vector on the
-    /// left is a row, one on the right is a column, and that dimension is then dropped.
+    /// The matrix product over the last two dimensions; those before them broadcast. A vector on
+    /// the left is a row, one on the right is a column, and that dimension is then dropped.
     ///
     /// ```
     /// # use faltung::*;

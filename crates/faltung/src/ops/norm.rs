@@ -56,7 +56,10 @@ impl Norm {
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::new([5., 5.])?.layer_norm([2], Norm::new().bias(Tensor::new([2., 3.])?))?, [2., 3.]);
+    /// assert_eq!(
+    ///     Tensor::new([5., 5.])?.layer_norm([2], Norm::new().bias(Tensor::new([2., 3.])?))?,
+    ///     [2., 3.]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn bias(self, bias: impl Into<Tensor>) -> Norm {
@@ -79,7 +82,8 @@ impl Norm {
     /// ```
     /// # use faltung::*;
     /// let (mut mean, mut var) = (Tensor::new([0.])?, Tensor::new([1.])?);
-    /// Tensor::new([[2.], [6.]])?.batch_norm_training(Some([&mut mean, &mut var]), Norm::new().momentum(0.5))?;
+    /// Tensor::new([[2.], [6.]])?
+    ///     .batch_norm_training(Some([&mut mean, &mut var]), Norm::new().momentum(0.5))?;
     /// assert!(mean == [2.] && var == [4.5]);
     /// # Ok::<(), Error>(())
     /// ```
@@ -118,7 +122,10 @@ impl Tensor {
     /// ```
     /// # use faltung::*;
     /// let (mean, var) = (Tensor::new([1.])?, Tensor::new([4.])?);
-    /// assert_eq!(Tensor::new([[3.], [7.]])?.batch_norm(&mean, &var, Norm::new().eps(0.))?, [[1.], [3.]]);
+    /// assert_eq!(
+    ///     Tensor::new([[3.], [7.]])?.batch_norm(&mean, &var, Norm::new().eps(0.))?,
+    ///     [[1.], [3.]]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn batch_norm(&self, mean: &Tensor, var: &Tensor, options: Norm) -> Result<Tensor> {
@@ -139,12 +146,15 @@ impl Tensor {
         })
     }
 
-    /// Normalises each channel of `[batch, channel, ..]` by its own mean and variance, and moves the
-    /// `running` `[mean, variance]` toward those.
+    /// Normalises each channel of `[batch, channel, ..]` by its own mean and variance, and moves
+    /// the `running` `[mean, variance]` toward those.
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::new([[3.], [7.]])?.batch_norm_training(None, Norm::new().eps(0.))?, [[-1.], [1.]]);
+    /// assert_eq!(
+    ///     Tensor::new([[3.], [7.]])?.batch_norm_training(None, Norm::new().eps(0.))?,
+    ///     [[-1.], [1.]]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn batch_norm_training(
@@ -155,12 +165,15 @@ impl Tensor {
         named("batch_norm", || self.normalise_channels(true, running, &options))
     }
 
-    /// Normalises each channel of each sample of `[batch, channel, ..]` over its pixels, and moves the
-    /// `running` `[mean, variance]` toward the batch's average of those.
+    /// Normalises each channel of each sample of `[batch, channel, ..]` over its pixels, and moves
+    /// the `running` `[mean, variance]` toward the batch's average of those.
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::new([[[3., 7.]]])?.instance_norm(None, Norm::new().eps(0.))?, [[[-1., 1.]]]);
+    /// assert_eq!(
+    ///     Tensor::new([[[3., 7.]]])?.instance_norm(None, Norm::new().eps(0.))?,
+    ///     [[[-1., 1.]]]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn instance_norm(
@@ -215,7 +228,10 @@ impl Tensor {
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::new([[1., 3., 10., 30.]])?.group_norm(2, Norm::new().eps(0.))?, [[-1., 1., -1., 1.]]);
+    /// assert_eq!(
+    ///     Tensor::new([[1., 3., 10., 30.]])?.group_norm(2, Norm::new().eps(0.))?,
+    ///     [[-1., 1., -1., 1.]]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn group_norm(&self, groups: usize, options: Norm) -> Result<Tensor> {
@@ -240,11 +256,15 @@ impl Tensor {
         })
     }
 
-    /// Normalises over the last dimensions, which must have `shape`, as must the weight and the bias.
+    /// Normalises over the last dimensions, which must have `shape`, as must the weight and the
+    /// bias.
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::new([[1., 3.], [10., 30.]])?.layer_norm([2], Norm::new().eps(0.))?, [[-1., 1.]; 2]);
+    /// assert_eq!(
+    ///     Tensor::new([[1., 3.], [10., 30.]])?.layer_norm([2], Norm::new().eps(0.))?,
+    ///     [[-1., 1.]; 2]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn layer_norm(&self, shape: impl AsRef<[usize]>, options: Norm) -> Result<Tensor> {
@@ -321,7 +341,8 @@ fn mul_add(input: &Tensor, scale: &Tensor, shift: &Tensor) -> Result<Tensor> {
         .finish()
 }
 
-/// The gradients of the input, weight and bias of any normalisation over `dims`, by their definition.
+/// The gradients of the input, weight and bias of any normalisation over `dims`, by their
+/// definition.
 fn gradients(
     grad: &Tensor,
     input: &Tensor,
@@ -342,8 +363,8 @@ fn gradients(
     ])
 }
 
-/// Normalises over the `reduced` dimensions, with a weight and a bias that are constant over the pixels.
-/// Also returns the mean and the variance.
+/// Normalises over the `reduced` dimensions, with a weight and a bias that are constant over the
+/// pixels. Also returns the mean and the variance.
 fn standardise(
     input: &Tensor,
     reduced: PerDim<bool>,

@@ -147,7 +147,8 @@ impl Tensor {
                 "the weights must be finite and not negative, and not all zero in any row"
             );
             if !replacement {
-                // Each index is an exponential clock that runs at its weight, and the first to ring are drawn.
+                // Each index is an exponential clock that runs at its weight, and the first to ring
+                // are drawn.
                 ensure!(
                     samples <= len,
                     Argument,

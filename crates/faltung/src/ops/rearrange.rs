@@ -21,7 +21,8 @@ pub enum PadMode {
 }
 
 impl Tensor {
-    /// The elements moved `shift` places along `dim`, with those that fall off put back at the start.
+    /// The elements moved `shift` places along `dim`, with those that fall off put back at the
+    /// start.
     ///
     /// ```
     /// # use faltung::*;
@@ -65,8 +66,8 @@ impl Tensor {
         })
     }
 
-    /// Adds zeros at both ends of the last dimensions. As in PyTorch, `padding` is `[low, high]` for the
-    /// last dimension, then for the one before it, and so on. A negative one cuts.
+    /// Adds zeros at both ends of the last dimensions. As in PyTorch, `padding` is `[low, high]`
+    /// for the last dimension, then for the one before it, and so on. A negative one cuts.
     ///
     /// ```
     /// # use faltung::*;
@@ -91,7 +92,8 @@ impl Tensor {
             ensure!(
                 rest.is_empty() && pairs.len() <= rank,
                 Argument,
-                "the padding takes two numbers for each of at most {rank} dimensions, but is {padding:?}"
+                "the padding takes two numbers for each of at most {rank} dimensions, but is \
+                 {padding:?}"
             );
             let mut result = self.clone();
             for (dim, &[low, high]) in
@@ -137,11 +139,15 @@ impl Tensor {
         Tensor::cat(&[low?, self.narrow(dim, cut_low as isize, len)?, high?], dim)
     }
 
-    /// Turns `[.., channels * factor², height, width]` into `[.., channels, height * factor, width * factor]`.
+    /// Turns `[.., channels * factor², height, width]` into `[.., channels, height * factor, width
+    /// * factor]`.
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::new([[[1]], [[2]], [[3]], [[4]]])?.pixel_shuffle(2)?, [[[1, 2], [3, 4]]]);
+    /// assert_eq!(
+    ///     Tensor::new([[[1]], [[2]], [[3]], [[4]]])?.pixel_shuffle(2)?,
+    ///     [[[1, 2], [3, 4]]]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn pixel_shuffle(&self, factor: usize) -> Result<Tensor> {

@@ -149,7 +149,8 @@ impl Tensor {
         })
     }
 
-    /// The largest of all elements. Unlike in [`amax`](Tensor::amax), NaNs share its gradient as ties do.
+    /// The largest of all elements. Unlike in [`amax`](Tensor::amax), NaNs share its gradient as
+    /// ties do.
     ///
     /// ```
     /// # use faltung::*;

@@ -79,7 +79,10 @@ impl Resize {
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::ones([1, 1, 2, 2])?.interpolate(Resize::by_each([2., 0.5]))?.shape(), [1, 1, 4, 1]);
+    /// assert_eq!(
+    ///     Tensor::ones([1, 1, 2, 2])?.interpolate(Resize::by_each([2., 0.5]))?.shape(),
+    ///     [1, 1, 4, 1]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn by_each(factors: impl AsRef<[f64]>) -> Resize {
@@ -324,8 +327,8 @@ impl Tensor {
         Ok(means)
     }
 
-    /// Each axis is gathered into windows of one length, by repeating the end of the shorter ones, and
-    /// those are pooled.
+    /// Each axis is gathered into windows of one length, by repeating the end of the shorter ones,
+    /// and those are pooled.
     fn adaptive_max_pool(&self, rank: usize, size: PerAxis) -> Result<(Tensor, Tensor)> {
         let sizes = size.get("size", rank)?;
         let [maxima, positions] = batched(self, rank, |input| {

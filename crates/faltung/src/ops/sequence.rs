@@ -28,7 +28,8 @@ impl Tensor {
             ensure!(
                 fits,
                 Shape,
-                "the filters must be [filters, {rows}, width] or [{rows}, width], but their shape is {shape:?}"
+                "the filters must be [filters, {rows}, width] or [{rows}, width], but their shape \
+                 is {shape:?}"
             );
             let filters = if filters.rank() == 2 { filters.unsqueeze(0)? } else { filters.clone() };
             let result = self.reshaped(&[batch.iter().product(), rows, columns])?.conv1d(
@@ -59,7 +60,8 @@ impl Tensor {
         })
     }
 
-    /// Adds each run of `n` adjacent columns of `[.., rows, columns]`, which leaves `columns - n + 1`.
+    /// Adds each run of `n` adjacent columns of `[.., rows, columns]`, which leaves `columns - n +
+    /// 1`.
     ///
     /// ```
     /// # use faltung::*;
@@ -82,7 +84,10 @@ impl Tensor {
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::new([1., 2., 3.])?.circular_conv(&Tensor::new([0., 1., 0.])?)?, [3., 1., 2.]);
+    /// assert_eq!(
+    ///     Tensor::new([1., 2., 3.])?.circular_conv(&Tensor::new([0., 1., 0.])?)?,
+    ///     [3., 1., 2.]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn circular_conv(&self, other: &Tensor) -> Result<Tensor> {
@@ -93,7 +98,10 @@ impl Tensor {
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::new([0., 1., 0.])?.circular_corr(&Tensor::new([1., 2., 3.])?)?, [2., 3., 1.]);
+    /// assert_eq!(
+    ///     Tensor::new([0., 1., 0.])?.circular_corr(&Tensor::new([1., 2., 3.])?)?,
+    ///     [2., 3., 1.]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn circular_corr(&self, other: &Tensor) -> Result<Tensor> {

@@ -30,8 +30,8 @@ impl Part {
 }
 
 impl Tensor {
-    /// The view of a range of `dim`, as Python slices: negative ends count from the back, and those out
-    /// of range are clipped.
+    /// The view of a range of `dim`, as Python slices: negative ends count from the back, and those
+    /// out of range are clipped.
     ///
     /// ```
     /// # use faltung::*;
@@ -107,11 +107,15 @@ impl Tensor {
         })
     }
 
-    /// This tensor with a [`slice`](Tensor::slice) replaced by `source`, which has the slice's shape.
+    /// This tensor with a [`slice`](Tensor::slice) replaced by `source`, which has the slice's
+    /// shape.
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::new([0, 1, 2])?.slice_scatter(&Tensor::new([7, 8])?, 0, 1..)?, [0, 7, 8]);
+    /// assert_eq!(
+    ///     Tensor::new([0, 1, 2])?.slice_scatter(&Tensor::new([7, 8])?, 0, 1..)?,
+    ///     [0, 7, 8]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn slice_scatter(

@@ -1,5 +1,5 @@
-//! Fourier transforms of real signals. A spectrum has a last dimension of 2, for its real and imaginary
-//! parts, which a `dim` does not count.
+//! Fourier transforms of real signals. A spectrum has a last dimension of 2, for its real and
+//! imaginary parts, which a `dim` does not count.
 
 use std::f64::consts::TAU;
 
@@ -125,8 +125,9 @@ impl Stft {
 }
 
 impl Tensor {
-    /// The Fourier transform along `dim`, of any length `n`. The result has the `n / 2 + 1` bins that
-    /// are not redundant there, and a new last dimension for their real and imaginary parts.
+    /// The Fourier transform along `dim`, of any length `n`. The result has the `n / 2 + 1` bins
+    /// that are not redundant there, and a new last dimension for their real and imaginary
+    /// parts.
     ///
     /// ```
     /// # use faltung::*;
@@ -143,8 +144,8 @@ impl Tensor {
         })
     }
 
-    /// The signal of `n` samples whose [`rfft`](Tensor::rfft) along `dim` this is. Bins are cut off or
-    /// filled with zeros to fit.
+    /// The signal of `n` samples whose [`rfft`](Tensor::rfft) along `dim` this is. Bins are cut off
+    /// or filled with zeros to fit.
     ///
     /// ```
     /// # use faltung::*;
@@ -175,7 +176,10 @@ impl Tensor {
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::randn([3, 1600])?.stft(Stft::new(400).hop_length(160))?.shape(), [3, 201, 11, 2]);
+    /// assert_eq!(
+    ///     Tensor::randn([3, 1600])?.stft(Stft::new(400).hop_length(160))?.shape(),
+    ///     [3, 201, 11, 2]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn stft(&self, options: Stft) -> Result<Tensor> {
@@ -199,8 +203,8 @@ impl Tensor {
         })
     }
 
-    /// The signal whose [`stft`](Tensor::stft) is nearest to `[.., bins, frames, 2]`, cut or filled with
-    /// zeros to `length` if that is given.
+    /// The signal whose [`stft`](Tensor::stft) is nearest to `[.., bins, frames, 2]`, cut or filled
+    /// with zeros to `length` if that is given.
     ///
     /// ```
     /// # use faltung::*;
@@ -219,7 +223,8 @@ impl Tensor {
                 [.., own, frames @ (1..), 2] if own == bins => frames,
                 _ => bail!(
                     Shape,
-                    "the input must end in {bins} bins, frames and 2 parts, but its shape is {shape:?}"
+                    "the input must end in {bins} bins, frames and 2 parts, but its shape is \
+                     {shape:?}"
                 ),
             };
             ensure!(hop <= n_fft, Argument, "frames of {n_fft} that are {hop} apart leave gaps");

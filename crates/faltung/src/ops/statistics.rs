@@ -22,7 +22,8 @@ impl Tensor {
             let (dims, dtype) =
                 (dims.into(), if self.dtype().is_float() { self.dtype() } else { DType::I64 });
             let mut product = self.to_dtype(dtype)?.widened()?;
-            // Halves are multiplied until one is left, which has the right derivatives at zeros too.
+            // Halves are multiplied until one is left, which has the right derivatives at zeros
+            // too.
             for (dim, _) in (0..).zip(dims.mask(self.rank())?).filter(|&(_, reduced)| reduced) {
                 while let size @ 2.. = product.size(dim)? {
                     let pieces = product.split_sizes([size / 2, size / 2, size % 2], dim)?;
@@ -163,7 +164,8 @@ impl Tensor {
         })
     }
 
-    /// The `p`-norm over `dims`: `p` may be any number, infinite too, and 0 counts what is not zero.
+    /// The `p`-norm over `dims`: `p` may be any number, infinite too, and 0 counts what is not
+    /// zero.
     ///
     /// ```
     /// # use faltung::*;
@@ -226,7 +228,8 @@ fn root(power: &Tensor, p: f64) -> Result<Tensor> {
     power.masked_fill(zeros, 1)?.pow(1.0 / p)?.masked_fill(zeros, 0f64.powf(1.0 / p))
 }
 
-/// A tensor as `[outer, length, inner]`, where the middle is the innermost run of reduced dimensions.
+/// A tensor as `[outer, length, inner]`, where the middle is the innermost run of reduced
+/// dimensions.
 pub(super) struct Folded {
     order: PerDim<usize>,
     sizes: [usize; 3],
@@ -255,8 +258,9 @@ impl Folded {
         Ok(Folded { order, sizes, partial, rest })
     }
 
-    /// Runs a kernel that gives two results for each line. Inputs of the full shape are folded, and the
-    /// others are broadcast to one value for each line. The results have the tensor's dimensions.
+    /// Runs a kernel that gives two results for each line. Inputs of the full shape are folded, and
+    /// the others are broadcast to one value for each line. The results have the tensor's
+    /// dimensions.
     pub fn run(
         &self,
         op: Fused,

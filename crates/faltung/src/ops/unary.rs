@@ -320,7 +320,10 @@ impl Tensor {
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::new([f32::NAN, f32::INFINITY])?.nan_to_num_with(1., Some(2.), None)?, [1., 2.]);
+    /// assert_eq!(
+    ///     Tensor::new([f32::NAN, f32::INFINITY])?.nan_to_num_with(1., Some(2.), None)?,
+    ///     [1., 2.]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn nan_to_num_with(

@@ -9,8 +9,8 @@ use crate::autograd::Record;
 use crate::{Dims, Sizes, Tensor};
 
 impl Tensor {
-    /// The elements, in row-major order, in another shape. One size may be -1, for what is left. This
-    /// copies only if no view can have that shape.
+    /// The elements, in row-major order, in another shape. One size may be -1, for what is left.
+    /// This copies only if no view can have that shape.
     ///
     /// ```
     /// # use faltung::*;

@@ -26,7 +26,8 @@ use crate::{Grads, Tensor};
 /// What all optimizers have in common. Make one through [`Sgd`] or [`AdamW`].
 ///
 /// A step updates each parameter in its own memory, unless some tensor still shares that. Of a
-/// table with a [sparse](crate::Lookup::sparse) gradient, it touches only the rows that were looked up.
+/// table with a [sparse](crate::Lookup::sparse) gradient, it touches only the rows that were looked
+/// up.
 #[derive(Debug)]
 #[must_use]
 pub struct Optimizer<R> {
@@ -147,7 +148,8 @@ impl<R: Rule> Optimizer<R> {
             ensure!(
                 reached,
                 Autograd,
-                "none of its parameters has a gradient; the loss must be computed from the module that it was given"
+                "none of its parameters has a gradient; the loss must be computed from the module \
+                 that it was given"
             );
             for (param, state) in self.params.iter_mut().filter(|(param, _)| grads.contains(param))
             {

@@ -17,7 +17,10 @@ const MOST_SHOWN: usize = 100_000;
 ///
 /// ```
 /// # use faltung::*;
-/// assert_eq!(Tensor::new([[1.5, -2.], [10., 0.25]])?.to_string(), "[[ 1.5  -2.  ]\n [10.    0.25]]");
+/// assert_eq!(
+///     Tensor::new([[1.5, -2.], [10., 0.25]])?.to_string(),
+///     "[[ 1.5  -2.  ]\n [10.    0.25]]"
+/// );
 /// assert_eq!(Tensor::arange(0, 2000, 1)?.to_string(), "[   0    1    2 ... 1997 1998 1999]");
 /// # Ok::<(), Error>(())
 /// ```
@@ -31,7 +34,10 @@ impl fmt::Display for Tensor {
 ///
 /// ```
 /// # use faltung::*;
-/// assert_eq!(format!("{:?}", Tensor::ones([2])?.requires_grad()?), "tensor([1., 1.], f32, tracked)");
+/// assert_eq!(
+///     format!("{:?}", Tensor::ones([2])?.requires_grad()?),
+///     "tensor([1., 1.], f32, tracked)"
+/// );
 /// # Ok::<(), Error>(())
 /// ```
 impl fmt::Debug for Tensor {
@@ -70,7 +76,8 @@ fn text(tensor: &Tensor, precision: Option<usize>, separator: &str, indent: usiz
     page.text
 }
 
-/// The part that is shown. Each cut dimension becomes a view of two runs, so nothing else is copied.
+/// The part that is shown. Each cut dimension becomes a view of two runs, so nothing else is
+/// copied.
 fn edges(tensor: &Tensor, cut: &[bool]) -> Result<Tensor> {
     let mut layout = tensor.layout().clone();
     for dim in (0..cut.len()).rev().filter(|&dim| cut[dim]) {

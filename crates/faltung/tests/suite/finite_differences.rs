@@ -19,7 +19,8 @@ pub fn check<const N: usize>(
     let upstream = randn(output(&inputs).unwrap().shape());
     agree("first", &inputs, |inputs| output(inputs)?.mul(&upstream)?.sum(..));
 
-    // The gradients, projected to one number, are a function of the inputs and the upstream gradient.
+    // The gradients, projected to one number, are a function of the inputs and the upstream
+    // gradient.
     let projections = shapes.map(randn);
     agree("second", &[inputs, vec![upstream]].concat(), |inputs| {
         let options = Backward::new().upstream(&inputs[N]).create_graph(true);

@@ -58,7 +58,8 @@ fn loading_names_every_misfit_and_then_changes_nothing() -> Result<()> {
     state.insert("blocks.1.conv.bias".into(), Tensor::ones([1])?);
     assert_eq!(
         net.load_state_dict(&state).unwrap_err().to_string(),
-        "load_state_dict: blocks.1.conv.bias has the shape [1], not [6]; scale is missing; extra is not in the module"
+        "load_state_dict: blocks.1.conv.bias has the shape [1], not [6]; scale is missing; extra \
+         is not in the module"
     );
     assert_eq!(net.state_dict(), before);
     Ok(())

@@ -128,7 +128,8 @@ impl<'a> Job<'a> {
         Signal { real, imaginary: real.wrapping_add(self.signal_len() / 2) }
     }
 
-    /// The first of one vector's weights, and their dimensions `(size, stride in signals, stride in w)`.
+    /// The first of one vector's weights, and their dimensions `(size, stride in signals, stride in
+    /// w)`.
     fn weights(&self, vector: usize) -> (Address, impl Iterator<Item = (usize, isize, isize)>) {
         let taps =
             array::from_fn(|axis| self.strides[axis] * self.problem.axes[axis].dilation as isize);
@@ -313,7 +314,8 @@ impl Summand<f32> for Job<'_> {
 
     unsafe fn finish(&self, _: &mut Worker, vector: usize, sums: *mut f32) -> Result<()> {
         let (to, dims) = self.weights(vector);
-        // SAFETY: the sums have a signal for each input, and the vector's weights are this unit's own.
+        // SAFETY: the sums have a signal for each input, and the vector's weights are this unit's
+        // own.
         unsafe {
             (0..self.problem.inputs).for_each(|input| self.back(self.signal(sums, input)));
             copy_strided(

@@ -1,8 +1,8 @@
 //! Depthwise convolution and small groups, with a different group's output in each lane.
 //!
-//! A vector holds the outputs of as many whole groups as fit. For each channel `i` of a group, a vector
-//! of the input is permuted so that every lane finds channel `i` of its own group. Then the convolution
-//! is a sum over `i` and the taps of lane-by-lane products, and multiplies no zeros.
+//! A vector holds the outputs of as many whole groups as fit. For each channel `i` of a group, a
+//! vector of the input is permuted so that every lane finds channel `i` of its own group. Then the
+//! convolution is a sum over `i` and the taps of lane-by-lane products, and multiplies no zeros.
 
 mod forward;
 pub(super) mod fourier;

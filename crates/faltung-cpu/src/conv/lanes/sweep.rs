@@ -1,7 +1,8 @@
-//! The loop that both passes share: a strip of outputs stays in registers while the input slides by.
+//! The loop that both passes share: a strip of outputs stays in registers while the input slides
+//! by.
 //!
-//! Each pixel is loaded once for a run of up to five taps. Pixels in the padding are skipped, so the
-//! input is read where it lies.
+//! Each pixel is loaded once for a run of up to five taps. Pixels in the padding are skipped, so
+//! the input is read where it lies.
 
 use std::ops::Range;
 
@@ -55,8 +56,8 @@ pub(super) struct Sweeper<T> {
     runs: Vec<Run>,
 }
 
-/// Whether a kernel is compiled for wide strips and long runs. They would not repay their build time
-/// in `f64`, or on the portable vectors.
+/// Whether a kernel is compiled for wide strips and long runs. They would not repay their build
+/// time in `f64`, or on the portable vectors.
 const fn is_tuned(element: usize, vector: usize) -> bool {
     element == 4 && vector > 16
 }
@@ -76,7 +77,8 @@ impl<T: Float> Sweeper<T> {
     /// For some vectors of a block, writes `y`, or for a `GRADIENT` adds to the sums of `w`.
     ///
     /// # Safety
-    /// `x` is readable, the operands cover the block, and no other thread uses the one that is written.
+    /// `x` is readable, the operands cover the block, and no other thread uses the one that is
+    /// written.
     pub unsafe fn sweep<const GRADIENT: bool>(
         &mut self,
         cpu: Cpu,
@@ -173,7 +175,8 @@ impl<T: Float> Sweeper<T> {
                 let index = [index[0], index[1], index[2], column];
                 strip.x = window.start.wrapping_offset(offset(index, window.position_strides));
                 strip.operands.y = operands.y.wrapping_offset(offset(index, operands.y_strides));
-                // SAFETY: the caller's promise; the strip lies in the block, and runs leave out the padding.
+                // SAFETY: the caller's promise; the strip lies in the block, and runs leave out the
+                // padding.
                 unsafe { strip.run_in_pieces::<GRADIENT>(cpu, width, &self.runs, &self.routes) };
                 (column, was_inside) = (column + width, inside);
             }

@@ -245,8 +245,8 @@ impl Job<'_> {
         Ok(stack)
     }
 
-    /// Takes a block's results from the points to `y`. Tiles that interleave are written one phase at
-    /// a time, since the outputs of one phase form a box.
+    /// Takes a block's results from the points to `y`. Tiles that interleave are written one phase
+    /// at a time, since the outputs of one phase form a box.
     unsafe fn write(
         &self,
         scratch: &mut Scratch<f32>,

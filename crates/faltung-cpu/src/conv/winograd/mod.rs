@@ -1,7 +1,7 @@
 //! Winograd's minimal filtering, on the last two axes.
 //!
-//! Outputs are cut into tiles. A tile's input and the weights are taken to a few *points*, where the
-//! convolution is one matrix product for each point, with far fewer multiplications in all.
+//! Outputs are cut into tiles. A tile's input and the weights are taken to a few *points*, where
+//! the convolution is one matrix product for each point, with far fewer multiplications in all.
 //!
 //! A [`Scheme`] takes taps that lie as far apart in the input as the tile's outputs do. So a kernel
 //! is cut into *segments* of such taps, which the product sums over like channels. That one device
@@ -399,7 +399,8 @@ struct Source<'a> {
     segmented: bool,
 }
 
-/// Weights of some inputs and outputs with their padded taps, and outputs adjacent in whole vectors.
+/// Weights of some inputs and outputs with their padded taps, and outputs adjacent in whole
+/// vectors.
 struct Kernels {
     start: *mut f32,
     len: usize,

@@ -7,8 +7,8 @@
 //! ```
 //!
 //! The points are pairs `±a`, then 0 if `P` is even, and last infinity. A pair shares its even and
-//! odd terms, which halves the arithmetic. All loops here have constant bounds and coefficients, and
-//! compile to straight formulas.
+//! odd terms, which halves the arithmetic. All loops here have constant bounds and coefficients,
+//! and compile to straight formulas.
 
 #![expect(clippy::needless_range_loop, reason = "constant indices keep the arrays in registers")]
 
@@ -344,8 +344,8 @@ impl Transform {
         unsafe { self.apply(to, from, channels, self.to, None) };
     }
 
-    /// Takes one tile out of the points, as far as `kept` rows and columns. Is `false` if a point is
-    /// not finite.
+    /// Takes one tile out of the points, as far as `kept` rows and columns. Is `false` if a point
+    /// is not finite.
     ///
     /// # Safety
     /// `from` and `bias` are readable for the channels, and `to` is writable.
@@ -366,7 +366,8 @@ impl Transform {
             kept: kept[0],
             ..along_rows
         };
-        // SAFETY: the caller's promise. The first pass writes all of `between` that the second reads.
+        // SAFETY: the caller's promise. The first pass writes all of `between` that the second
+        // reads.
         unsafe {
             let (first, second) = match self.kernels {
                 [Some(first), Some(second)] => (first, second),

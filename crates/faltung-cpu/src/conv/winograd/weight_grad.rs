@@ -82,8 +82,8 @@ impl Job<'_> {
         )
     }
 
-    /// Takes some channels of `y` in a block to the points. The last of `several` groups is read in whole
-    /// vectors from wherever it starts, so rows then end in one more, of zeros.
+    /// Takes some channels of `y` in a block to the points. The last of `several` groups is read in
+    /// whole vectors from wherever it starts, so rows then end in one more, of zeros.
     unsafe fn outputs(
         &self,
         worker: &mut Worker,
@@ -207,7 +207,8 @@ impl Summand<f32> for Job<'_> {
                 first = false;
             }
             for (.., w) in self.stacks(unit, sums) {
-                // What no product writes: all, if every block was empty, or else each point's padding.
+                // What no product writes: all, if every block was empty, or else each point's
+                // padding.
                 let written = if first { 0 } else { worker.rows.len() * w.row };
                 (0..tiling.points)
                     .for_each(|point| w.at(point).add(written).write_bytes(0, w.point - written));

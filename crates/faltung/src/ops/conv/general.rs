@@ -6,7 +6,8 @@ use super::{Conv, Convolution, checked};
 use crate::ops::lines::inverse;
 use crate::{Tensor, step};
 
-/// The permutations that bring the input, the weight and the result to PyTorch's order of dimensions.
+/// The permutations that bring the input, the weight and the result to PyTorch's order of
+/// dimensions.
 fn orders(specs: &[String; 3], rank: usize) -> Result<[PerDim<usize>; 3]> {
     let spatial: String = specs[1].chars().filter(|letter| !"OI".contains(*letter)).collect();
     let order = |spec: &str, leading: &str| {
@@ -24,7 +25,8 @@ fn orders(specs: &[String; 3], rank: usize) -> Result<[PerDim<usize>; 3]> {
             }
             _ => bail!(
                 Argument,
-                "{spec:?} must have the letters {leading} and those of the weight's {rank} spatial axes, once each"
+                "{spec:?} must have the letters {leading} and those of the weight's {rank} \
+                 spatial axes, once each"
             ),
         }
     };
@@ -93,8 +95,8 @@ fn batch_as_channels(input: &Tensor, options: &Conv) -> Result<Tensor> {
         .flatten(1, 2)
 }
 
-/// A convolution whose geometry is that of the input with `gaps - 1` zeros between its pixels, computed
-/// without those zeros.
+/// A convolution whose geometry is that of the input with `gaps - 1` zeros between its pixels,
+/// computed without those zeros.
 fn with_dilated_input(
     convolution: &Convolution,
     gaps: &[usize],
@@ -107,7 +109,8 @@ fn with_dilated_input(
     if axes.iter().any(|axis| axis.stride > 1) {
         return by_phases(convolution, gaps, 0, [input, weight], bias);
     }
-    // This is the input gradient of a convolution with the gaps as its stride and the kernel reversed.
+    // This is the input gradient of a convolution with the gaps as its stride and the kernel
+    // reversed.
     let reversed = |((axis, &gap), &pixels): ((&Axis, &usize), &usize)| {
         let mut own = *axis;
         (own.input, own.output, own.stride, own.padding) =

@@ -51,8 +51,8 @@ impl Tensor {
         named("conv3d", || self.convolve(3, Pass::Forward, weight, bias, &options))
     }
 
-    /// The adjoint of [`conv1d`](Tensor::conv1d): each input adds a scaled copy of the kernel to the
-    /// result. The weight is `[in, out / groups, taps]`.
+    /// The adjoint of [`conv1d`](Tensor::conv1d): each input adds a scaled copy of the kernel to
+    /// the result. The weight is `[in, out / groups, taps]`.
     ///
     /// ```
     /// # use faltung::*;
@@ -74,7 +74,10 @@ impl Tensor {
     /// ```
     /// # use faltung::*;
     /// let (x, w) = (Tensor::randn([1, 8, 5, 5])?, Tensor::randn([8, 3, 4, 4])?);
-    /// assert_eq!(x.conv_transpose2d(&w, None, Conv::new().stride(2).padding(1))?.shape(), [1, 3, 10, 10]);
+    /// assert_eq!(
+    ///     x.conv_transpose2d(&w, None, Conv::new().stride(2).padding(1))?.shape(),
+    ///     [1, 3, 10, 10]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn conv_transpose2d(
@@ -161,8 +164,8 @@ impl Tensor {
 }
 
 impl Conv {
-    /// The names of the algorithms that the result, the input's gradient and the weight's gradient of
-    /// this convolution would use here. They are for people to read, and may change.
+    /// The names of the algorithms that the result, the input's gradient and the weight's gradient
+    /// of this convolution would use here. They are for people to read, and may change.
     ///
     /// ```
     /// # use faltung::*;
@@ -247,7 +250,8 @@ fn checked(
     Ok(Convolution { geometry, weight_layout: weight.layout().clone(), direct: options.direct })
 }
 
-/// The geometry in which the batch `input` meets `weight`: as its input, or its output if `transposed`.
+/// The geometry in which the batch `input` meets `weight`: as its input, or its output if
+/// `transposed`.
 fn geometry(
     input: &[usize],
     weight: &[usize],
@@ -271,7 +275,8 @@ fn geometry(
     ensure!(
         input[1] == needed,
         Shape,
-        "the input has {} channels, but the weight {weight:?} with groups = {groups} needs {needed}",
+        "the input has {} channels, but the weight {weight:?} with groups = {groups} needs \
+         {needed}",
         input[1]
     );
     let has_pixels = !input[2..].contains(&0) || input[..2].contains(&0);

@@ -152,8 +152,8 @@ impl Conv {
         Conv { output_padding: output_padding.into(), ..self }
     }
 
-    /// Sets the distance between the input's pixels, as XLA's `lhs_dilation` does. The zeros that this
-    /// stands for are never multiplied.
+    /// Sets the distance between the input's pixels, as XLA's `lhs_dilation` does. The zeros that
+    /// this stands for are never multiplied.
     ///
     /// ```
     /// # use faltung::*;
@@ -165,8 +165,8 @@ impl Conv {
         Conv { input_dilation: dilation.into(), ..self }
     }
 
-    /// Splits the batch and the output channels into so many groups, as XLA's `batch_group_count` does.
-    /// Each group of samples gives only its own group of channels.
+    /// Splits the batch and the output channels into so many groups, as XLA's `batch_group_count`
+    /// does. Each group of samples gives only its own group of channels.
     ///
     /// ```
     /// # use faltung::*;
@@ -178,14 +178,18 @@ impl Conv {
         Conv { batch_groups, ..self }
     }
 
-    /// Names the dimensions of the input, the weight and the result, which then take no copy in any order.
-    /// `N` is the batch, `C` the channels, `O` and `I` the weight's first two dimensions in PyTorch, and
-    /// any other letters are spatial. Other options follow their order in the weight.
+    /// Names the dimensions of the input, the weight and the result, which then take no copy in any
+    /// order. `N` is the batch, `C` the channels, `O` and `I` the weight's first two dimensions
+    /// in PyTorch, and any other letters are spatial. Other options follow their order in the
+    /// weight.
     ///
     /// ```
     /// # use faltung::*;
     /// let (x, w) = (Tensor::ones([1, 8, 8, 3])?, Tensor::ones([3, 3, 3, 16])?);
-    /// assert_eq!(x.conv2d(&w, None, Conv::new().dimensions("NHWC", "HWIO", "NHWC"))?.shape(), [1, 6, 6, 16]);
+    /// assert_eq!(
+    ///     x.conv2d(&w, None, Conv::new().dimensions("NHWC", "HWIO", "NHWC"))?.shape(),
+    ///     [1, 6, 6, 16]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn dimensions(self, input: &str, weight: &str, output: &str) -> Conv {
@@ -200,8 +204,9 @@ impl Conv {
     }
 
     /// Makes each result, and each gradient, a plain sum of products, so that small integers stay
-    /// exact. Otherwise Winograd's algorithm or an FFT is used where it is faster. Their error is at
-    /// most 3e-5 of the result's root mean square, but is not smaller for its small elements.
+    /// exact. Otherwise Winograd's algorithm or an FFT is used where it is faster. Their error is
+    /// at most 3e-5 of the result's root mean square, but is not smaller for its small
+    /// elements.
     ///
     /// ```
     /// # use faltung::*;
@@ -252,7 +257,8 @@ impl Conv {
             ensure!(
                 extra < stride.max(dilation),
                 Argument,
-                "the output_padding {extra} must be less than the stride {stride} or the dilation {dilation}"
+                "the output_padding {extra} must be less than the stride {stride} or the dilation \
+                 {dilation}"
             );
             Ok(axis)
         };

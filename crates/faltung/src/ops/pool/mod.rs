@@ -39,8 +39,9 @@ impl Tensor {
         3 "[1, 3, 2, 2, 2]": max_pool3d_with_indices max_unpool3d;
     }
 
-    /// Overlapping windows may name one position several times. It gets the mean of their values, which
-    /// after a pooling are all the same, and as in PyTorch each of them gets its whole gradient.
+    /// Overlapping windows may name one position several times. It gets the mean of their values,
+    /// which after a pooling are all the same, and as in PyTorch each of them gets its whole
+    /// gradient.
     fn max_unpool(&self, rank: usize, indices: &Tensor, size: PerAxis) -> Result<Tensor> {
         let (shape, own, size) = (self.shape(), indices.shape(), size.get("size", rank)?);
         ensure!(
@@ -62,12 +63,15 @@ impl Tensor {
         Ok(result)
     }
 
-    /// The gradient of a max pooling's input of spatial `size`, from this gradient of its result and the
-    /// `indices` of the maxima.
+    /// The gradient of a max pooling's input of spatial `size`, from this gradient of its result
+    /// and the `indices` of the maxima.
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::new([[1., 2.]])?.max_pool_grad(&Tensor::new([[1, 1]])?, [3])?, [[0., 3., 0.]]);
+    /// assert_eq!(
+    ///     Tensor::new([[1., 2.]])?.max_pool_grad(&Tensor::new([[1, 1]])?, [3])?,
+    ///     [[0., 3., 0.]]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn max_pool_grad(&self, indices: &Tensor, size: impl AsRef<[usize]>) -> Result<Tensor> {
@@ -85,7 +89,8 @@ impl Tensor {
         })
     }
 
-    /// The gradient of an average pooling's input of spatial `size`, from this gradient of its result.
+    /// The gradient of an average pooling's input of spatial `size`, from this gradient of its
+    /// result.
     ///
     /// ```
     /// # use faltung::*;
@@ -144,7 +149,10 @@ impl Tensor {
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::ones([1, 2, 4, 4, 4])?.max_pool3d(Pool::new(2))?.shape(), [1, 2, 2, 2, 2]);
+    /// assert_eq!(
+    ///     Tensor::ones([1, 2, 4, 4, 4])?.max_pool3d(Pool::new(2))?.shape(),
+    ///     [1, 2, 2, 2, 2]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn max_pool3d(&self, options: Pool) -> Result<Tensor> {
@@ -177,7 +185,10 @@ impl Tensor {
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::ones([1, 2, 4, 4, 4])?.avg_pool3d(Pool::new(2))?.shape(), [1, 2, 2, 2, 2]);
+    /// assert_eq!(
+    ///     Tensor::ones([1, 2, 4, 4, 4])?.avg_pool3d(Pool::new(2))?.shape(),
+    ///     [1, 2, 2, 2, 2]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn avg_pool3d(&self, options: Pool) -> Result<Tensor> {

@@ -82,7 +82,10 @@ impl Pool {
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::new([[1., 2., 3.]])?.max_pool1d(Pool::new(2).ceil_mode(true))?, [[2., 3.]]);
+    /// assert_eq!(
+    ///     Tensor::new([[1., 2., 3.]])?.max_pool1d(Pool::new(2).ceil_mode(true))?,
+    ///     [[2., 3.]]
+    /// );
     /// # Ok::<(), Error>(())
     /// ```
     pub fn ceil_mode(self, ceil_mode: bool) -> Pool {
