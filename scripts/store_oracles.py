@@ -67,7 +67,9 @@ def by_paddle(ids: Array, table: Array, start: int) -> dict[str, Any]:
         return np.asarray(found.numpy())
 
     upstream = draw(*ids.shape, table.shape[1])
-    gradient = np.tensordot(look_up(np.eye(len(table))), upstream, [range(ids.ndim)] * 2)
+    gradient = np.tensordot(
+        look_up(np.eye(len(table))), upstream, (range(ids.ndim), range(ids.ndim))
+    )
     return case("embedding_shard", [ids, table, start], look_up(table), upstream, [gradient])
 
 

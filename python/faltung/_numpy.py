@@ -9,7 +9,11 @@ from . import _native
 from ._native import Tensor
 
 _NAMES = ("bool", "uint8", "int32", "int64", "float16", "float32", "float64")
-_RANGES = {_native.uint8: (0, 255), _native.int32: (-(2**31), 2**31 - 1)}
+_RANGES = {
+    _native.uint8: (0, 255),
+    _native.int32: (-(2**31), 2**31 - 1),
+    _native.int64: (-(2**63), 2**63 - 1),
+}
 
 
 def from_numpy(array: NDArray[Any]) -> Tensor:

@@ -82,6 +82,22 @@ def test_checkpoint_runs_twice_and_changes_no_gradient():
     assert gradients(faltung.utils.checkpoint.checkpoint) == (2, *plain[1:])
 
 
+def test_a_checkpoint_may_take_gradients_but_not_change():
+    checkpoint, x, size = (
+        faltung.utils.checkpoint.checkpoint,
+        faltung.tensor([3.0, 1.0], requires_grad=True),
+        2,
+    )
+    checkpoint(
+        lambda x: faltung.autograd.grad((x**3).sum(), x, create_graph=True)[0], x
+    ).sum().backward()
+    assert x.grad.tolist() == [18, 6]
+    y = checkpoint(lambda x: x[:size].sin(), x)
+    size = 1
+    with pytest.raises(ValueError, match=r"saved \[2\] f32 at first"):
+        y.sum().backward()
+
+
 def test_the_graph_can_be_looked_at():
     x = faltung.ones(2, requires_grad=True)
     y = x.exp() * x

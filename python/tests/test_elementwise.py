@@ -4,57 +4,11 @@ import numpy as np
 import pytest
 from oracle import DTYPES, SHAPES, SPECIAL, Input, agree, call, randn, small
 
-BINARY = [
-    "add",
-    "sub",
-    "mul",
-    "div",
-    "pow",
-    "fmod",
-    "remainder",
-    "floor_divide",
-    "eq",
-    "ne",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-]
-OF_TENSORS = ["maximum", "minimum", "logical_and", "logical_or", "logical_xor"]
-UNARY = [
-    "neg",
-    "abs",
-    "sign",
-    "square",
-    "sqrt",
-    "rsqrt",
-    "reciprocal",
-    "exp",
-    "log",
-    "log1p",
-    "sin",
-    "cos",
-    "tan",
-    "tanh",
-    "sigmoid",
-    "erf",
-    "floor",
-    "ceil",
-    "round",
-    "nan_to_num",
-    "isnan",
-    "isfinite",
-    "logical_not",
-    "relu",
-    "F.relu6",
-    "F.leaky_relu",
-    "F.elu",
-    "F.gelu",
-    "F.silu",
-    "F.hardswish",
-    "F.hardsigmoid",
-    "F.softplus",
-]
+BINARY = "add sub mul div pow fmod remainder floor_divide eq ne lt le gt ge".split()
+OF_TENSORS = "maximum minimum logical_and logical_or logical_xor".split()
+UNARY = """neg abs sign square sqrt rsqrt reciprocal exp log log1p sin cos tan tanh sigmoid erf
+    floor ceil round nan_to_num isnan isfinite logical_not relu F.relu6 F.leaky_relu F.elu F.gelu
+    F.silu F.hardswish F.hardsigmoid F.softplus""".split()
 
 
 @pytest.mark.parametrize("name", BINARY + OF_TENSORS)

@@ -92,7 +92,7 @@ def test_interpolation(rng, mode, rank):
     for _ in range(40):
         options = {"size": rng.integers(1, 14, rank).tolist()}
         if rng.random() < 0.5:
-            options = {"scale_factor": rng.choice([0.5, 0.7, 1.6, 2, 3], rank).tolist()}
+            options = {"scale_factor": rng.choice([0.5, 0.7, 1.1, 1.6, 2, 2.2, 3], rank).tolist()}
         if "linear" in mode or "cubic" in mode:
             options["align_corners"] = rng.random() < 0.3
             options["antialias"] = rank == 2 and rng.random() < 0.5

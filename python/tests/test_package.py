@@ -14,7 +14,9 @@ def test_in_place_changes_the_one_object():
     assert same.sum().item() == 18 and copy.sum().item() == 6
 
 
-@pytest.mark.parametrize("view", [lambda x: x.permute(1, 0), lambda x: x.detach().reshape(6)])
+@pytest.mark.parametrize(
+    "view", [lambda x: x.permute(1, 0), lambda x: x.detach().reshape(6), lambda x: x.T.view(6)]
+)
 def test_in_place_refuses_what_pytorch_would_show_in_a_live_view(view):
     x = faltung.ones(2, 3)
     other = view(x)
@@ -74,6 +76,9 @@ X, W = faltung.ones(1, 2, 5), faltung.ones(3, 2, 3)
         (TypeError, "bool cannot be subtracted", lambda: (X > 0).sub(X > 0, alpha=2)),
         (ValueError, "u8 cannot hold 300", lambda: faltung.full([2], 300, dtype=faltung.uint8)),
         (ValueError, "from 0 to 255", lambda: faltung.tensor([300], dtype=faltung.uint8)),
+        (ValueError, "f16 cannot hold", lambda: X.half().masked_fill(X > 0, -1e9)),
+        (ValueError, "holds only the numbers", lambda: faltung.tensor([np.nan], faltung.int64)),
+        (TypeError, "see slice_scatter_", lambda: X.__setitem__(0, 1)),
         (IndexError, "sum: dimension 3 is out of range", lambda: X.sum(3)),
         (MemoryError, "ones: cannot allocate", lambda: faltung.ones(2**55)),
     ],

@@ -25,6 +25,7 @@ def test_reductions(rng, name):
 
 def test_edges_of_statistics(rng):
     assert call("max", Input(rng, ODD)) and call("min", Input(rng, ODD[1:]))
+    assert call("mean", randn(rng, 2, 3), axis=0, keepdims=True)
     assert call("prod", Input(rng, [[0.0, 2, 3], [0, 0, 3]]), 1)
     assert call("std", Input(rng, ODD[-1], "float32"))
     assert call("var", randn(rng, 4, 5), 1, correction=2) and call("std", randn(rng, 5), 0, False)

@@ -160,18 +160,21 @@ macro_rules! table {
             default: table!(@default $($default)?),
         }),*]
     };
-    (@body InPlace ($target:ident: $_type:ty $(, $name:ident: $type:ty $(= $default:expr)?)*) $returns:ty, $body:expr) => {
+    (@body InPlace ($target:ident: $_type:ty $(,
+        $name:ident: $type:ty $(= $default:expr)?)*) $returns:ty, $body:expr) => {
         $crate::operation::Body::InPlace(|$target, arguments| {
             let _arguments = &mut arguments.iter();
             $(let $name: $type = $crate::operation::next(_arguments, stringify!($name))?;)*
             $body
         })
     };
-    (@body $kind:ident ($($name:ident: $type:ty $(= $default:expr)?),*) $returns:ty, $body:expr) => {
+    (@body $kind:ident ($($name:ident: $type:ty $(= $default:expr)?),*) $returns:ty, $body:expr)
+        => {
         $crate::operation::Body::$kind(|arguments| {
             let _arguments = &mut arguments.iter();
             $(
-                #[allow(unused_variables, reason = "some are read by the caller, or change nothing")]
+                #[allow(unused_variables,
+                    reason = "some are read by the caller, or change nothing")]
                 let $name: $type = $crate::operation::next(_arguments, stringify!($name))?;
             )*
             #[allow(clippy::redundant_closure_call, reason = "a row may return early")]

@@ -153,7 +153,8 @@ arguments! {
     usize: Type::Count, &Value::Int(value) => value.try_into().ok()?;
     f64: Type::Float, &Value::Float(value) => value, &Value::Int(value) => value as f64,
         &Value::Bool(value) => value.into();
-    Random: Type::Either(&[Type::Generator, Type::None]), Value::Generator(_) | Value::None => Random;
+    Random: Type::Either(&[Type::Generator, Type::None]), Value::Generator(_) | Value::None
+        => Random;
     DType: Type::DType, &Value::DType(dtype) => dtype;
     Device: Type::Device, Value::Text(name) => (name == "cpu").then_some(Device::cpu())?;
     &'a str: Type::Text, Value::Text(text) => text;
@@ -189,7 +190,8 @@ generic_arguments! {
     <T> Many<T>: Type::Either(&[T::TYPE, Type::List(&T::TYPE)]), |value| {
         T::read(value).map(|item| vec![item]).or_else(|| Vec::read(value)).map(Many)
     };
-    <T> Variadic<T>: Type::Variadic(&T::TYPE), |value| Many::read(value).map(|Many(items)| Variadic(items));
+    <T> Variadic<T>: Type::Variadic(&T::TYPE),
+        |value| Many::read(value).map(|Many(items)| Variadic(items));
     <A, B> Either<A, B>: Type::Either(&[A::TYPE, B::TYPE]), |value| {
         A::read(value).map(Either::Left).or_else(|| B::read(value).map(Either::Right))
     };

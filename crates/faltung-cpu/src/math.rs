@@ -41,7 +41,8 @@ macro_rules! real {
     ($type:ident: $erfc_and_bell:expr, $($name:ident = $function:expr),*) => {
         impl Real for $type {
             real!(@unary abs = $type::abs, floor = $type::floor, trunc = $type::trunc,
-                round = $type::round_ties_even, sqrt = $type::sqrt, sin = $type::sin, cos = $type::cos,
+                round = $type::round_ties_even, sqrt = $type::sqrt, sin = $type::sin,
+                    cos = $type::cos,
                 tan = $type::tan, $($name = $function),*);
 
             #[inline(always)]
@@ -67,8 +68,10 @@ macro_rules! real {
 }
 
 real!(f64: |x: f64| (libm::erfc(x), (-x * x).exp()),
-    exp = f64::exp, expm1 = f64::exp_m1, log = f64::ln, log1p = f64::ln_1p, tanh = f64::tanh, erf = libm::erf);
-real!(f32: erfc_and_bell, exp = exp, expm1 = expm1, log = log, log1p = log1p, tanh = tanh, erf = erf);
+    exp = f64::exp, expm1 = f64::exp_m1, log = f64::ln, log1p = f64::ln_1p, tanh = f64::tanh,
+        erf = libm::erf);
+real!(f32: erfc_and_bell, exp = exp, expm1 = expm1, log = log, log1p = log1p, tanh = tanh,
+    erf = erf);
 
 /// `ln 2` in two parts. The first has so few bits that its small multiples are exact.
 const LN_2: [f32; 2] = [355.0 / 512.0, (std::f64::consts::LN_2 - 355.0 / 512.0) as f32];

@@ -59,7 +59,8 @@ pub(crate) trait Number: Stored<Wide = Self> + PartialOrd {
 }
 
 macro_rules! stored {
-    ($($type:ty, $dtype:ident, $wide:ty, |$value:ident| $widen:expr, |$number:ident| $narrow:expr;)*) => {$(
+    ($($type:ty, $dtype:ident, $wide:ty, |$value:ident| $widen:expr,
+        |$number:ident| $narrow:expr;)*) => {$(
         impl Stored for $type {
             const DTYPE: DType = DType::$dtype;
             type Wide = $wide;

@@ -43,7 +43,8 @@ proptest! {
     #![proptest_config(testing::config(150))]
 
     #[test]
-    fn maps_and_updates(shape in shapes(0..5), dtypes in [numbers(), numbers()], machine in machines(), seeds: [u64; 3]) {
+    fn maps_and_updates(shape in shapes(0..5), dtypes in [numbers(), numbers()],
+        machine in machines(), seeds: [u64; 3]) {
         let [a, b] = [0, 1].map(|i| random_view(&shape, dtypes[i], seeds[i]));
         let (dtype, layout) = (dtypes[0].promote(dtypes[1]), dense_layout(&shape, seeds[2]));
         let want: Vec<f64> = values(&a).iter().zip(values(&b)).map(|(a, b)| a - 2.0 * b).collect();
@@ -59,29 +60,35 @@ proptest! {
     }
 
     #[test]
-    fn reductions(shape in shapes(0..5), dtype in numbers(), machine in machines(), seeds: [u64; 3]) {
+    fn reductions(shape in shapes(0..5), dtype in numbers(), machine in machines(),
+        seeds: [u64; 3]) {
         let input = random_view(&shape, dtype, seeds[0]);
-        let kept: Vec<usize> = (0..shape.len()).map(|dim| if seeds[1] >> dim & 1 == 1 { 1 } else { shape[dim] }).collect();
+        let kept: Vec<usize> = (0..shape.len())
+            .map(|dim| if seeds[1] >> dim & 1 == 1 { 1 } else { shape[dim] }).collect();
         let layout = dense_layout(&kept, seeds[2]);
         let mut terms = vec![Vec::new(); layout.numel()];
-        indices(&shape).iter().zip(values(&input)).for_each(|(index, value)| terms[position(index, &kept)].push(value));
+        indices(&shape).iter().zip(values(&input))
+            .for_each(|(index, value)| terms[position(index, &kept)].push(value));
         let largest = |terms: &[f64]| terms.iter().copied().fold(f64::NEG_INFINITY, f64::max);
         let one_dim = shape.iter().zip(&kept).filter(|(size, kept)| size != kept).count() <= 1;
         for op in [Reduce::Sum, Reduce::Mean, Reduce::Max, Reduce::ArgMax] {
             let want = terms.iter().map(|terms| match op {
                 Reduce::Sum => Some(terms.iter().sum()),
-                Reduce::Mean => dtype.is_float().then(|| terms.iter().sum::<f64>() / terms.len() as f64),
+                Reduce::Mean
+                    => dtype.is_float().then(|| terms.iter().sum::<f64>() / terms.len() as f64),
                 Reduce::Max => (!terms.is_empty()).then(|| largest(terms)),
                 _ => {
                     let largest = largest(terms);
-                    terms.iter().position(|&term| one_dim && term == largest).map(|index| index as f64)
+                    terms.iter().position(|&term| one_dim && term == largest)
+                        .map(|index| index as f64)
                 }
             });
             let Some(want) = want.collect::<Option<Vec<f64>>>() else { continue };
             // A sum's error follows the size of its terms, even where they cancel.
             let slack = 1e-6 * (input.layout.numel() as f64).sqrt();
             for cpu in cpus(machine) {
-                let got = Array::new(cpu.reduce(op, &input, &layout)?, op.result_dtype(dtype), layout.clone());
+                let got = Array::new(cpu.reduce(op, &input, &layout)?, op.result_dtype(dtype),
+                    layout.clone());
                 if !values(&got).iter().zip(&want).all(|(got, want)| (got - want).abs() < slack) {
                     check(got, &want)?;
                 }
@@ -90,14 +97,19 @@ proptest! {
     }
 
     #[test]
-    fn gathering_and_scattering(shape in shapes(1..4), entries in 1usize..9, dtype in numbers(), machine in machines(), seeds: [u64; 4]) {
+    fn gathering_and_scattering(shape in shapes(1..4), entries in 1usize..9, dtype in numbers(),
+        machine in machines(), seeds: [u64; 4]) {
         let (dim, mut table_shape) = (seeds[0] as usize % shape.len(), shape.clone());
         table_shape[dim] = entries;
-        let (table, source) = (random_view(&table_shape, dtype, seeds[1]), random_view(&shape, dtype, seeds[2]));
+        let (table, source) = (random_view(&table_shape, dtype, seeds[1]),
+            random_view(&shape, dtype, seeds[2]));
         let picks = values(&random_view(&shape, DType::F64, seeds[3]));
-        let picks: Vec<f64> = picks.iter().map(|pick| (pick.to_bits() % entries as u64) as f64).collect();
-        let index = array(&picks, [DType::I32, DType::I64][entries % 2], &dense_layout(&shape, seeds[0]));
-        let (entries, mut gathered, mut sums) = (values(&table), Vec::new(), vec![0.0; table.layout.numel()]);
+        let picks: Vec<f64> = picks.iter().map(|pick| (pick.to_bits() % entries as u64) as f64)
+            .collect();
+        let index = array(&picks, [DType::I32, DType::I64][entries % 2],
+            &dense_layout(&shape, seeds[0]));
+        let (entries, mut gathered, mut sums) = (values(&table), Vec::new(),
+            vec![0.0; table.layout.numel()]);
         for ((mut at, pick), term) in indices(&shape).into_iter().zip(picks).zip(values(&source)) {
             at[dim] = pick as usize;
             gathered.push(entries[position(&at, &table_shape)]);
@@ -105,21 +117,27 @@ proptest! {
         }
         let layouts = [&shape, &table_shape].map(|shape| dense_layout(shape, seeds[3]));
         for cpu in cpus(machine) {
-            check(Array::new(cpu.gather(&table, dim, &index, &layouts[0])?, dtype, layouts[0].clone()), &gathered)?;
+            check(Array::new(cpu.gather(&table, dim, &index, &layouts[0])?, dtype,
+                layouts[0].clone()), &gathered)?;
             if shape[dim] < 2000 {
-                check(Array::new(cpu.scatter_sum(&source, dim, &index, &layouts[1])?, dtype, layouts[1].clone()), &sums)?;
+                check(Array::new(cpu.scatter_sum(&source, dim, &index, &layouts[1])?, dtype,
+                    layouts[1].clone()), &sums)?;
             }
         }
     }
 
     #[test]
     fn matrix_products(
-        batch in 1usize..3, [m, k, n] in [0; 3].map(|_| select(&[0, 1, 2, 5, 6, 7, 13, 16, 33, 64, 65, 130, 257][..])),
+        batch in 1usize..3, [m, k,
+            n] in [0; 3].map(|_| select(&[0, 1, 2, 5, 6, 7, 13, 16, 33, 64, 65, 130, 257][..])),
         dtype in floats(), machine in machines(), seeds: [u64; 3],
     ) {
-        let (a, b) = (random_view(&[batch, m, k], dtype, seeds[0]), random_view(&[batch, k, n], dtype, seeds[1]));
-        let (left, right, layout) = (values(&a), values(&b), dense_layout(&[batch, m, n], seeds[2]));
-        let entry = |at: &Vec<usize>| (0..k).map(|i| left[(at[0] * m + at[1]) * k + i] * right[(at[0] * k + i) * n + at[2]]).sum();
+        let (a, b) = (random_view(&[batch, m, k], dtype, seeds[0]),
+            random_view(&[batch, k, n], dtype, seeds[1]));
+        let (left, right, layout) = (values(&a), values(&b),
+            dense_layout(&[batch, m, n], seeds[2]));
+        let entry = |at: &Vec<usize>| (0..k)
+            .map(|i| left[(at[0] * m + at[1]) * k + i] * right[(at[0] * k + i) * n + at[2]]).sum();
         let want: Vec<f64> = indices(layout.shape()).iter().map(entry).collect();
         for cpu in cpus(machine) {
             check(Array::new(cpu.matmul(&a, &b, &layout)?, dtype, layout.clone()), &want)?;
@@ -128,23 +146,31 @@ proptest! {
 
     #[test]
     fn max_pooling(
-        channels in 1usize..40, steps in prop::collection::vec([1usize..4, 1usize..4, 1usize..3], 1..4),
+        channels in 1usize..40,
+            steps in prop::collection::vec([1usize..4, 1usize..4, 1usize..3], 1..4),
         dtype in numbers(), machine in machines(), seeds: [u64; 2],
     ) {
-        let axis = |&[kernel, stride, dilation]: &[usize; 3]| Axis::new(7, kernel, stride, dilation, [kernel as isize / 2; 2]).unwrap();
+        let axis = |&[kernel, stride, dilation]: &[usize; 3]| Axis::new(7, kernel, stride, dilation,
+            [kernel as isize / 2; 2]).unwrap();
         let axes: Vec<Axis> = steps.iter().map(axis).collect();
-        let sizes = |size: fn(&Axis) -> usize| -> Vec<usize> { [2, channels].into_iter().chain(axes.iter().map(size)).collect() };
-        let (input, layout) = (random_view(&sizes(|axis| axis.input), dtype, seeds[0]), dense_layout(&sizes(|axis| axis.output), seeds[1]));
-        let (elements, taps, pixels) = (values(&input), indices(&sizes(|axis| axis.kernel)[2..]), 7usize.pow(axes.len() as u32));
+        let sizes = |size: fn(&Axis) -> usize|
+            -> Vec<usize> { [2, channels].into_iter().chain(axes.iter().map(size)).collect() };
+        let (input, layout) = (random_view(&sizes(|axis| axis.input), dtype, seeds[0]),
+            dense_layout(&sizes(|axis| axis.output), seeds[1]));
+        let (elements, taps, pixels) = (values(&input), indices(&sizes(|axis| axis.kernel)[2..]),
+            7usize.pow(axes.len() as u32));
         let winner = |at: &Vec<usize>| {
             let pixel = |tap: &Vec<usize>| {
                 let mut sources = (0..axes.len()).map(|i| axes[i].source(at[2 + i], tap[i]));
-                sources.try_fold(0, |pixel, source| (0..7).contains(&source).then(|| pixel * 7 + source as usize))
+                sources.try_fold(0, |pixel,
+                    source| (0..7).contains(&source).then(|| pixel * 7 + source as usize))
             };
-            let window = taps.iter().filter_map(pixel).map(|pixel| (elements[(at[0] * channels + at[1]) * pixels + pixel], pixel as f64));
+            let window = taps.iter().filter_map(pixel).map(|pixel|
+                (elements[(at[0] * channels + at[1]) * pixels + pixel], pixel as f64));
             window.reduce(|best, next| if next.0 > best.0 { next } else { best }).unwrap()
         };
-        let (maxima, positions): (Vec<f64>, Vec<f64>) = indices(layout.shape()).iter().map(winner).unzip();
+        let (maxima, positions): (Vec<f64>, Vec<f64>) = indices(layout.shape()).iter().map(winner)
+            .unzip();
         for cpu in cpus(machine) {
             let [got, at] = cpu.max_pool(&input, &axes, &layout)?;
             check(Array::new(got, dtype, layout.clone()), &maxima)?;

@@ -58,7 +58,12 @@ impl Function {
         }
         objects.resize(parameters.len(), None);
         for (keyword, object) in keywords.into_iter().flatten() {
-            let keyword: &str = keyword.extract()?;
+            // PyTorch takes NumPy's names for these too.
+            let keyword = match keyword.extract()? {
+                "axis" => "dim",
+                "keepdims" => "keepdim",
+                other => other,
+            };
             let fault = match parameters.iter().position(|parameter| parameter.name == keyword) {
                 Some(index) if objects[index].replace(object).is_none() => continue,
                 Some(_) => "is given twice",
@@ -160,7 +165,9 @@ impl Function {
             Some(object) if is_unchanged(operation, &values[0], &result) => {
                 Ok(object.clone().into_any().unbind())
             }
-            Some(object) => to_object(py, result, &|tensor| object.get().view(tensor)),
+            Some(object) => {
+                to_object(py, result, &|tensor| object.get().view(tensor, operation.name == "view"))
+            }
             None => to_object(py, result, &Tensor::new),
         }
     }

@@ -48,9 +48,10 @@ impl Tensor {
         self.slot.get_or_init(Arc::default)
     }
 
-    /// An object for the result of an operation that gives views, on this tensor.
-    pub fn view(&self, value: faltung::Tensor) -> Tensor {
-        let is_view = value.shares_memory(&self.lock());
+    /// An object for the result of an operation that gives views, on this tensor. PyTorch's result may
+    /// `always` be one, even where this one is a copy.
+    pub fn view(&self, value: faltung::Tensor, always: bool) -> Tensor {
+        let is_view = always || value.shares_memory(&self.lock());
         match is_view {
             true => Tensor { aliases: self.aliases.clone(), ..Tensor::new(value) },
             false => Tensor::new(value),

@@ -21,7 +21,13 @@ struct Context {
 
 thread_local! {
     static CONTEXT: Context = const {
-        Context { grad: Cell::new(true), threads: Cell::new(0), generator: Cell::new(None), saving: Cell::new(Saving::Keep), replaying: Cell::new(false) }
+        Context {
+            grad: Cell::new(true),
+            threads: Cell::new(0),
+            generator: Cell::new(None),
+            saving: Cell::new(Saving::Keep),
+            replaying: Cell::new(false),
+        }
     };
 }
 

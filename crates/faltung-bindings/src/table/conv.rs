@@ -9,7 +9,8 @@ type Padding<'a> = Either<Each, &'a str>;
 
 /// Writes the rows that exist in one, two and three dimensions.
 macro_rules! ranks {
-    ($($shape:literal: $conv:ident $transposed:ident $input:ident $weight:ident;)* others $($others:tt)*) => {
+    ($($shape:literal: $conv:ident $transposed:ident $input:ident $weight:ident;)* others
+        $($others:tt)*) => {
         table! {
             Function [Functional] {$(
                 /// The convolution of an input with the dimensions
@@ -17,14 +18,16 @@ macro_rules! ranks {
                 $conv(input: &Tensor, weight: &Tensor, bias: Option<&Tensor> = None,
                     stride: Each = 1, padding: Padding = 0, dilation: Each = 1, groups: usize = 1,
                     direct: bool = false)
-                    => input.$conv(weight, bias, conv(stride, padding, dilation, groups)?.direct(direct));
+                    => input.$conv(weight, bias,
+                        conv(stride, padding, dilation, groups)?.direct(direct));
                 /// The transposed convolution of an input with the dimensions
                 #[doc = $shape]
                 $transposed(input: &Tensor, weight: &Tensor, bias: Option<&Tensor> = None,
                     stride: Each = 1, padding: Each = 0, output_padding: Each = 0,
                     groups: usize = 1, dilation: Each = 1, direct: bool = false) => {
                     let options = conv(stride, Either::Left(padding), dilation, groups)?;
-                    input.$transposed(weight, bias, options.output_padding(output_padding.0).direct(direct))
+                    input.$transposed(weight, bias,
+                        options.output_padding(output_padding.0).direct(direct))
                 };
             )*}
             Function [Grad] {$(
@@ -32,12 +35,14 @@ macro_rules! ranks {
                 #[doc = $shape]
                 $input(input_size: Vec<usize>, weight: &Tensor, grad_output: &Tensor,
                     stride: Each = 1, padding: Padding = 0, dilation: Each = 1, groups: usize = 1)
-                    => grad_output.conv_input_grad(weight, input_size, conv(stride, padding, dilation, groups)?);
+                    => grad_output.conv_input_grad(weight, input_size,
+                        conv(stride, padding, dilation, groups)?);
                 /// The gradient of a convolution's weight, for an input with the dimensions
                 #[doc = $shape]
                 $weight(input: &Tensor, weight_size: Vec<usize>, grad_output: &Tensor,
                     stride: Each = 1, padding: Padding = 0, dilation: Each = 1, groups: usize = 1)
-                    => grad_output.conv_weight_grad(input, weight_size, conv(stride, padding, dilation, groups)?);
+                    => grad_output.conv_weight_grad(input, weight_size,
+                        conv(stride, padding, dilation, groups)?);
             )*}
             $($others)*
         }
@@ -55,16 +60,20 @@ ranks! {
         fused_conv(input: &Tensor, weight: &Tensor, bias: Option<&Tensor> = None,
             stride: Each = 1, padding: Padding = 0, dilation: Each = 1, groups: usize = 1,
             residual: Option<&Tensor> = None, activation: Option<&str> = None) => {
-            let activation = activation.map_or(Ok(Activation::Identity), |name| choice("activation", name, &ACTIVATIONS))?;
-            input.fused_conv(weight, bias, conv(stride, padding, dilation, groups)?, residual, activation)
+            let activation = activation.map_or(Ok(Activation::Identity),
+                |name| choice("activation", name, &ACTIVATIONS))?;
+            input.fused_conv(weight, bias, conv(stride, padding, dilation, groups)?, residual,
+                activation)
         };
         /// The convolution of `jax.lax.conv_general_dilated`.
         conv_general_dilated(lhs: &Tensor, rhs: &Tensor, window_strides: Each,
             padding: Either<Vec<Vec<isize>>, &str>, lhs_dilation: Option<Each> = None,
             rhs_dilation: Option<Each> = None, dimension_numbers: Option<Vec<&str>> = None,
             feature_group_count: usize = 1, batch_group_count: usize = 1) => {
-            let [gaps, dilation] = [lhs_dilation, rhs_dilation].map(|each| each.map_or(vec![1], |each| each.0));
-            let options = Conv::new().stride(window_strides.0).dilation(dilation).input_dilation(gaps);
+            let [gaps, dilation] = [lhs_dilation,
+                rhs_dilation].map(|each| each.map_or(vec![1], |each| each.0));
+            let options = Conv::new().stride(window_strides.0).dilation(dilation)
+                .input_dilation(gaps);
             let options = options.groups(feature_group_count).batch_groups(batch_group_count);
             general(lhs, rhs, xla_padding(options, padding)?, dimension_numbers)
         };

@@ -55,7 +55,8 @@ creators! {
     randint(low: Option<i64> = None, high: Option<Either<i64, Vec<usize>>> = None,
         size: Option<Vec<usize>> = None, generator: Random = None) => |options| {
         let (low, high, size) = match (low, high, size) {
-            (Some(high), Some(Either::Right(size)), None) | (Some(high), None, Some(size)) => (0, high, size),
+            (Some(high), Some(Either::Right(size)), None) | (Some(high), None, Some(size))
+                => (0, high, size),
             (low, Some(Either::Left(high)), Some(size)) => (low.unwrap_or(0), high, size),
             _ => return invalid("it takes (high, size) or (low, high, size)".into()),
         };
@@ -79,7 +80,8 @@ creators! {
     randint_like(input: &Tensor, low: Option<i64> = None, high: Option<i64> = None)
         => |options| match high.or(low) {
         Some(end)
-            => Tensor::randint_with(high.and(low).unwrap_or(0), end, input.shape(), options.like(input)),
+            => Tensor::randint_with(high.and(low).unwrap_or(0), end, input.shape(),
+                options.like(input)),
         None => invalid("high is missing".into()),
     };
 
@@ -92,8 +94,10 @@ creators! {
     View [Top] {
         /// For each vector, a view that runs along its own dimension of the grid that all span.
         meshgrid(tensors: Variadic<&Tensor>, indexing: &str = "ij") -> Vec<Tensor> => {
-            let swapped = choice("indexing", indexing, &[("ij", false), ("xy", true)])? && tensors.0.len() > 1;
-            Tensor::meshgrid(&tensors.0)?.iter().map(|grid| grid.transpose(0, swapped.into())).collect()
+            let swapped = choice("indexing", indexing, &[("ij", false), ("xy", true)])?
+                && tensors.0.len() > 1;
+            Tensor::meshgrid(&tensors.0)?.iter().map(|grid| grid.transpose(0, swapped.into()))
+                .collect()
         };
     }
     View [Method] {

@@ -11,14 +11,16 @@ table! {
             => if alpha == 1.0 { input.0.add(other) } else { input.0.add_scaled(other, alpha) };
         /// `input - alpha * other`
         sub(input: Operand, other: Operand, alpha: f64 = 1)
-            => if is_plain(alpha, &input.0, &other) { input.0.sub(other) } else { input.0.add_scaled(other, -alpha) };
+            => if is_plain(alpha, &input.0, &other) { input.0.sub(other) }
+                else { input.0.add_scaled(other, -alpha) };
         /// `input * other`
         mul(input: Operand, other: Operand) => input.0.mul(other);
         /// `input / other`, in floats unless the quotient is rounded.
         div(input: Operand, other: Operand, rounding_mode: Option<&str> = None)
             => match rounding_mode {
             None => input.0.div(other),
-            Some(mode) if choice("rounding_mode", mode, &[("floor", true), ("trunc", false)])? => input.0.div_floor(other),
+            Some(mode) if choice("rounding_mode", mode, &[("floor", true), ("trunc", false)])?
+                => input.0.div_floor(other),
             Some(_) => input.0.div_trunc(other),
         };
         /// `input // other`
@@ -138,7 +140,8 @@ table! {
             => if alpha == 1.0 { input.add_(other) } else { input.add_scaled_(other, alpha) };
         /// Subtracts `alpha * other`.
         sub_(input: &Tensor, other: Operand, alpha: f64 = 1)
-            => if is_plain(alpha, input, &other) { input.sub_(other) } else { input.add_scaled_(other, -alpha) };
+            => if is_plain(alpha, input, &other) { input.sub_(other) }
+                else { input.add_scaled_(other, -alpha) };
         /// Multiplies by `other`.
         mul_(input: &Tensor, other: Operand) => input.mul_(other);
         /// Divides by `other`.

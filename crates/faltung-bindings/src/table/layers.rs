@@ -14,19 +14,23 @@ table! {
     Function [Functional] {
         /// `input @ weight.T + bias`
         linear(input: &Tensor, weight: &Tensor, bias: Maybe = None) => input.linear(weight, bias);
-        /// Normalises each channel: in training by the batch's statistics, which the running ones follow.
+        /// Normalises each channel: in training by the batch's statistics, which the running ones
+        /// follow.
         batch_norm(input: &Tensor, running_mean: Maybe, running_var: Maybe, weight: Maybe = None,
-            bias: Maybe = None, training: bool = false, momentum: f64 = 0.1, eps: f64 = 1e-5) -> Updated
+            bias: Maybe = None, training: bool = false, momentum: f64 = 0.1, eps: f64 = 1e-5)
+                -> Updated
             => {
             let own = training.then_some(Tensor::batch_norm_training as Training);
-            with_statistics(input, [running_mean, running_var], norm(weight, bias, eps).momentum(momentum), own)
+            with_statistics(input, [running_mean, running_var],
+                norm(weight, bias, eps).momentum(momentum), own)
         };
         /// Normalises each channel of each sample over its pixels.
         instance_norm(input: &Tensor, running_mean: Maybe = None, running_var: Maybe = None,
             weight: Maybe = None, bias: Maybe = None, use_input_stats: bool = true,
             momentum: f64 = 0.1, eps: f64 = 1e-5) -> Updated => {
             let own = use_input_stats.then_some(Tensor::instance_norm as Training);
-            with_statistics(input, [running_mean, running_var], norm(weight, bias, eps).momentum(momentum), own)
+            with_statistics(input, [running_mean, running_var],
+                norm(weight, bias, eps).momentum(momentum), own)
         };
         /// Normalises each group of channels of each sample.
         group_norm(input: &Tensor, num_groups: usize, weight: Maybe = None, bias: Maybe = None,
@@ -41,7 +45,8 @@ table! {
         /// The row of `weight` for each id.
         embedding(input: &Tensor, weight: &Tensor, padding_idx: Option<isize> = None,
             sparse: bool = false)
-            => input.embedding_with(weight, padding_idx.into_iter().fold(Lookup::new().sparse(sparse), Lookup::padding_idx));
+            => input.embedding_with(weight,
+                padding_idx.into_iter().fold(Lookup::new().sparse(sparse), Lookup::padding_idx));
         /// `embedding` in a table that holds the rows from `start` on. Other ids give zeros.
         embedding_shard(ids: &Tensor, table: &Tensor, start: usize)
             => ids.embedding_shard(table, start);

@@ -6,8 +6,10 @@ use crate::operation::table;
 table! {
     Function [Functional] {
         /// The cross-entropy between scores (batch, class, ...) and labels or probabilities.
-        cross_entropy(input: &Tensor, target: &Tensor, weight: Option<&Tensor> = None, ignore_index: i64 = -100, reduction: &str = "mean", label_smoothing: f64 = 0.0)
-            => input.cross_entropy_with(target, loss(reduction, weight)?.ignore_index(ignore_index).label_smoothing(label_smoothing));
+        cross_entropy(input: &Tensor, target: &Tensor, weight: Option<&Tensor> = None,
+            ignore_index: i64 = -100, reduction: &str = "mean", label_smoothing: f64 = 0.0)
+            => input.cross_entropy_with(target, loss(reduction, weight)?.ignore_index(ignore_index)
+                .label_smoothing(label_smoothing));
         /// The negative of the log-probabilities (batch, class, ...) at the labels.
         nll_loss(input: &Tensor, target: &Tensor, weight: Option<&Tensor> = None,
             ignore_index: i64 = -100, reduction: &str = "mean")

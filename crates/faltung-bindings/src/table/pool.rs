@@ -10,28 +10,33 @@ type Each = Many<usize>;
 /// Writes the rows that exist in one, two and three dimensions.
 macro_rules! ranks {
     ($($rank:literal: $max:ident $indices:ident $unpool:ident $avg:ident
-        $adaptive_avg:ident $adaptive_max:ident $adaptive_indices:ident;)* others $($others:tt)*) => {
+        $adaptive_avg:ident $adaptive_max:ident $adaptive_indices:ident;)* others $($others:tt)*)
+            => {
         table! {
             Function [Functional] {$(
                 /// The maximum of each window, and if asked for, its position.
                 $max(input: &Tensor, kernel_size: Each, stride: Option<Each> = None,
                     padding: Each = 0, dilation: Each = 1, ceil_mode: bool = false,
                     return_indices: bool = false) -> Value => {
-                    let options = pool(kernel_size, stride, padding).ceil_mode(ceil_mode).dilation(dilation.0);
-                    if return_indices { input.$indices(options).map(Into::into) } else { input.$max(options).map(Into::into) }
+                    let options = pool(kernel_size, stride, padding).ceil_mode(ceil_mode)
+                        .dilation(dilation.0);
+                    if return_indices { input.$indices(options).map(Into::into) }
+                        else { input.$max(options).map(Into::into) }
                 };
                 /// Puts maxima back at their positions, among zeros.
                 $unpool(input: &Tensor, indices: &Tensor, kernel_size: Each,
                     stride: Option<Each> = None, padding: Each = 0,
                     output_size: Option<Vec<usize>> = None) => {
-                    let least = || pool(kernel_size, stride, padding).unpooled_size(last(input.shape(), $rank));
+                    let least = || pool(kernel_size, stride, padding)
+                        .unpooled_size(last(input.shape(), $rank));
                     input.$unpool(indices, last(&output_size.map_or_else(least, Ok)?, $rank))
                 };
                 /// The mean of each window.
                 $avg(input: &Tensor, kernel_size: Each, stride: Option<Each> = None,
                     padding: Each = 0, ceil_mode: bool = false, count_include_pad: bool = true,
                     divisor_override: Option<f64> = None) => {
-                    let options = pool(kernel_size, stride, padding).ceil_mode(ceil_mode).count_include_pad(count_include_pad);
+                    let options = pool(kernel_size, stride, padding).ceil_mode(ceil_mode)
+                        .count_include_pad(count_include_pad);
                     input.$avg(divisor_override.into_iter().fold(options, Pool::divisor_override))
                 };
                 /// The means of equal parts. A size of `None` stays as it is.
@@ -66,10 +71,12 @@ ranks! {
             antialias: bool = false) => {
             let (interpolation, rank) = choice("mode", mode, &MODES)?;
             if rank.is_some_and(|rank| rank + 2 != input.rank()) {
-                return invalid(format!("the mode {mode:?} does not take the shape {:?}", input.shape()));
+                return invalid(format!("the mode {mode:?} does not take the shape {:?}",
+                    input.shape()));
             }
             let options = target(input, size, scale_factor, recompute_scale_factor == Some(true))?;
-            input.interpolate(options.mode(interpolation).align_corners(align_corners == Some(true)).antialias(antialias))
+            input.interpolate(options.mode(interpolation).align_corners(align_corners == Some(true))
+                .antialias(antialias))
         };
     }
     Function [Grad] {

@@ -37,7 +37,8 @@ table! {
             dtype: Option<DType> = None) => match p {
             Either::Left(p) => cast(input, dtype)?.norm(p, dims(dim, keepdim)),
             Either::Right("fro") => cast(input, dtype)?.norm(2.0, dims(dim, keepdim)),
-            Either::Right(other) => invalid(format!("p must be a number or \"fro\", but it is {other:?}")),
+            Either::Right(other)
+                => invalid(format!("p must be a number or \"fro\", but it is {other:?}")),
         };
         /// Whether any element over `dim` is not zero.
         any(input: &Tensor, dim: Dim = None, keepdim: bool = false)
@@ -52,10 +53,12 @@ table! {
         amin(input: &Tensor, dim: Dim = None, keepdim: bool = false)
             => input.amin(dims(dim, keepdim));
         /// The largest element; the values and indices along `dim`; or the maximum with a tensor.
-        max(input: &Tensor, dim: Option<Either<isize, &Tensor>> = None, keepdim: bool = false) -> Value
+        max(input: &Tensor, dim: Option<Either<isize, &Tensor>> = None, keepdim: bool = false)
+            -> Value
             => extreme(input, dim, keepdim, true);
         /// The smallest element; the values and indices along `dim`; or the minimum with a tensor.
-        min(input: &Tensor, dim: Option<Either<isize, &Tensor>> = None, keepdim: bool = false) -> Value
+        min(input: &Tensor, dim: Option<Either<isize, &Tensor>> = None, keepdim: bool = false)
+            -> Value
             => extreme(input, dim, keepdim, false);
         /// The index of the first largest element along `dim`, or among all.
         argmax(input: &Tensor, dim: Option<isize> = None, keepdim: bool = false)
@@ -64,10 +67,12 @@ table! {
         argmin(input: &Tensor, dim: Option<isize> = None, keepdim: bool = false)
             => input.argmin(one_dim(dim, keepdim));
         /// The `k` largest or smallest elements along `dim`, always in order, and their indices.
-        topk(input: &Tensor, k: usize, dim: isize = -1, largest: bool = true, sorted: bool = true) -> (Tensor, Tensor)
+        topk(input: &Tensor, k: usize, dim: isize = -1, largest: bool = true, sorted: bool = true)
+            -> (Tensor, Tensor)
             => input.topk(k, dim, largest);
         /// The elements in order along `dim`, and their indices. The sort is always stable.
-        sort(input: &Tensor, dim: isize = -1, descending: bool = false, stable: bool = false) -> (Tensor, Tensor)
+        sort(input: &Tensor, dim: isize = -1, descending: bool = false, stable: bool = false)
+            -> (Tensor, Tensor)
             => input.sort(dim, descending);
         /// The indices of `sort`.
         argsort(input: &Tensor, dim: isize = -1, descending: bool = false, stable: bool = false)

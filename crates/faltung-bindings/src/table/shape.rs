@@ -22,14 +22,16 @@ table! {
         transpose(input: &Tensor, dim0: isize, dim1: isize) => input.transpose(dim0, dim1);
         /// The transpose of a matrix.
         t(input: &Tensor)
-            => if input.rank() <= 2 { input.transpose(0, -1) } else { invalid(format!("it takes a matrix, not {:?}", input.shape())) };
+            => if input.rank() <= 2 { input.transpose(0, -1) }
+                else { invalid(format!("it takes a matrix, not {:?}", input.shape())) };
         /// The view of `length` indices of `dim` from `start` on.
         narrow(input: &Tensor, dim: isize, start: isize, length: usize)
             => input.narrow(dim, start, length);
         /// The view of one index of `dim`.
         select(input: &Tensor, dim: isize, index: isize) => input.select(dim, index);
         /// Views of one size, or of a list of sizes, along `dim`.
-        split(input: &Tensor, split_size_or_sections: Either<usize, Vec<usize>>, dim: isize = 0) -> Vec<Tensor>
+        split(input: &Tensor, split_size_or_sections: Either<usize, Vec<usize>>, dim: isize = 0)
+            -> Vec<Tensor>
             => match split_size_or_sections {
             Either::Left(size) => input.split(size, dim),
             Either::Right(sizes) => input.split_sizes(sizes, dim),
@@ -66,7 +68,7 @@ table! {
     }
     Function [Top, Method] {
         /// The elements in memory of their own.
-        clone(input: &Tensor) => input.copy();
+        clone(input: &Tensor) => input.deep_clone();
         /// The elements in reverse order along `dims`.
         flip(input: &Tensor, dims: Variadic<isize>) => input.flip(dims.0);
         /// The elements moved along `dims`, or in row-major order, and wrapped around.
@@ -90,10 +92,13 @@ table! {
         /// The tensor with each slice of `alpha * source` added where the vector `index` says.
         index_add(input: &Tensor, dim: isize, index: &Tensor, source: &Tensor,
             alpha: Option<Operand> = None)
-            => input.index_add(dim, index, &alpha.map_or(Ok(source.clone()), |alpha| source.mul(alpha))?);
-        /// The indices of the elements that are not zero: a row for each, or a vector for each dimension.
+            => input.index_add(dim, index,
+                &alpha.map_or(Ok(source.clone()), |alpha| source.mul(alpha))?);
+        /// The indices of the elements that are not zero: a row for each, or a vector for each
+        /// dimension.
         nonzero(input: &Tensor, as_tuple: bool = false) -> crate::Value => match as_tuple {
-            true => input.reshape(if input.rank() == 0 { &[1] } else { input.shape() })?.nonzero()?.unbind(1).map(Into::into),
+            true => input.reshape(if input.rank() == 0 { &[1] } else { input.shape() })?.nonzero()?
+                .unbind(1).map(Into::into),
             false => input.nonzero().map(Into::into),
         };
         /// The elements where `mask` holds, as a vector.

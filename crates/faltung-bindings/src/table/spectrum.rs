@@ -15,7 +15,8 @@ table! {
         /// The inverse of `rfft`. `dim` does not count the last dimension.
         irfft(input: &Tensor, n: Option<usize> = None, dim: isize = -1, norm: Option<&str> = None)
             => {
-            let n = n.unwrap_or(2 * input.size(if dim < 0 { dim - 1 } else { dim })?.saturating_sub(1));
+            let n = n.unwrap_or(2 * input.size(if dim < 0 { dim - 1 } else { dim })?
+                .saturating_sub(1));
             input.irfft(n, dim)?.mul(scale(n, norm)?)
         };
     }
@@ -25,7 +26,8 @@ table! {
             win_length: Option<usize> = None, window: Option<&Tensor> = None, center: bool = true,
             pad_mode: &str = "reflect", normalized: bool = false, return_complex: bool = false) => {
             let options = frames(input, n_fft, hop_length, win_length, window, return_complex)?;
-            input.stft(options.center(center).pad_mode(mode(pad_mode, None)?).normalized(normalized))
+            input.stft(options.center(center).pad_mode(mode(pad_mode, None)?)
+                .normalized(normalized))
         };
         /// The inverse of `stft`.
         istft(input: &Tensor, n_fft: usize, hop_length: Option<usize> = None,

@@ -197,24 +197,29 @@ proptest! {
     #[test]
     fn long_kernels(
         channels in (1usize..20, 1usize..4, 1usize..4),
-        axes in prop_oneof![prop::collection::vec(axis(400, &[32, 33, 70], &[1, 1, 1, 2]), 1), prop::collection::vec(axis(25, &[6, 7, 9], &[1, 1, 1, 1, 2]), 2), prop::collection::vec(axis(7, &[3, 4], &[1]), 3)],
+        axes in prop_oneof![prop::collection::vec(axis(400, &[32, 33, 70], &[1, 1, 1, 2]), 1),
+            prop::collection::vec(axis(25, &[6, 7, 9], &[1, 1, 1, 1, 2]), 2),
+            prop::collection::vec(axis(7, &[3, 4], &[1]), 3)],
         batch in 1usize..4, machine in machines(), dtype in dtypes(), seeds: [u64; 4],
     ) {
-        check_passes(machine, &ConvGeometry::new(batch, channels.0, [channels.1, channels.2], &axes), dtype, seeds)?;
+        check_passes(machine, &ConvGeometry::new(batch, channels.0, [channels.1, channels.2],
+            &axes), dtype, seeds)?;
     }
 
     /// Exactly the results that the definition touches are not finite.
     #[test]
     fn values_that_are_not_finite(
         geometry in geometries(&[2, 3, 3, 6, 33], &[1, 1, 1, 2]),
-        poison in select(&[f64::NAN, f64::INFINITY, f64::NEG_INFINITY][..]), machine in machines(), seeds: [u64; 3],
+        poison in select(&[f64::NAN, f64::INFINITY, f64::NEG_INFINITY][..]), machine in machines(),
+            seeds: [u64; 3],
     ) {
         for pass in [Pass::Forward, Pass::InputGrad, Pass::WeightGrad] {
             let shapes = geometry.operand_shapes(pass);
             let mut elements = values(&random_view(&shapes[0], DType::F32, seeds[0]));
             let at = seeds[2] as usize % elements.len();
             elements[at] = poison;
-            let (a, b) = (array(&elements, DType::F32, &dense_layout(&shapes[0], seeds[0])), random_view(&shapes[1], DType::F32, seeds[1]));
+            let (a, b) = (array(&elements, DType::F32, &dense_layout(&shapes[0], seeds[0])),
+                random_view(&shapes[1], DType::F32, seeds[1]));
             check_algorithms(machine, &ConvCall::new(pass, &geometry, [&a, &b]), seeds[2])?;
         }
     }

@@ -25,7 +25,8 @@ pub(super) trait Apply: Number {
 
 /// Turns each row into a loop that the compiler vectorises. Is `false` if no row matches.
 macro_rules! table {
-    ($op:ident, $operands:ident, $results:ident; $($row:pat => |$($x:ident),+| $formula:expr,)*) => {
+    ($op:ident, $operands:ident, $results:ident; $($row:pat => |$($x:ident),+| $formula:expr,)*)
+        => {
         match $op {
             $($row => {
                 let &[$($x,)+ ..] = $operands;
@@ -100,7 +101,8 @@ fn on_reals<T: Real>(op: Map, operands: &Operands<T>, results: &mut [MaybeUninit
         Map::GeluGrad => |a, b| a * (normal(b).0 + b * normal(b).1),
         Map::GeluTanhGrad => |a, b| a * gate_slope(b, gelu_argument(b)),
         Map::SiluGrad => |a, b| a * gate_slope(b, (b, one)),
-        Map::HardswishGrad => |a, b| if b <= of(-3.0) { zero } else if b < of(3.0) { a * (b / of(3.0) + of(0.5)) } else { a },
+        Map::HardswishGrad => |a, b| if b <= of(-3.0) { zero }
+            else if b < of(3.0) { a * (b / of(3.0) + of(0.5)) } else { a },
     }
 }
 
@@ -137,7 +139,8 @@ fn on_integers_slowly(op: Map, operands: &Operands<i64>, results: &mut [MaybeUni
         Map::Fmod => |a, b| a.wrapping_rem(b),
         Map::Remainder => |a, b| with_sign_of(a.wrapping_rem(b), b),
         Map::TruncDiv => |a, b| a.wrapping_div(b),
-        Map::FloorDiv => |a, b| a.wrapping_div(b) - i64::from(a.wrapping_rem(b) != 0 && (a < 0) != (b < 0)),
+        Map::FloorDiv
+            => |a, b| a.wrapping_div(b) - i64::from(a.wrapping_rem(b) != 0 && (a < 0) != (b < 0)),
     }
 }
 
@@ -204,11 +207,15 @@ fn power(base: i64, exponent: i64) -> i64 {
 macro_rules! apply {
     ($($type:ty: $own:ident, $slow:ident;)*) => {$(
         impl Apply for $type {
-            fn apply(isa: Isa, op: Map, operands: &Operands<$type>, results: &mut [MaybeUninit<$type>]) -> Result<()> {
-                let divides = matches!(op, Map::Fmod | Map::Remainder | Map::TruncDiv | Map::FloorDiv);
+            fn apply(isa: Isa, op: Map, operands: &Operands<$type>,
+                results: &mut [MaybeUninit<$type>]) -> Result<()> {
+                let divides = matches!(op,
+                    Map::Fmod | Map::Remainder | Map::TruncDiv | Map::FloorDiv);
                 let is_integer = !<$type as crate::number::Stored>::DTYPE.is_float();
-                ensure!(!(divides && is_integer && operands[1].contains(&<$type>::ZERO)), Argument, "an integer is divided by zero");
-                let fast = vectorize!(isa, |_| on_numbers(op, operands, results) || $own(op, operands, results));
+                ensure!(!(divides && is_integer && operands[1].contains(&<$type>::ZERO)), Argument,
+                    "an integer is divided by zero");
+                let fast = vectorize!(isa,
+                    |_| on_numbers(op, operands, results) || $own(op, operands, results));
                 if !fast && !$slow(op, operands, results) {
                     bail!(Unsupported, "{op:?} is not defined on {}", stringify!($type));
                 }

@@ -113,7 +113,8 @@ pub(super) unsafe fn free(block: NonNull<u8>, bytes: usize) {
 
 #[cfg(unix)]
 thread_local! {
-    static HELD: std::cell::Cell<Option<MutexGuard<'static, Vec<Region>>>> = const { std::cell::Cell::new(None) };
+    static HELD: std::cell::Cell<Option<MutexGuard<'static,
+        Vec<Region>>>> = const { std::cell::Cell::new(None) };
 }
 
 /// Keeps other threads out, so that a child does not inherit a lock that nobody will release.

@@ -25,7 +25,8 @@ macro_rules! with_constant {
 }
 
 impl<S: Simd> Words<S> {
-    with_constant!(and and_u32s, plus add_u32s, minus sub_u32s, at_most min_u32s, up wrapping_dyn_shl_u32s, down wrapping_dyn_shr_u32s);
+    with_constant!(and and_u32s, plus add_u32s, minus sub_u32s, at_most min_u32s,
+        up wrapping_dyn_shl_u32s, down wrapping_dyn_shr_u32s);
 
     #[inline(always)]
     fn join(self, other: Self) -> Self {

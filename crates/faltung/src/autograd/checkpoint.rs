@@ -4,10 +4,9 @@
 //! pass asks for runs the function again, and that run's saved values are handed out by their
 //! numbers.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use faltung_core::{Result, bail};
+use faltung_core::{DType, PerDim, Result, bail, ensure};
 
 use crate::context::{self, Inherited};
 use crate::{Tensor, is_grad_enabled};
@@ -39,7 +38,7 @@ pub fn checkpoint(
         inputs: inputs.iter().map(|input| (input.detach(), input.is_tracked())).collect(),
         function: Box::new(function),
         context: Inherited::for_replay(),
-        count: AtomicUsize::new(0),
+        forms: Mutex::default(),
         values: Mutex::default(),
     });
     context::with_saving(Saving::Discard(checkpoint.clone()), || (checkpoint.function)(&originals))
@@ -50,7 +49,8 @@ pub(crate) struct Checkpoint {
     inputs: Vec<(Tensor, bool)>,
     function: Box<Function>,
     context: Inherited,
-    count: AtomicUsize,
+    /// The shape and dtype of each value that the first run saved.
+    forms: Mutex<Vec<(PerDim<usize>, DType)>>,
     /// What the last run saved and nobody has asked for yet.
     values: Mutex<Vec<Option<Tensor>>>,
 }
@@ -69,11 +69,11 @@ impl Saving {
     pub(super) fn note(&self, tensor: &Tensor) -> Option<(Arc<Checkpoint>, usize)> {
         match self {
             Saving::Discard(checkpoint) => {
-                return Some((checkpoint.clone(), checkpoint.count.fetch_add(1, Relaxed)));
+                let mut forms = lock(&checkpoint.forms);
+                forms.push((tensor.shape().into(), tensor.dtype()));
+                return Some((checkpoint.clone(), forms.len() - 1));
             }
-            Saving::Collect(values) => {
-                values.lock().unwrap_or_else(PoisonError::into_inner).push(Some(tensor.detach()))
-            }
+            Saving::Collect(values) => lock(values).push(Some(tensor.detach())),
             Saving::Keep => {}
         }
         None
@@ -82,29 +82,41 @@ impl Saving {
 
 impl Checkpoint {
     pub(super) fn value(&self, number: usize) -> Result<Tensor> {
-        let values = || self.values.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(value) = values().get_mut(number).and_then(Option::take) {
+        if let Some(value) = lock(&self.values).get_mut(number).and_then(Option::take) {
             return Ok(value);
         }
-        let inputs = self.inputs.iter().map(|(input, tracked)| {
-            if *tracked { input.requires_grad() } else { Ok(input.clone()) }
-        });
-        let (inputs, collected) = (inputs.collect::<Result<Vec<_>>>()?, Arc::new(Mutex::default()));
-        self.context.clone().run(|| {
-            context::with_saving(Saving::Collect(collected.clone()), || (self.function)(&inputs))
-        })?;
-        let mut all: Vec<Option<Tensor>> =
-            std::mem::take(&mut collected.lock().unwrap_or_else(PoisonError::into_inner));
-        let (before, now) = (self.count.load(Relaxed), all.len());
-        let Some(value) = all.get_mut(number).and_then(Option::take).filter(|_| now == before)
-        else {
-            bail!(
+        let mut values = self.run_again()?;
+        // A function that takes gradients itself asks for values before its first run has ended.
+        for (index, (shape, dtype)) in lock(&self.forms).iter().enumerate() {
+            let same = |value: &Tensor| *value.shape() == **shape && value.dtype() == *dtype;
+            let agrees = values.get(index).and_then(Option::as_ref).is_some_and(same);
+            ensure!(
+                agrees,
                 Autograd,
-                "a checkpoint's function saved {before} values at first, but {now} when it ran \
-                 again"
+                "a checkpoint's function saved {shape:?} {dtype} at first, but not when it ran again"
             );
+        }
+        let Some(value) = values.get_mut(number).and_then(Option::take) else {
+            bail!(Autograd, "a checkpoint has no value {number}");
         };
-        *values() = all;
+        *lock(&self.values) = values;
         Ok(value)
     }
+
+    fn run_again(&self) -> Result<Vec<Option<Tensor>>> {
+        let input = |(input, tracked): &(Tensor, bool)| {
+            if *tracked { input.requires_grad() } else { Ok(input.clone()) }
+        };
+        let inputs = self.inputs.iter().map(input).collect::<Result<Vec<_>>>()?;
+        let collected = Arc::new(Mutex::default());
+        let run = || {
+            context::with_saving(Saving::Collect(collected.clone()), || (self.function)(&inputs))
+        };
+        self.context.clone().run(run)?;
+        Ok(std::mem::take(&mut *lock(&collected)))
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -348,7 +348,7 @@ fn on_rows(op: Fused, lines: &[&Tensor]) -> Result<Option<Tensor>> {
 
 fn softmax(lines: &Tensor, log: bool) -> Result<Tensor> {
     if lines.numel() == 0 {
-        return lines.copy();
+        return lines.deep_clone();
     }
     if let Some(result) = on_rows(Fused::Softmax { log }, &[lines])? {
         return Ok(result);

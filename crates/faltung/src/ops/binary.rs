@@ -49,7 +49,7 @@ impl Tensor {
         );
         let x = &self.detach();
         let power = match n {
-            1.0 => x.copy()?,
+            1.0 => x.deep_clone()?,
             2.0 => x.square()?,
             3.0 => x.widened()?.square()?.mul(x)?.to_dtype(x.dtype())?,
             0.5 => x.sqrt()?,

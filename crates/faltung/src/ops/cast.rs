@@ -64,12 +64,12 @@ impl Tensor {
     /// ```
     /// # use faltung::*;
     /// let x = Tensor::ones([2])?;
-    /// assert!(!x.copy()?.shares_memory(&x));
+    /// assert!(!x.deep_clone()?.shares_memory(&x));
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn copy(&self) -> Result<Tensor> {
-        named("copy", || {
-            self.copy_into("copy", self.dtype(), &self.layout().dense_like(self.shape())?)
+    pub fn deep_clone(&self) -> Result<Tensor> {
+        named("deep_clone", || {
+            self.copy_into("clone", self.dtype(), &self.layout().dense_like(self.shape())?)
         })
     }
 

@@ -76,11 +76,17 @@ impl Create {
     }
 }
 
-/// Refuses a plain number that integers of `dtype` cannot hold.
+/// Refuses a plain number that is beyond the range of `dtype`.
 pub(super) fn check_fits(value: &Tensor, dtype: DType) -> Result<()> {
-    if value.is_number() && dtype != DType::Bool && !dtype.is_float() {
+    let is_wide = matches!(dtype, DType::Bool | DType::F64) || dtype == value.dtype();
+    if value.is_number() && !is_wide {
         let (number, stored) = (value.item::<f64>()?, value.to_dtype(dtype)?.item::<f64>()?);
-        ensure!(number.trunc() == stored, Argument, "{dtype} cannot hold {number}");
+        let fits = if dtype.is_float() {
+            stored.is_finite() == number.is_finite()
+        } else {
+            stored == number.trunc()
+        };
+        ensure!(fits, Argument, "{dtype} cannot hold {number}");
     }
     Ok(())
 }

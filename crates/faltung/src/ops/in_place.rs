@@ -193,7 +193,7 @@ impl Tensor {
                 .iter()
                 .map(|other| other.detach().to_device(device))
                 .collect::<Result<Vec<_>>>()?;
-            let mut copy = self.detach().to_device(device)?.copy()?;
+            let mut copy = self.detach().to_device(device)?.deep_clone()?;
             if write(&mut copy, &Vec::from_iter(&others))? {
                 *self = copy.to_device(self.device())?.with_edge(self.edge().cloned());
                 return Ok(());

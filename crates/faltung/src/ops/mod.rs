@@ -7,6 +7,7 @@ mod cast;
 mod compare;
 mod conv;
 mod create;
+mod dropout;
 mod elementwise;
 mod embedding;
 mod in_place;

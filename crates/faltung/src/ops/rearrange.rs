@@ -120,7 +120,7 @@ impl Tensor {
                     )?,
                 };
             }
-            if result.is(self) { self.copy() } else { Ok(result) }
+            if result.is(self) { self.deep_clone() } else { Ok(result) }
         })
     }
 
@@ -216,6 +216,9 @@ impl Tensor {
             "the input must hold matrices, but its shape is {:?}",
             self.shape()
         );
+        if self.numel() == 0 {
+            return Tensor::zeros_with([], Create::like(self));
+        }
         self.positions(-1)?.sub(self.positions(-2)?.unsqueeze(1)?)
     }
 

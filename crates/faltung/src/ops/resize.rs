@@ -191,21 +191,27 @@ fn window(index: usize, from: usize, to: usize) -> Range<usize> {
 }
 
 macro_rules! adaptive_pooling {
-    ($($rank:literal $axes:literal $shape:literal: $average:ident $max:ident $with_indices:ident;)*) => {$(
-        #[doc = concat!("The means of equal parts of `[batch, channel, ", $axes, "]`, to this size. The batch may be left out.\n\n```\n# use faltung::*;")]
-        #[doc = concat!("assert_eq!(Tensor::ones(", $shape, ")?.", stringify!($average), "(1)?.numel(), 3);\n# Ok::<(), Error>(())\n```")]
+    ($($rank:literal $axes:literal $shape:literal: $average:ident $max:ident
+        $with_indices:ident;)*) => {$(
+        #[doc = concat!("The means of equal parts of `[batch, channel, ", $axes,
+            "]`, to this size. The batch may be left out.\n\n```\n# use faltung::*;")]
+        #[doc = concat!("assert_eq!(Tensor::ones(", $shape, ")?.", stringify!($average),
+            "(1)?.numel(), 3);\n# Ok::<(), Error>(())\n```")]
         pub fn $average(&self, size: impl Into<PerAxis>) -> Result<Tensor> {
             named(stringify!($average), || self.adaptive_avg_pool($rank, size.into()))
         }
 
-        #[doc = concat!("The maxima of equal parts of `[batch, channel, ", $axes, "]`, to this size. The batch may be left out.\n\n```\n# use faltung::*;")]
-        #[doc = concat!("assert_eq!(Tensor::ones(", $shape, ")?.", stringify!($max), "(1)?.numel(), 3);\n# Ok::<(), Error>(())\n```")]
+        #[doc = concat!("The maxima of equal parts of `[batch, channel, ", $axes,
+            "]`, to this size. The batch may be left out.\n\n```\n# use faltung::*;")]
+        #[doc = concat!("assert_eq!(Tensor::ones(", $shape, ")?.", stringify!($max),
+            "(1)?.numel(), 3);\n# Ok::<(), Error>(())\n```")]
         pub fn $max(&self, size: impl Into<PerAxis>) -> Result<Tensor> {
             Ok(self.$with_indices(size)?.0)
         }
 
         #[doc = concat!("Also gives the position of each maximum among its channel's pixels.\n\n```\n# use faltung::*;")]
-        #[doc = concat!("assert_eq!(Tensor::ones(", $shape, ")?.", stringify!($with_indices), "(1)?.1.sum(..)?, 0);\n# Ok::<(), Error>(())\n```")]
+        #[doc = concat!("assert_eq!(Tensor::ones(", $shape, ")?.", stringify!($with_indices),
+            "(1)?.1.sum(..)?, 0);\n# Ok::<(), Error>(())\n```")]
         pub fn $with_indices(&self, size: impl Into<PerAxis>) -> Result<(Tensor, Tensor)> {
             named(stringify!($max), || self.adaptive_max_pool($rank, size.into()))
         }
@@ -308,7 +314,14 @@ impl Tensor {
         });
         for dim in dims {
             let (from, (to, factor)) = (self.shape()[dim], targets[dim - 2]);
-            let matrix = Arc::new(options.matrix(from, to, factor, self.dtype()));
+            // PyTorch goes by the sizes alone in these cases, even if the factor was a little more.
+            let by_sizes = match options.mode {
+                Interpolation::Linear => to == from && !options.antialias,
+                Interpolation::Nearest => self.rank() == 4 && (to == from || to == 2 * from),
+                _ => false,
+            };
+            let matrix =
+                Arc::new(options.matrix(from, to, factor.filter(|_| !by_sizes), self.dtype()));
             result = result.along(dim as isize, |lines| resample(lines, matrix))?;
         }
         result.to_dtype(self.dtype())

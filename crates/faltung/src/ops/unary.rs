@@ -338,7 +338,7 @@ impl Tensor {
                 DType::BF16 => faltung_core::bf16::MAX.into(),
                 DType::F32 => f32::MAX.into(),
                 DType::F64 => f64::MAX,
-                _ => return self.copy(),
+                _ => return self.deep_clone(),
             };
             let result = self.masked_fill(&self.isnan()?, nan)?;
             let result =

@@ -57,7 +57,8 @@ mod sealed {
 
                 fn flatten(&self, shape: &[usize], elements: &mut Vec<D::Element>) -> Result<()> {
                     let (len, first) = (self.len(), shape[0]);
-                    ensure!(len == first, Shape, "one row has {first} items, but another has {len}");
+                    ensure!(len == first, Shape,
+                        "one row has {first} items, but another has {len}");
                     self.iter().try_for_each(|item| item.flatten(&shape[1..], elements))
                 }
             }
@@ -200,13 +201,16 @@ pub(crate) fn zeroed_vec<T: Zeroable>(len: usize) -> Result<Vec<T>> {
 
 macro_rules! numbers {
     ($($type:ty as $element:ty),*) => {$(
-        /// A plain number. With a tensor it takes on that tensor's dtype, unless that would lose its
+        /// A plain number. With a tensor it takes on that tensor's dtype, unless that would lose
+        /// its
         /// kind: a float with integers gives `f32`, and an integer with `bool`s gives `i64`.
         impl From<$type> for Tensor {
             fn from(number: $type) -> Tensor {
-                let array = upload(bytemuck::bytes_of(&(number as $element)), <$element>::DTYPE, Layout::SCALAR);
+                let array = upload(bytemuck::bytes_of(&(number as $element)), <$element>::DTYPE,
+                    Layout::SCALAR);
                 let array = array.expect("there is memory for one number");
-                Tensor(Arc::new(Inner { array, device: Device::cpu(), edge: None, is_number: true }))
+                Tensor(Arc::new(Inner { array, device: Device::cpu(), edge: None,
+                    is_number: true }))
             }
         }
     )*};

@@ -116,7 +116,7 @@ fn views() {
         check([&[2, 4, 5]], |[x]| x.pad_with([2, -1, 1, 2], mode));
     }
     check([&[2, 3, 4]], |[x]| x.permute([2, 0, 1])?.reshape([6, -1]));
-    check([&[2, 3, 4]], |[x]| x.transpose(0, -1)?.contiguous()?.flatten(1, 2)?.copy());
+    check([&[2, 3, 4]], |[x]| x.transpose(0, -1)?.contiguous()?.flatten(1, 2)?.deep_clone());
     check([&[3, 1]], |[x]| x.expand([2, -1, 4])?.unsqueeze(1)?.squeeze(..));
     check([&[3, 4]], |[x]| x.index_select(1, &Tensor::new([3, 0, 3])?));
 }

@@ -3,7 +3,8 @@
 use faltung_core::Result;
 
 use super::Packing;
-use super::sweep::{Operands, Sweeper};
+use super::strip::Operands;
+use super::sweep::Sweeper;
 use crate::Cpu;
 use crate::address::Address;
 use crate::conv::Bias;

@@ -6,6 +6,7 @@
 
 mod forward;
 pub(super) mod fourier;
+mod strip;
 mod sweep;
 mod weight_grad;
 

@@ -5,7 +5,8 @@ use std::ops::Range;
 use faltung_core::{Axis, Result};
 
 use super::Packing;
-use super::sweep::{Operands, Sweeper};
+use super::strip::Operands;
+use super::sweep::Sweeper;
 use crate::Cpu;
 use crate::address::Address;
 use crate::conv::blocks::Blocks;

@@ -12,6 +12,8 @@
 //! caller starts again with the direct algorithm.
 
 mod forward;
+mod kernels;
+mod scheme;
 mod transform;
 mod weight_grad;
 
@@ -20,14 +22,14 @@ use std::ops::Range;
 
 use faltung_core::{Axis, Result};
 pub(super) use forward::forward;
+pub(super) use scheme::{Scheme, Tiled};
 use transform::{Grid, Map, Transform};
 pub(super) use weight_grad::weight_grad;
 
 use super::blocks::{self, Block, Blocks};
-use super::problem::{AXES, Image, Problem, gcd};
+use super::problem::{AXES, Image, Problem};
 use super::window::{Region, staged_pixels};
 use crate::Cpu;
-use crate::address::Address;
 use crate::memory::Scratch;
 use crate::threads::pieces;
 use crate::tile::Panels;
@@ -35,118 +37,6 @@ use crate::walk::fill_offsets;
 
 /// The channels that are staged at once.
 const STAGED: usize = 128;
-
-/// `F(outputs, taps)` along one axis.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Scheme {
-    pub points: usize,
-    pub taps: usize,
-}
-
-impl Scheme {
-    /// Leaves the axis as it is.
-    pub const PLAIN: Scheme = Scheme { points: 1, taps: 1 };
-    /// The most points whose rounding errors are small enough on two axes at once.
-    pub const MOST_IN_A_PLANE: usize = 6;
-
-    pub fn all() -> impl Iterator<Item = Scheme> + Clone {
-        let sizes = [
-            (1, 1),
-            (4, 2),
-            (4, 3),
-            (5, 2),
-            (5, 3),
-            (6, 2),
-            (6, 3),
-            (6, 4),
-            (6, 5),
-            (8, 3),
-            (8, 4),
-            (8, 5),
-        ];
-        sizes.into_iter().map(|(points, taps)| Scheme { points, taps })
-    }
-
-    pub fn outputs(self) -> usize {
-        self.points - self.taps + 1
-    }
-}
-
-/// One axis under a scheme.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Tiled {
-    axis: Axis,
-    pub scheme: Scheme,
-    /// A segment has every `tap_step`-th tap, and a tile has every `output_step`-th output.
-    pub tap_step: usize,
-    pub output_step: usize,
-    pub segments: usize,
-    pub tiles: usize,
-}
-
-impl Tiled {
-    /// `None` unless the scheme saves multiplications on this axis, or is plain.
-    pub fn new(axis: &Axis, scheme: Scheme) -> Option<Tiled> {
-        let plain = Tiled {
-            axis: *axis,
-            scheme,
-            tap_step: 1,
-            output_step: 1,
-            segments: axis.kernel,
-            tiles: axis.output,
-        };
-        if scheme == Scheme::PLAIN {
-            return Some(plain);
-        }
-        let common = gcd(axis.stride, axis.dilation);
-        let (tap_step, output_step) = (axis.stride / common, axis.dilation / common);
-        let taps = axis.kernel.div_ceil(tap_step);
-        if taps < scheme.taps || output_step >= axis.output {
-            return None;
-        }
-        let period = scheme.outputs() * output_step;
-        let tiles = axis.output / period * output_step + output_step.min(axis.output % period);
-        let segments = tap_step * taps.div_ceil(scheme.taps);
-        (tiles * segments * scheme.points < axis.output * axis.kernel).then_some(Tiled {
-            tap_step,
-            output_step,
-            segments,
-            tiles,
-            ..plain
-        })
-    }
-
-    /// The first output of a tile.
-    fn origin(&self, tile: usize) -> usize {
-        match self.output_step {
-            1 => tile * self.scheme.outputs(),
-            step => tile / step * step * self.scheme.outputs() + tile % step,
-        }
-    }
-
-    fn first_tap(&self, segment: usize) -> usize {
-        segment % self.tap_step + segment / self.tap_step * self.tap_step * self.scheme.taps
-    }
-
-    /// The taps of all segments. Those beyond the kernel's are zero.
-    fn padded_taps(&self) -> usize {
-        self.segments * self.scheme.taps
-    }
-
-    /// The axis on which a tile's origin has all the tile's input under its taps.
-    fn input_axis(&self) -> Axis {
-        let mut axis = self.axis;
-        axis.kernel = self.padded_taps() + (self.scheme.outputs() - 1) * self.tap_step;
-        axis
-    }
-
-    /// The axis of the outputs on which a tile's origin has all of them under its taps.
-    fn output_axis(&self) -> Axis {
-        let mut axis = Axis::pointwise(self.axis.output);
-        (axis.kernel, axis.dilation) = (self.scheme.outputs(), self.output_step);
-        axis
-    }
-}
 
 /// How many groups are transformed together, since one small group would not fill the vectors. The
 /// outputs of each are a single panel.
@@ -397,77 +287,6 @@ struct Source<'a> {
     steps: [usize; 2],
     transform: &'a Transform,
     segmented: bool,
-}
-
-/// Weights of some inputs and outputs with their padded taps, and outputs adjacent in whole
-/// vectors.
-struct Kernels {
-    start: *mut f32,
-    len: usize,
-    input: isize,
-    taps: [isize; AXES],
-    /// The first of them in `w`, and the dimensions `(size, stride here, stride in w)`.
-    home: Address,
-    dims: [(usize, isize, isize); AXES + 2],
-}
-
-impl Tiling<'_> {
-    /// Room for some weights, with inputs and taps in the order that `w` has, which copies fastest.
-    fn kernels(
-        &self,
-        scratch: &mut Scratch<f32>,
-        group: usize,
-        inputs: &Range<usize>,
-        outputs: &Range<usize>,
-    ) -> Result<Kernels> {
-        let Problem { w, axes, .. } = self.problem;
-        let (width, taps) =
-            (self.padded(outputs.len()), blocks::volume(self.axes.map(|axis| axis.padded_taps())));
-        let (input, mut step) = if w.input == 1 {
-            (width, self.cpu.pitch::<f32>(inputs.len() * width))
-        } else {
-            (taps * width, width)
-        };
-        let len = (taps * step).max(inputs.len() * input);
-        let (mut dims, mut strides) =
-            ([(inputs.len(), input as isize, w.input); AXES + 2], [0; AXES]);
-        dims[AXES + 1] = (outputs.len(), 1, w.output);
-        for axis in (0..AXES).rev() {
-            strides[axis] = step as isize;
-            dims[axis] = (axes[axis].kernel, step as isize, w.taps[axis]);
-            step *= self.axes[axis].padded_taps();
-        }
-        let home = w.at(group, outputs.start, inputs.start);
-        Ok(Kernels {
-            start: scratch.reserve(len)?,
-            len,
-            input: input as isize,
-            taps: strides,
-            home,
-            dims,
-        })
-    }
-
-    /// Calls `visit(taps, segment, input)` for each segment of each input.
-    fn each_kernel(
-        &self,
-        kernels: &Kernels,
-        inputs: usize,
-        mut visit: impl FnMut(Grid, usize, usize),
-    ) {
-        let steps =
-            [AXES - 2, AXES - 1].map(|axis| kernels.taps[axis] * self.axes[axis].tap_step as isize);
-        for (index, segment) in self.segment_offsets(kernels.taps).into_iter().enumerate() {
-            for input in 0..inputs {
-                visit(
-                    Grid { start: kernels.start, steps }
-                        .offset(segment + input as isize * kernels.input),
-                    index,
-                    input,
-                );
-            }
-        }
-    }
 }
 
 /// The sums of one offset from each axis, in row-major order.

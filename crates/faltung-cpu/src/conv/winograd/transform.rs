@@ -295,9 +295,11 @@ fn kernel(map: Map, points: usize, len: usize) -> Kernel {
                         }),
                         $(
                             (Map::Evaluate, $P, $N) => |isa, &rows| vectorize!(isa, |simd| {
-                                rows.enter(simd, #[inline(always)] |c| Points::<$P>::evaluate::<_, $N>(simd, c))
+                                rows.enter(simd, #[inline(always)] |c| Points::<$P>::evaluate::<_,
+                                    $N>(simd, c))
                             }),
-                            (Map::Moments, $P, $N) => |isa, &rows| vectorize!(isa, |simd| rows.leave::<_, $P, $N>(simd)),
+                            (Map::Moments, $P, $N) => |isa,
+                                &rows| vectorize!(isa, |simd| rows.leave::<_, $P, $N>(simd)),
                         )*
                     )*
                     _ => unreachable!("no scheme has {points} points and {len} taps or outputs"),

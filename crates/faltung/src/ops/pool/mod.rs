@@ -14,7 +14,8 @@ use crate::{PerAxis, Tensor};
 macro_rules! with_indices {
     ($($rank:literal $shape:literal: $pool:ident $unpool:ident;)*) => {$(
         #[doc = concat!("The maxima, and the position of each among its channel's pixels.\n\n```\n# use faltung::*;")]
-        #[doc = concat!("assert_eq!(Tensor::ones(", $shape, ")?.", stringify!($pool), "(Pool::new(2))?.1.sum(..)?, 0);\n# Ok::<(), Error>(())\n```")]
+        #[doc = concat!("assert_eq!(Tensor::ones(", $shape, ")?.", stringify!($pool),
+            "(Pool::new(2))?.1.sum(..)?, 0);\n# Ok::<(), Error>(())\n```")]
         pub fn $pool(&self, options: Pool) -> Result<(Tensor, Tensor)> {
             named(stringify!($pool), || {
                 let [maxima, positions] = self.max_pool($rank, &options)?;
@@ -22,10 +23,13 @@ macro_rules! with_indices {
             })
         }
 
-        /// Puts these maxima back at their `indices` among zeros, which have the spatial `size` that the
+        /// Puts these maxima back at their `indices` among zeros, which have the spatial `size`
+        /// that the
         /// pooling's input had. [`Pool::unpooled_size`] gives the least such size.
-        #[doc = concat!("\n```\n# use faltung::*;\nlet (maxima, indices) = Tensor::ones(", $shape, ")?.", stringify!($pool), "(Pool::new(2))?;")]
-        #[doc = concat!("assert_eq!(maxima.", stringify!($unpool), "(&indices, 2)?.shape(), ", $shape, ");\n# Ok::<(), Error>(())\n```")]
+        #[doc = concat!("\n```\n# use faltung::*;\nlet (maxima, indices) = Tensor::ones(", $shape,
+            ")?.", stringify!($pool), "(Pool::new(2))?;")]
+        #[doc = concat!("assert_eq!(maxima.", stringify!($unpool), "(&indices, 2)?.shape(), ",
+            $shape, ");\n# Ok::<(), Error>(())\n```")]
         pub fn $unpool(&self, indices: &Tensor, size: impl Into<PerAxis>) -> Result<Tensor> {
             named(stringify!($unpool), || self.max_unpool($rank, indices, size.into()))
         }
