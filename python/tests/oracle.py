@@ -59,6 +59,7 @@ def assert_same(got, want, tolerance=None):
     tolerance = TOLERANCES.get(dtype_name(want), 0) if tolerance is None else tolerance
     got, want = values(got), values(want)
     finite = want[np.isfinite(want)].astype("float64")
+    finite = finite[np.abs(finite) < 1e30]  # what stands in for infinity sets no scale
     scale = max(1, np.sqrt(np.mean(finite**2))) if finite.size else 1
     np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * scale)
 

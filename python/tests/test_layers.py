@@ -97,7 +97,10 @@ def test_interpolation(rng, mode, rank):
             options["align_corners"] = rng.random() < 0.3
             options["antialias"] = rank == 2 and rng.random() < 0.5
         x = randn(rng, 2, 3, *rng.integers(2, 10, rank))
-        assert call("F.interpolate", x, mode=mode, **options)
+        # Where a factor rounds to the same or twice the size, PyTorch's backward pass may resample
+        # by another matrix than its forward pass.
+        is_adjoint = not {1.1, 2.2} & set(options.get("scale_factor", []))
+        assert call("F.interpolate", x, mode=mode, gradients=is_adjoint, **options)
     assert not call("F.interpolate", x, mode=mode) and not call("F.interpolate", x, 0, mode=mode)
 
 

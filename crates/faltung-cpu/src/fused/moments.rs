@@ -1,7 +1,8 @@
 //! `Σ a` and `Σ a (b - centre)` along the middle of `[outer, length, inner]`, in one pass.
 //!
 //! For a variance, `a` is `b - centre` too. Each short run of rows is then centred on its own first
-//! row, so little cancels, and `f64` moves the runs' sums to a common centre.
+//! row, so little cancels, and `f64` moves the runs' sums to a common centre. A run whose first row
+//! turns out to be an outlier is summed again, centred on its mean.
 
 use faltung_core::Result;
 
@@ -86,6 +87,53 @@ impl Call<'_> {
     }
 }
 
+impl<T: Float> Columns<T> {
+    /// Sums `own` columns from `start`, of rows that are read `at_once` in each `pitch` elements.
+    #[inline(always)]
+    fn sum<const PAIR: bool>(
+        &mut self,
+        [a, b]: [&[T]; 2],
+        [start, own]: [usize; 2],
+        [at_once, pitch]: [usize; 2],
+    ) {
+        let (Columns { first, second, centre }, width) = (self, WIDTH.min(pitch - start));
+        for doubling in 0..at_once.ilog2() {
+            centre.copy_within(..own << doubling, own << doubling);
+        }
+        first[..width].fill(T::ZERO);
+        second[..width].fill(T::ZERO);
+        for (a, b) in a.chunks(pitch).zip(b.chunks(pitch)) {
+            let len = width.min(a.len() - start);
+            let (a, b) = (&a[start..start + len], &b[start..start + len]);
+            for i in 0..len.min(WIDTH) {
+                let centred = b[i] - centre[i];
+                let factor = if PAIR { a[i] } else { centred };
+                (first[i], second[i]) = (first[i] + factor, second[i] + factor * centred);
+            }
+        }
+        for half in (0..at_once.ilog2()).rev().map(|doubling| own << doubling) {
+            for sums in [&mut *first, &mut *second] {
+                let (low, high) = sums.split_at_mut(half);
+                low.iter_mut().zip(&*high).for_each(|(low, &high)| *low = *low + high);
+            }
+        }
+    }
+
+    /// Moves the centres to the means if over 31/32 of some sum of squares would cancel.
+    #[inline(always)]
+    fn recentre(&mut self, own: usize, count: f64) -> bool {
+        let (share, limit) = (T::narrow(1.0 / count), T::narrow(31.0 / 32.0));
+        let sums = self.first[..own].iter().zip(&self.second);
+        let cancels =
+            sums.fold(false, |any, (&sum, &squares)| any | (sum * share * sum > limit * squares));
+        if cancels {
+            let centres = self.centre[..own].iter_mut().zip(&self.first);
+            centres.for_each(|(centre, &sum)| *centre = *centre + sum * share);
+        }
+        cancels
+    }
+}
+
 #[inline(always)]
 fn add_rows<T: Float, const PAIR: bool>(totals: &mut [[f64; 2]], a: &[T], b: &[T], centres: &[T]) {
     let inner = totals.len();
@@ -95,30 +143,15 @@ fn add_rows<T: Float, const PAIR: bool>(totals: &mut [[f64; 2]], a: &[T], b: &[T
         Columns { first: [T::ZERO; WIDTH], second: [T::ZERO; WIDTH], centre: [T::ZERO; WIDTH] };
     for (a, b) in a.chunks(RUN * pitch).zip(b.chunks(RUN * pitch)) {
         for start in (0..inner).step_by(WIDTH) {
-            let (own, width) = (WIDTH.min(inner - start), WIDTH.min(pitch - start));
-            let Columns { first, second, centre } = &mut columns;
-            centre[..own].copy_from_slice(&if PAIR { centres } else { b }[start..start + own]);
-            for doubling in 0..at_once.ilog2() {
-                centre.copy_within(..own << doubling, own << doubling);
-            }
-            first[..width].fill(T::ZERO);
-            second[..width].fill(T::ZERO);
-            for (a, b) in a.chunks(pitch).zip(b.chunks(pitch)) {
-                let len = width.min(a.len() - start);
-                let (a, b) = (&a[start..start + len], &b[start..start + len]);
-                for i in 0..len.min(WIDTH) {
-                    let centred = b[i] - centre[i];
-                    let factor = if PAIR { a[i] } else { centred };
-                    (first[i], second[i]) = (first[i] + factor, second[i] + factor * centred);
+            let (own, count) = (WIDTH.min(inner - start), (a.len() / inner) as f64);
+            columns.centre[..own].copy_from_slice(&if PAIR { centres } else { b }[start..][..own]);
+            for is_first in [true, false] {
+                columns.sum::<PAIR>([a, b], [start, own], [at_once, pitch]);
+                if PAIR || !is_first || !columns.recentre(own, count) {
+                    break;
                 }
             }
-            for half in (0..at_once.ilog2()).rev().map(|doubling| own << doubling) {
-                for sums in [&mut *first, &mut *second] {
-                    let (low, high) = sums.split_at_mut(half);
-                    low.iter_mut().zip(&*high).for_each(|(low, &high)| *low = *low + high);
-                }
-            }
-            let count = (a.len() / inner) as f64;
+            let Columns { first, second, centre } = &columns;
             for (i, (total, common)) in
                 totals[start..start + own].iter_mut().zip(&centres[start..]).enumerate()
             {

@@ -316,7 +316,8 @@ impl Tensor {
             let (from, (to, factor)) = (self.shape()[dim], targets[dim - 2]);
             // PyTorch goes by the sizes alone in these cases, even if the factor was a little more.
             let by_sizes = match options.mode {
-                Interpolation::Linear => to == from && !options.antialias,
+                Interpolation::Linear => to == from,
+                Interpolation::Cubic => to == from && options.antialias,
                 Interpolation::Nearest => self.rank() == 4 && (to == from || to == 2 * from),
                 _ => false,
             };
