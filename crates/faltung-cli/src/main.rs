@@ -1,14 +1,15 @@
 //! The `faltung` command.
 
 mod bench;
-mod idx;
-mod network;
+mod classify;
 mod train;
 
 use std::num::NonZero;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+
+const DEFAULT_MODEL: &str = "timm/resnet18.a1_in1k";
 
 /// Convolutional networks on the CPU
 #[derive(Parser)]
@@ -24,8 +25,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Train a small network that classifies pictures, and test it
+    /// Train a network that classifies pictures
     Train(train::Arguments),
+    /// Tell what pictures show
+    Classify(classify::Arguments),
     /// Time convolutions on this machine
     Bench(bench::Arguments),
 }
@@ -39,8 +42,12 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever reads the output, such as `head`, has seen enough.
         Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
+        Err(error) if error.is::<Interrupted>() => {
+            eprintln!("{error}");
+            ExitCode::from(130)
+        }
         Err(error) => {
-            eprintln!("error: {error:#}");
+            eprintln!("error: {}", printable(&format!("{error:#}")));
             ExitCode::FAILURE
         }
     }
@@ -51,6 +58,7 @@ fn run(command: Command) -> anyhow::Result<()> {
     faltung_cpu::Cpu::detect()?;
     match command {
         Command::Train(arguments) => train::run(&arguments),
+        Command::Classify(arguments) => classify::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
     }
 }
@@ -58,3 +66,27 @@ fn run(command: Command) -> anyhow::Result<()> {
 fn is_broken_pipe(error: &std::io::Error) -> bool {
     error.kind() == std::io::ErrorKind::BrokenPipe
 }
+
+fn warn_skipped(error: &faltung::Error) {
+    eprintln!("warning: skipped a picture: {}", printable(&error.to_string()));
+}
+
+/// A name with the characters escaped that a terminal would obey, or that XML forbids.
+fn printable(name: &str) -> String {
+    let is_unfit = |char: char| char.is_control() || matches!(char, '\u{fffe}' | '\u{ffff}');
+    name.chars()
+        .map(|char| if is_unfit(char) { char.escape_default().to_string() } else { char.into() })
+        .collect()
+}
+
+/// The end of a run by Ctrl-C.
+#[derive(Debug)]
+struct Interrupted;
+
+impl std::fmt::Display for Interrupted {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("stopped and saved; add --resume to go on")
+    }
+}
+
+impl std::error::Error for Interrupted {}

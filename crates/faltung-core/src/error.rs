@@ -23,6 +23,10 @@ pub enum ErrorKind {
     Autograd,
     /// Work that was spawned could not start, or panicked.
     Task,
+    /// A file could not be read, written or fetched.
+    Io,
+    /// A file does not hold what it should.
+    Format,
     /// A device has no kernel for this call.
     Unsupported,
 }
@@ -51,6 +55,13 @@ impl Error {
     #[cold]
     pub fn during(mut self, operation: &'static str) -> Error {
         self.0.operation = Some(operation);
+        self
+    }
+
+    /// Puts the file or the tensor that the message is about in front of it.
+    #[cold]
+    pub fn about(mut self, subject: impl fmt::Display) -> Error {
+        self.0.message = format!("{subject}: {}", self.0.message);
         self
     }
 

@@ -67,6 +67,32 @@ impl Layout {
         Layout::dense(shape, [1].into_iter().chain(spatial).chain([0]))
     }
 
+    /// Any view into a buffer of `len` elements. It is an error if it reaches outside.
+    pub fn strided(
+        shape: &[usize],
+        strides: &[usize],
+        offset: usize,
+        len: usize,
+    ) -> Result<Layout> {
+        let mut view = Layout::contiguous(shape)?;
+        if view.numel() == 0 {
+            return Ok(view);
+        }
+        let last = shape.iter().zip(strides).try_fold(offset, |last, (size, stride)| {
+            last.checked_add((size - 1).checked_mul(*stride)?)
+        });
+        ensure!(
+            shape.len() == strides.len() && last.is_some_and(|last| last < len.min(MAX_ELEMENTS)),
+            Shape,
+            "the shape {shape:?} with the strides {strides:?} from {offset} on does not lie \
+             within {len} elements"
+        );
+        for dim in (0..shape.len()).filter(|&dim| shape[dim] > 1) {
+            view.strides[dim] = strides[dim] as isize;
+        }
+        Ok(Layout { offset, ..view })
+    }
+
     /// A layout without gaps for another `shape` of the same rank, in this one's memory order.
     pub fn dense_like(&self, shape: &[usize]) -> Result<Layout> {
         assert_eq!(shape.len(), self.rank());

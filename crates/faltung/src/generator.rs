@@ -47,9 +47,18 @@ impl Generator {
         Generator { seed: self.seed, lineage, draws: 0 }
     }
 
+    /// The whole state, as a checkpoint holds it.
+    pub(crate) fn to_words(&self) -> [u64; 4] {
+        [self.seed, self.lineage as u64, (self.lineage >> 64) as u64, self.draws]
+    }
+
+    pub(crate) fn from_words([seed, low, high, draws]: [u64; 4]) -> Generator {
+        Generator { seed, lineage: u128::from(high) << 64 | u128::from(low), draws }
+    }
+
     /// The key of the next draw.
     pub(crate) fn next_key(&mut self) -> [u64; 4] {
         self.draws = self.draws.wrapping_add(1);
-        [self.seed, self.lineage as u64, (self.lineage >> 64) as u64, self.draws]
+        self.to_words()
     }
 }

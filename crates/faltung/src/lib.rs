@@ -30,8 +30,12 @@
 mod arguments;
 pub mod autograd;
 mod context;
+pub mod data;
 mod device;
 mod generator;
+#[cfg(feature = "image")]
+pub mod image;
+pub mod io;
 pub mod nn;
 mod ops;
 pub mod optim;

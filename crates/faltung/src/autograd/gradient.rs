@@ -28,6 +28,21 @@ impl Gradient {
         }
     }
 
+    pub fn is_tracked(&self) -> bool {
+        match self {
+            Gradient::Dense(gradient) => gradient.is_tracked(),
+            Gradient::Rows(rows) => rows.terms.iter().any(|(_, values)| values.is_tracked()),
+        }
+    }
+
+    /// The whole gradient, or the rows of a coalesced one.
+    pub fn values_mut(&mut self) -> &mut Tensor {
+        match self {
+            Gradient::Dense(gradient) => gradient,
+            Gradient::Rows(rows) => &mut rows.terms[0].1,
+        }
+    }
+
     /// The sum, in the memory of either if nothing else shares that.
     pub fn add(self, other: Gradient) -> Result<Gradient> {
         let (mut sum, mut term) = match (self, other) {

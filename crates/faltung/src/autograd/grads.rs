@@ -5,6 +5,7 @@ use faltung_core::{Result, bail};
 use super::Leaf;
 use super::gradient::Gradient;
 use crate::Tensor;
+use crate::context::with_grad_enabled;
 use crate::ops::named;
 
 /// The gradients of leaves, from [`Tensor::backward`].
@@ -69,6 +70,52 @@ impl Grads {
             Gradient::Rows(rows) => rows.terms.first().cloned(),
             Gradient::Dense(_) => None,
         }
+    }
+
+    /// Adds the gradients of another batch to these.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let x = Tensor::new(3.)?.requires_grad()?;
+    /// let mut total = Grads::default();
+    /// total.accumulate(x.square()?.backward()?)?;
+    /// total.accumulate(x.mul(4)?.backward()?)?;
+    /// assert_eq!(total.get(&x)?, 10.);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn accumulate(&mut self, other: Grads) -> Result<()> {
+        named("Grads::accumulate", || {
+            other.entries.into_iter().try_for_each(|(leaf, term)| {
+                let sum = match self.entries.remove(&leaf) {
+                    Some(own) => {
+                        with_grad_enabled(own.is_tracked() || term.is_tracked(), || own.add(term))?
+                    }
+                    None => term,
+                };
+                self.insert(leaf, sum)
+            })
+        })
+    }
+
+    /// Multiplies all gradients by `factor`, such as one over the number of accumulated batches.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let x = Tensor::new(3.)?.requires_grad()?;
+    /// let mut grads = x.square()?.backward()?;
+    /// grads.scale(0.5)?;
+    /// assert_eq!(grads.get(&x)?, 3.);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn scale(&mut self, factor: f64) -> Result<()> {
+        named("Grads::scale", || {
+            self.entries.values_mut().try_for_each(|gradient| gradient.values_mut().mul_(factor))
+        })
+    }
+
+    /// What is stored of a leaf's gradient: all of it, or its rows that are not zero.
+    pub(crate) fn values_mut(&mut self, leaf: impl Into<Tensor>) -> Option<&mut Tensor> {
+        Some(self.entries.get_mut(&leaf.into().leaf()?)?.values_mut())
     }
 
     pub(super) fn insert(&mut self, leaf: Leaf, gradient: Gradient) -> Result<()> {

@@ -1,6 +1,7 @@
 use faltung_core::Result;
 
-use super::Param;
+use super::weight_norm::Weighted;
+use super::{Param, layer};
 use crate::Tensor;
 use crate::ops::named;
 
@@ -15,9 +16,10 @@ pub struct Linear {
 }
 
 crate::module!(Linear { weight, bias });
+layer!(for Linear);
 
 impl Linear {
-    /// A layer with a bias, and PyTorch's initial values.
+    /// A layer with a bias.
     ///
     /// ```
     /// # use faltung::*;
@@ -25,9 +27,9 @@ impl Linear {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn new(in_features: usize, out_features: usize) -> Result<Linear> {
-        named("Linear::new", || {
-            let weight = Param::uniform(&[out_features, in_features], in_features)?;
-            Ok(Linear { weight, bias: Some(Param::uniform(&[out_features], in_features)?) })
+        named("Linear", || {
+            let weight = Param::uniform(&[out_features, in_features], in_features as f64)?;
+            Ok(Linear { weight, bias: Some(Param::uniform(&[out_features], in_features as f64)?) })
         })
     }
 
@@ -51,6 +53,18 @@ impl Linear {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        input.linear(&self.weight.get(), self.bias.as_ref().map(Param::get).as_ref())
+        self.forward_using(input, &self.weight.get())
+    }
+}
+
+impl Weighted for Linear {
+    const OUTPUT_DIM: isize = 0;
+
+    fn parts(&self) -> (&Param, &Option<Param>) {
+        (&self.weight, &self.bias)
+    }
+
+    fn forward_using(&self, input: &Tensor, weight: &Tensor) -> Result<Tensor> {
+        input.linear(weight, self.bias.as_ref().map(Param::get).as_ref())
     }
 }

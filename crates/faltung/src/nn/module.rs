@@ -1,16 +1,21 @@
-use std::collections::{BTreeMap, HashSet};
-use std::fmt::{Display, Write};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::Path;
 
-use faltung_core::{Result, ensure};
+use faltung_core::{DType, Result, ensure};
 
-use super::Param;
-use crate::Tensor;
+use super::state::{Cell, with_tracking};
+use super::visitor::{Found, slots, walk};
+use super::{Misfits, Param, Visitor, loading, summary};
 use crate::ops::named;
+use crate::{Device, Tensor, io};
 
 /// Tensors by their dotted names, such as `blocks.3.conv.weight`.
 pub type StateDict = BTreeMap<String, Tensor>;
 
 /// Something that holds parameters. Implement it with [`module!`](crate::module).
+///
+/// A clone shares its parameters, buffers and mode with the original; a
+/// [`snapshot`](Module::snapshot) does not.
 pub trait Module {
     /// Shows `visitor` each field that is a module. All other methods are written on this one.
     fn visit(&self, visitor: &mut Visitor<'_>);
@@ -26,9 +31,11 @@ pub trait Module {
     /// # Ok::<(), Error>(())
     /// ```
     fn named_parameters(&self) -> Vec<(String, Param)> {
-        let (mut all, mut seen) = (entries(self), HashSet::new());
-        all.retain(|(_, param)| seen.insert(param.address()));
-        all
+        let mut seen = HashSet::new();
+        let all = slots(self).into_iter();
+        all.filter(|(_, slot)| slot.is_param && seen.insert(slot.cell.address()))
+            .map(|(name, slot)| (name, Param(slot.cell)))
+            .collect()
     }
 
     /// The parameters, each once.
@@ -43,7 +50,8 @@ pub trait Module {
         self.named_parameters().into_iter().map(|(_, param)| param).collect()
     }
 
-    /// The current values under PyTorch's names, untracked. Later training does not change them.
+    /// The parameters and buffers under PyTorch's names, untracked. Later training does not change
+    /// them.
     ///
     /// ```
     /// # use faltung::*;
@@ -52,11 +60,12 @@ pub trait Module {
     /// # Ok::<(), Error>(())
     /// ```
     fn state_dict(&self) -> StateDict {
-        entries(self).into_iter().map(|(name, param)| (name, param.get().detach())).collect()
+        slots(self).into_iter().map(|(name, slot)| (name, slot.cell.get().detach())).collect()
     }
 
-    /// Takes all values from `state`. If a tensor is missing, extra or of another shape, the error
-    /// names each such one, and nothing changes.
+    /// Takes all values from `state`, and converts them to the module's dtype and device. If a
+    /// tensor is missing, extra or of another shape, the error names each such one, and nothing
+    /// changes.
     ///
     /// ```
     /// # use faltung::*;
@@ -67,135 +76,229 @@ pub trait Module {
     /// # Ok::<(), Error>(())
     /// ```
     fn load_state_dict(&self, state: &StateDict) -> Result<()> {
-        named("load_state_dict", || {
-            let entries = entries(self);
-            let names: HashSet<&String> = entries.iter().map(|(name, _)| name).collect();
-            let misfit = |(name, param): &(String, Param)| match (state.get(name), param.get()) {
-                (None, _) => Some(format!("{name} is missing")),
-                (Some(new), own) if new.shape() == own.shape() => None,
-                (Some(new), own) => {
-                    Some(format!("{name} has the shape {:?}, not {:?}", new.shape(), own.shape()))
-                }
-            };
-            let extra = state
-                .keys()
-                .filter(|name| !names.contains(name))
-                .map(|name| format!("{name} is not in the module"));
-            let faults: Vec<String> = entries.iter().filter_map(misfit).chain(extra).collect();
-            ensure!(faults.is_empty(), Shape, "{}", faults.join("; "));
-            entries.iter().try_for_each(|(name, param)| param.set(&state[name]))
-        })
+        named("load_state_dict", || loading::load(&slots(self), state, true).map(drop))
     }
-}
 
-/// Every parameter under each of its names.
-fn entries(module: &(impl Module + ?Sized)) -> Vec<(String, Param)> {
-    let mut all = Vec::new();
-    let found = &mut |name: &str, param: &Param| all.push((name.to_owned(), param.clone()));
-    module.visit(&mut Visitor { path: String::new(), found });
-    all
-}
-
-/// Walks through a [`Module`], and keeps track of the dotted name.
-pub struct Visitor<'a> {
-    path: String,
-    found: &'a mut dyn FnMut(&str, &Param),
-}
-
-impl Visitor<'_> {
-    /// Visits `module` under `name`. Call this to implement [`Module`] with names of your own.
+    /// Takes the values from `state` that fit, and tells which did not: PyTorch's `strict=False`.
     ///
     /// ```
     /// # use faltung::*;
-    /// struct Scale(nn::Param);
-    /// impl nn::Module for Scale {
-    ///     fn visit(&self, visitor: &mut nn::Visitor) {
-    ///         visitor.field("gamma", &self.0);
-    ///     }
-    /// }
-    /// assert!(
-    ///     nn::Module::state_dict(&Scale(nn::Param::new(Tensor::ones([2])?)?))
-    ///         .contains_key("gamma")
-    /// );
+    /// use nn::Module;
+    /// let other = nn::Linear::new(5, 3)?.state_dict();
+    /// assert_eq!(nn::Linear::new(2, 3)?.load_matching(&other)?.misshapen, ["weight"]);
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn field(&mut self, name: impl Display, module: &(impl Module + ?Sized)) {
-        let len = self.path.len();
-        _ = write!(self.path, "{}{name}", if len == 0 { "" } else { "." });
-        module.visit(self);
-        self.path.truncate(len);
+    fn load_matching(&self, state: &StateDict) -> Result<Misfits> {
+        named("load_matching", || loading::load(&slots(self), state, false))
+    }
+
+    /// Writes the [`state_dict`](Module::state_dict) as [`io::save`] does.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// use nn::Module;
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let path = folder.path().join("net.safetensors");
+    /// nn::Linear::new(2, 3)?.save(&path)?;
+    /// assert_eq!(io::load(&path)?["weight"].shape(), [3, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    fn save(&self, path: impl AsRef<Path>) -> Result<()>
+    where
+        Self: Sized,
+    {
+        io::save(path, &self.state_dict())
+    }
+
+    /// [`load_state_dict`](Module::load_state_dict) from anything that [`io::load`] reads. If the
+    /// file holds the module's tensors once under a prefix, such as `model.` or `module.`, those
+    /// are taken.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// use nn::Module;
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let path = folder.path().join("net.safetensors");
+    /// let (layer, other) = (nn::Linear::new(2, 3)?, nn::Linear::new(2, 3)?);
+    /// other.save(&path)?;
+    /// layer.load(&path)?;
+    /// assert_eq!(layer.weight.get(), other.weight.get());
+    /// # Ok::<(), Error>(())
+    /// ```
+    fn load(&self, path: impl AsRef<Path>) -> Result<()>
+    where
+        Self: Sized,
+    {
+        let (slots, state) = (slots(self), io::load(&path)?);
+        io::in_file("load", path.as_ref(), || {
+            loading::load(&slots, &loading::located(&slots, state)?, true).map(drop)
+        })
+    }
+
+    /// Turns on dropout, and has normalisation use and track each batch's statistics.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// use nn::Module;
+    /// let dropout = nn::Dropout::new(1.);
+    /// dropout.train();
+    /// assert_eq!(dropout.forward(&Tensor::ones([1])?)?, [0.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    fn train(&self) {
+        set_training(self, true);
+    }
+
+    /// Turns off dropout, and has normalisation use its running statistics. To record no gradients
+    /// as well, use [`no_grad`](crate::no_grad).
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// use nn::Module;
+    /// let dropout = nn::Dropout::new(1.);
+    /// dropout.eval();
+    /// assert_eq!(dropout.forward(&Tensor::ones([1])?)?, [1.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    fn eval(&self) {
+        set_training(self, false);
+    }
+
+    /// Stops tracking the parameters, so that they get no gradients and optimizers leave them be.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// use nn::Module;
+    /// let layer = nn::Linear::new(2, 3)?;
+    /// layer.freeze();
+    /// assert!(!layer.forward(&Tensor::ones([2])?)?.is_tracked());
+    /// # Ok::<(), Error>(())
+    /// ```
+    fn freeze(&self) {
+        self.parameters().iter().for_each(|param| param.update(|value| *value = value.detach()));
+    }
+
+    /// Tracks the parameters again.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// use nn::Module;
+    /// let layer = nn::Linear::new(2, 3)?;
+    /// layer.freeze();
+    /// layer.bias.unfreeze();
+    /// assert!(layer.forward(&Tensor::ones([2])?)?.is_tracked());
+    /// # Ok::<(), Error>(())
+    /// ```
+    fn unfreeze(&self) {
+        for param in self.parameters().iter().filter(|param| !param.get().is_tracked()) {
+            param.update(|value| *value = value.requires_grad().expect("parameters are floats"));
+        }
+    }
+
+    /// Converts the parameters and the floating-point buffers, in this module and its clones.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// use nn::Module;
+    /// let layer = nn::Linear::new(2, 3)?;
+    /// layer.to_dtype(DType::F64)?;
+    /// assert_eq!(layer.weight.get().dtype(), DType::F64);
+    /// # Ok::<(), Error>(())
+    /// ```
+    fn to_dtype(&self, dtype: DType) -> Result<()> {
+        named("to_dtype", || {
+            ensure!(dtype.is_float(), DType, "a module must hold floats, and {dtype} is none");
+            convert(self, |value| {
+                if value.dtype().is_float() { value.to_dtype(dtype) } else { Ok(value.clone()) }
+            })
+        })
+    }
+
+    /// Moves the parameters and buffers, in this module and its clones.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// use nn::Module;
+    /// let layer = nn::Linear::new(2, 3)?;
+    /// layer.to_device(Device::cpu())?;
+    /// assert_eq!(layer.weight.get().device(), Device::cpu());
+    /// # Ok::<(), Error>(())
+    /// ```
+    fn to_device(&self, device: Device) -> Result<()> {
+        named("to_device", || convert(self, |value| value.to_device(device)))
+    }
+
+    /// An independent module, as from PyTorch's `deepcopy`. It shares memory with this one until
+    /// either changes. What the module holds only by reference stays shared.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// use nn::Module;
+    /// let w = nn::Param::new(Tensor::new(1.)?)?;
+    /// let best = w.snapshot();
+    /// w.set(&Tensor::new(2.)?)?;
+    /// assert_eq!(best.get(), 1.);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[must_use]
+    fn snapshot(&self) -> Self
+    where
+        Self: Clone,
+    {
+        let handle = |found: &Found<'_>| match found {
+            Found::Tensor(slot) => std::ptr::from_ref(slot.cell).addr(),
+            Found::Mode(cell) => std::ptr::from_ref(*cell).addr(),
+            Found::Kind(_) => 0,
+        };
+        let (copy, mut own) = (self.clone(), HashSet::new());
+        walk(self, |_, found| _ = own.insert(handle(&found)));
+        let mut copies = HashMap::new();
+        walk(&copy, |_, found| match found {
+            _ if own.contains(&handle(&found)) => {}
+            Found::Tensor(slot) => {
+                slot.cell.point_at(copies.entry(slot.cell.address()).or_insert_with(|| {
+                    let value = slot.cell.get();
+                    Cell::new(with_tracking(&value, value.is_tracked()).expect("it was tracked"))
+                }));
+            }
+            Found::Mode(cell) => cell.point_at(&Cell::new(cell.get())),
+            Found::Kind(_) => {}
+        });
+        copy
+    }
+
+    /// A table of the layers with their shapes and numbers of parameters, for people to read.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// use nn::Module;
+    /// assert!(nn::Linear::new(2, 3)?.summary().ends_with("9 parameters, 0 frozen"));
+    /// # Ok::<(), Error>(())
+    /// ```
+    fn summary(&self) -> String {
+        summary::table(self)
     }
 }
 
-/// Makes a struct a [`Module`](crate::nn::Module), with its parameters named after these fields.
-///
-/// A field may be a [`Param`](crate::nn::Param), another module, or an `Option`, `Box`, `Vec`,
-/// array or pair of those. Fields that are not listed are neither trained nor saved.
-///
-/// ```
-/// # use faltung::*;
-/// use nn::Module;
-/// struct Stack {
-///     layers: Vec<nn::Linear>,
-///     scale: f64,
-/// }
-/// module!(Stack { layers });
-///
-/// let stack = Stack { layers: vec![nn::Linear::new(2, 2)?], scale: 0.5 };
-/// assert!(stack.state_dict().contains_key("layers.0.weight"));
-/// # Ok::<(), Error>(())
-/// ```
-#[macro_export]
-macro_rules! module {
-    ($type:ty { $($field:ident),* $(,)? }) => {
-        impl $crate::nn::Module for $type {
-            fn visit(&self, _visitor: &mut $crate::nn::Visitor<'_>) {
-                $(_visitor.field(stringify!($field).trim_start_matches("r#"), &self.$field);)*
-            }
+fn set_training(module: &(impl Module + ?Sized), training: bool) {
+    walk(module, |_, found| {
+        if let Found::Mode(cell) = found {
+            cell.with(|own| *own = training);
         }
+    });
+}
+
+/// Replaces each tensor by what `change` makes of it, or none if that fails for one.
+fn convert(
+    module: &(impl Module + ?Sized),
+    change: impl Fn(&Tensor) -> Result<Tensor>,
+) -> Result<()> {
+    let slots = slots(module);
+    let changed = |old: Tensor| match crate::no_grad(|| change(&old))? {
+        new if new.is(&old) => Ok(old),
+        new => with_tracking(&new, old.is_tracked()),
     };
-}
-
-impl Module for Param {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        (visitor.found)(&visitor.path, self);
-    }
-}
-
-impl<M: Module> Module for Option<M> {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        if let Some(module) = self {
-            module.visit(visitor);
-        }
-    }
-}
-
-impl<M: Module> Module for [M] {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.iter().enumerate().for_each(|(index, module)| visitor.field(index, module));
-    }
-}
-
-impl<A: Module, B: Module> Module for (A, B) {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        visitor.field(0, &self.0);
-        visitor.field(1, &self.1);
-    }
-}
-
-macro_rules! transparent {
-    ($([$($generics:tt)*] $type:ty => $inner:ty;)*) => {$(
-        impl<$($generics)*> Module for $type {
-            fn visit(&self, visitor: &mut Visitor<'_>) {
-                <$inner>::visit(self, visitor);
-            }
-        }
-    )*};
-}
-
-transparent! {
-    [M: Module] Vec<M> => [M];
-    [M: Module, const N: usize] [M; N] => [M];
-    [M: Module + ?Sized] Box<M> => M;
-    [M: Module + ?Sized] &M => M;
+    let values: Result<Vec<_>> = slots.iter().map(|(_, slot)| changed(slot.cell.get())).collect();
+    slots.iter().zip(values?).for_each(|((_, slot), value)| slot.cell.with(|own| *own = value));
+    Ok(())
 }

@@ -37,7 +37,7 @@ pub enum Activation {
 }
 
 impl Activation {
-    pub(super) fn apply(self, input: &Tensor) -> Result<Tensor> {
+    pub(crate) fn apply(self, input: &Tensor) -> Result<Tensor> {
         match self {
             Activation::Identity => Ok(input.clone()),
             Activation::Relu => input.relu(),
@@ -66,6 +66,20 @@ impl Tensor {
                 fused_or(gradient, &[grad, x], || grad.mul(slope(x)?))
             })
         })
+    }
+
+    /// Replaces this tensor by `activation` of it, in its own memory where that can be.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let mut x = Tensor::new([-1., 7.])?;
+    /// x.activate_(Activation::Relu6)?;
+    /// assert_eq!(x, [0., 6.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn activate_(&mut self, activation: Activation) -> Result<()> {
+        *self = activation.apply(self)?;
+        Ok(())
     }
 
     /// Each element, or 0 where it is negative.

@@ -57,6 +57,17 @@ impl Lookup {
     pub fn sparse(self, sparse: bool) -> Lookup {
         Lookup { sparse, ..self }
     }
+
+    /// The row for padding in a table of `len` rows, counted from the start.
+    pub(crate) fn padding_row(self, len: usize) -> Result<Option<isize>> {
+        let Some(row) = self.padding_idx else { return Ok(None) };
+        ensure!(
+            (-(len as isize)..len as isize).contains(&row),
+            Index,
+            "the padding_idx {row} is out of range for {len} rows"
+        );
+        Ok(Some(row.rem_euclid(len as isize)))
+    }
 }
 
 impl Tensor {
@@ -186,13 +197,8 @@ fn look_up(
     options: Lookup,
 ) -> Result<Tensor> {
     let len = table.shape()[0];
-    if let Some(row) = options.padding_idx {
-        ensure!(
-            (-(len as isize)..len as isize).contains(&row),
-            Index,
-            "the padding_idx {row} is out of range for {len} rows"
-        );
-        let trained = index.ne(row.rem_euclid(len as isize) as i64)?;
+    if let Some(row) = options.padding_row(len)? {
+        let trained = index.ne(row as i64)?;
         counted =
             Some(counted.map_or(Ok(trained.clone()), |counted| counted.logical_and(&trained))?);
     }

@@ -4,18 +4,20 @@ use super::{Optimizer, Rates, Rule, Step, not_negative};
 use crate::Tensor;
 use crate::nn::Module;
 
+/// Adam, whose weight decay is added to the gradient.
+pub type Adam = Optimizer<AdamRule<false>>;
 /// Adam with weight decay that is kept apart from the gradient.
-pub type AdamW = Optimizer<AdamRule>;
+pub type AdamW = Optimizer<AdamRule<true>>;
 
 #[derive(Debug)]
-pub struct AdamRule {
+pub struct AdamRule<const DECOUPLED: bool> {
     betas: [f64; 2],
     eps: f64,
 }
 
-impl AdamW {
+impl<const DECOUPLED: bool> Optimizer<AdamRule<DECOUPLED>> {
     /// An optimizer of all parameters in `module`, with a learning rate of 0.001, betas of 0.9 and
-    /// 0.999, an `eps` of 1e-8 and a weight decay of 0.01.
+    /// 0.999, an `eps` of 1e-8 and a weight decay of 0, or of 0.01 for [`AdamW`].
     ///
     /// ```
     /// # use faltung::*;
@@ -24,11 +26,11 @@ impl AdamW {
     /// assert!((w.get().item::<f64>()? + 0.001).abs() < 1e-9);
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn new(module: &(impl Module + ?Sized)) -> AdamW {
+    pub fn new(module: &(impl Module + ?Sized)) -> Self {
         Optimizer::with_rule(
             module,
             AdamRule { betas: [0.9, 0.999], eps: 1e-8 },
-            Rates { lr: 1e-3, weight_decay: 1e-2 },
+            Rates { lr: 1e-3, weight_decay: if DECOUPLED { 1e-2 } else { 0.0 } },
         )
     }
 
@@ -40,7 +42,7 @@ impl AdamW {
     /// assert!(optim::AdamW::new(&w).betas(0.5, 1.).step(&w.get().backward()?).is_err());
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn betas(mut self, first: f64, second: f64) -> AdamW {
+    pub fn betas(mut self, first: f64, second: f64) -> Self {
         self.rule.betas = [first, second];
         self
     }
@@ -54,14 +56,14 @@ impl AdamW {
     /// assert_eq!(w.get(), -0.5);
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn eps(mut self, eps: f64) -> AdamW {
+    pub fn eps(mut self, eps: f64) -> Self {
         self.rule.eps = eps;
         self
     }
 }
 
-impl Rule for AdamRule {
-    const NAME: &'static str = "AdamW";
+impl<const DECOUPLED: bool> Rule for AdamRule<DECOUPLED> {
+    const NAME: &'static str = if DECOUPLED { "AdamW" } else { "Adam" };
 
     fn check(&self) -> Result<()> {
         let betas = self.betas;
@@ -73,17 +75,22 @@ impl Rule for AdamRule {
         not_negative("eps", self.eps)
     }
 
-    fn moments(&self) -> usize {
-        2
+    fn moments(&self) -> &'static [&'static str] {
+        &["exp_avg", "exp_avg_sq"]
     }
 
     fn update(
         &self,
         Step { rates, number, sparse }: Step,
         value: &mut Tensor,
-        gradient: Tensor,
+        mut gradient: Tensor,
         moments: &mut [Tensor],
     ) -> Result<()> {
+        if DECOUPLED {
+            value.mul_(1.0 - rates.lr * rates.weight_decay)?;
+        } else if rates.weight_decay != 0.0 {
+            gradient.add_scaled_(&*value, rates.weight_decay)?;
+        }
         let terms = [gradient.clone(), gradient.square()?];
         for ((moment, term), beta) in moments.iter_mut().zip(terms).zip(self.betas) {
             moment.mul_(beta)?;
@@ -94,7 +101,6 @@ impl Rule for AdamRule {
         spread.div_(second.sqrt())?;
         // PyTorch's `SparseAdam` adds `eps` before it corrects the bias.
         spread.add_(if sparse { self.eps / second.sqrt() } else { self.eps })?;
-        value.mul_(1.0 - rates.lr * rates.weight_decay)?;
         value.add_scaled_(moments[0].div(spread)?, -rates.lr / first)
     }
 }

@@ -13,17 +13,24 @@
 //! ```
 
 mod adam;
+mod clip;
+mod group;
+mod schedule;
 mod sgd;
+mod state;
 
-pub use adam::AdamW;
+pub use adam::{Adam, AdamW};
+pub use clip::{clip_grad_norm, clip_grad_value};
 use faltung_core::{Result, ensure};
+pub use group::Group;
+pub use schedule::Schedule;
 pub use sgd::Sgd;
 
 use crate::nn::{Module, Param};
 use crate::ops::named;
 use crate::{Grads, Tensor};
 
-/// What all optimizers have in common. Make one through [`Sgd`] or [`AdamW`].
+/// What all optimizers have in common. Make one through [`Sgd`], [`Adam`] or [`AdamW`].
 ///
 /// A step updates each parameter in its own memory, unless some tensor still shares that. Of a
 /// table with a [sparse](crate::Lookup::sparse) gradient, it touches only the rows that were looked
@@ -33,10 +40,11 @@ use crate::{Grads, Tensor};
 pub struct Optimizer<R> {
     rule: R,
     rates: Rates,
-    params: Vec<(Param, State)>,
+    entries: Vec<Entry>,
 }
 
-use sealed::{Rates, Rule, Step};
+pub(crate) use sealed::Rule;
+use sealed::{Rates, Step};
 
 mod sealed {
     use super::*;
@@ -61,8 +69,8 @@ mod sealed {
 
         /// Checks the rule's own options.
         fn check(&self) -> Result<()>;
-        /// How many running averages it keeps of each parameter.
-        fn moments(&self) -> usize;
+        /// PyTorch's names for the running averages that it keeps of each parameter.
+        fn moments(&self) -> &'static [&'static str];
         fn update(
             &self,
             step: Step,
@@ -73,18 +81,58 @@ mod sealed {
     }
 }
 
-/// What an optimizer remembers of one parameter.
-#[derive(Debug, Default)]
-struct State {
+/// One parameter, and what an optimizer remembers of it.
+#[derive(Debug)]
+struct Entry {
+    name: String,
+    param: Param,
+    group: Group,
     steps: u64,
     /// Running averages in the parameter's shape, which start as zeros at its first step.
     moments: Vec<Tensor>,
 }
 
+impl Entry {
+    fn new((name, param): (String, Param)) -> Entry {
+        Entry { name, param, group: Group::new(), steps: 0, moments: Vec::new() }
+    }
+
+    fn step(&mut self, rule: &impl Rule, rates: Rates, grads: &Grads) -> Result<()> {
+        let (ids, gradient) = match grads.rows(&self.param) {
+            Some((ids, rows)) => (Some(ids), rows.detach()),
+            None => (None, grads.get(&self.param)?.detach()),
+        };
+        self.steps += 1;
+        let step =
+            Step { rates: self.group.rates(rates), number: self.steps, sparse: ids.is_some() };
+        self.param.update(|value| {
+            while self.moments.len() < rule.moments().len() {
+                self.moments.push(value.zeros_like()?);
+            }
+            // The module may have moved to another dtype or device.
+            for moment in &mut self.moments {
+                *moment = moment.to_device(value.device())?.to_dtype(value.dtype())?;
+            }
+            let Some(ids) = &ids else {
+                return rule.update(step, value, gradient, &mut self.moments);
+            };
+            // The rule sees the rows that have a gradient as if they were the whole table.
+            let mut part = value.index_select(0, ids)?;
+            let moments = self.moments.iter().map(|moment| moment.index_select(0, ids));
+            let mut moments = moments.collect::<Result<Vec<_>>>()?;
+            rule.update(step, &mut part, gradient, &mut moments)?;
+            for (whole, part) in self.moments.iter_mut().zip(&moments) {
+                whole.set_rows(ids, part)?;
+            }
+            value.set_rows(ids, &part)
+        })
+    }
+}
+
 impl<R: Rule> Optimizer<R> {
     fn with_rule(module: &(impl Module + ?Sized), rule: R, rates: Rates) -> Self {
-        let params = module.parameters().into_iter().map(|param| (param, State::default()));
-        Optimizer { rule, rates, params: params.collect() }
+        let entries = module.named_parameters().into_iter().map(Entry::new).collect();
+        Optimizer { rule, rates, entries }
     }
 
     /// Sets the learning rate.
@@ -144,48 +192,16 @@ impl<R: Rule> Optimizer<R> {
             not_negative("lr", self.rates.lr)?;
             not_negative("weight_decay", self.rates.weight_decay)?;
             self.rule.check()?;
-            let reached = self.params.iter().any(|(param, _)| grads.contains(param));
+            self.entries.iter().try_for_each(|entry| entry.group.check())?;
+            let mut reached =
+                self.entries.iter_mut().filter(|entry| grads.contains(&entry.param)).peekable();
             ensure!(
-                reached,
+                reached.peek().is_some(),
                 Autograd,
                 "none of its parameters has a gradient; the loss must be computed from the module \
                  that it was given"
             );
-            for (param, state) in self.params.iter_mut().filter(|(param, _)| grads.contains(param))
-            {
-                state.steps += 1;
-                let (rows, rule, rates) = (grads.rows(&*param), &self.rule, self.rates);
-                let gradient = rows
-                    .as_ref()
-                    .map_or_else(|| grads.get(&*param), |(_, rows)| Ok(rows.clone()))?
-                    .detach();
-                param.update(|value| {
-                    if state.moments.is_empty() {
-                        state.moments = (0..rule.moments())
-                            .map(|_| value.zeros_like())
-                            .collect::<Result<_>>()?;
-                    }
-                    let step = Step { rates, number: state.steps, sparse: rows.is_some() };
-                    let Some((ids, _)) = &rows else {
-                        return rule.update(step, value, gradient, &mut state.moments);
-                    };
-                    // The rule sees the rows that have a gradient as if they were the whole table.
-                    let mut part = value.index_select(0, ids)?;
-                    let mut moments = state
-                        .moments
-                        .iter()
-                        .map(|moment| moment.index_select(0, ids))
-                        .collect::<Result<Vec<_>>>()?;
-                    rule.update(step, &mut part, gradient, &mut moments)?;
-                    state
-                        .moments
-                        .iter_mut()
-                        .zip(&moments)
-                        .try_for_each(|(whole, part)| whole.set_rows(ids, part))?;
-                    value.set_rows(ids, &part)
-                })?;
-            }
-            Ok(())
+            reached.try_for_each(|entry| entry.step(&self.rule, self.rates, grads))
         })
     }
 }

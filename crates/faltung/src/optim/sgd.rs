@@ -70,8 +70,8 @@ impl Rule for SgdRule {
         not_negative("momentum", self.momentum)
     }
 
-    fn moments(&self) -> usize {
-        usize::from(self.momentum != 0.0)
+    fn moments(&self) -> &'static [&'static str] {
+        if self.momentum == 0.0 { &[] } else { &["momentum_buffer"] }
     }
 
     fn update(

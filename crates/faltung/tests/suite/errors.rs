@@ -54,7 +54,7 @@ fn convolution() -> Result<()> {
     refused(
         nn::Conv2d::new(3, 4, 3, Conv::new().groups(2)),
         Argument,
-        "Conv2d::new: groups = 2 must divide",
+        "Conv2d: groups = 2 must divide",
     );
     Ok(())
 }

@@ -2,7 +2,9 @@
 
 mod autograd;
 mod context;
+mod data;
 mod errors;
+mod files;
 mod finite_differences;
 mod gradients;
 mod in_place;

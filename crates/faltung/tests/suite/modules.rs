@@ -53,13 +53,13 @@ fn names_are_pytorchs_and_a_tied_parameter_is_trained_once() -> Result<()> {
 fn loading_names_every_misfit_and_then_changes_nothing() -> Result<()> {
     let (net, mut state) = (net()?, net()?.state_dict());
     let before = net.state_dict();
-    state.remove("scale");
+    state.retain(|name, _| !["scale", "tied"].contains(&name.as_str()));
     state.insert("extra".into(), Tensor::ones([1])?);
     state.insert("blocks.1.conv.bias".into(), Tensor::ones([1])?);
     assert_eq!(
         net.load_state_dict(&state).unwrap_err().to_string(),
-        "load_state_dict: blocks.1.conv.bias has the shape [1], not [6]; scale is missing; extra \
-         is not in the module"
+        "load_state_dict: blocks.1.conv.bias has the shape [1], not [6]; scale is missing; tied \
+         is missing; extra is not in the module"
     );
     assert_eq!(net.state_dict(), before);
     Ok(())
@@ -115,5 +115,45 @@ fn adam_on_sparse_gradients_steps_as_pytorchs_sparse_adam() -> Result<()> {
         adam.step(&rows.square()?.sum(..)?.backward()?)?;
     }
     assert_close(&table.get(), &Tensor::new([[0.8902994327668], [2.0], [2.8842655847037]])?, 1e-12);
+    Ok(())
+}
+
+#[test]
+fn a_snapshot_keeps_its_ties_and_shares_nothing_that_changes() -> Result<()> {
+    let net = net()?;
+    let (copy, before) = (net.snapshot(), net.state_dict());
+    copy.scale.set(&Tensor::new(5.0)?)?;
+    copy.freeze();
+    assert!(copy.tied.get() == 5.0 && net.state_dict() == before && net.scale.get().is_tracked());
+    Ok(())
+}
+
+#[test]
+fn accumulated_and_clipped_gradients_stay_sparse() -> Result<()> {
+    let table = nn::Embedding::new_with(100, 1, faltung::Lookup::new().sparse(true))?;
+    let mut total = faltung::Grads::default();
+    for ids in [[7, 2, 2, 7], [7, 7, 2, 2]] {
+        total.accumulate(table.forward(&Tensor::new(ids)?)?.sum(..)?.backward()?)?;
+    }
+    total.scale(0.5)?;
+    assert!((optim::clip_grad_norm(&table, &mut total, 2f64.sqrt())? - 8f64.sqrt()).abs() < 1e-6);
+    let (ids, rows) = total.rows(&table.weight).unwrap();
+    assert_eq!(ids, [2, 7]);
+    assert_close(&rows, &Tensor::ones([2, 1])?, 1e-5);
+    Ok(())
+}
+
+#[test]
+fn batch_norm_folds_into_a_grouped_transposed_convolution() -> Result<()> {
+    let conv = nn::ConvTranspose1d::new(4, 6, 3, Conv::new().groups(2).stride(2))?;
+    let (norm, x) = (nn::BatchNorm1d::new(6)?, Tensor::randn([3, 4, 5])?);
+    norm.parameters().iter().try_for_each(|param| param.set(&Tensor::randn([6])?))?;
+    norm.forward(&conv.forward(&x)?)?;
+    norm.eval();
+    assert_close(
+        &conv.fold_batch_norm(&norm)?.forward(&x)?,
+        &norm.forward(&conv.forward(&x)?)?,
+        1e-5,
+    );
     Ok(())
 }

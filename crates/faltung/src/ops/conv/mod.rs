@@ -106,7 +106,7 @@ impl Tensor {
         named("conv_transpose3d", || self.convolve(3, Pass::InputGrad, weight, bias, &options))
     }
 
-    fn convolve(
+    pub(crate) fn convolve(
         &self,
         rank: usize,
         pass: Pass,

@@ -218,6 +218,24 @@ impl Conv {
         Conv { direct, ..self }
     }
 
+    /// The padding at both ends of one of `rank` axes, which has this size and kernel size.
+    pub(crate) fn padding_of(
+        &self,
+        axis: usize,
+        rank: usize,
+        size: usize,
+        kernel: usize,
+    ) -> Result<[isize; 2]> {
+        match &self.padding {
+            Padding::Even(padding) => Ok([signed(padding.get("padding", rank)?[axis])?; 2]),
+            Padding::Uneven(padding) => Ok(for_each_axis("padding", padding, rank)?[axis]),
+            Padding::Same => {
+                let stride = self.stride.get("stride", rank)?[axis];
+                same_padding(size, kernel, stride, self.dilation.get("dilation", rank)?[axis])
+            }
+        }
+    }
+
     /// The axes of a convolution of an input with these `sizes`.
     pub(super) fn axes(
         &self,
@@ -237,14 +255,12 @@ impl Conv {
             let size = size
                 .checked_sub(1)
                 .map_or(0, |last| last.saturating_mul(gaps[axis]).saturating_add(1));
-            let padding = match &self.padding {
-                Padding::Even(padding) => [signed(padding.get("padding", rank)?[axis])?; 2],
-                Padding::Uneven(padding) => for_each_axis("padding", padding, rank)?[axis],
-                Padding::Same if transposed => {
-                    bail!(Argument, "a transposed convolution takes no same padding")
-                }
-                Padding::Same => same_padding(size, kernel, stride, dilation)?,
-            };
+            ensure!(
+                !transposed || !matches!(self.padding, Padding::Same),
+                Argument,
+                "a transposed convolution takes no same padding"
+            );
+            let padding = self.padding_of(axis, rank, size, kernel)?;
             if !transposed {
                 ensure!(
                     extra == 0,

@@ -12,6 +12,19 @@ use flate2::bufread::MultiGzDecoder;
 const MAX_BYTES: u64 = 1 << 32;
 const UNSIGNED_BYTE: u8 = 0x08;
 
+pub const EMBEDDED_LABELS: [&str; 10] = [
+    "T-shirt/top",
+    "Trouser",
+    "Pullover",
+    "Dress",
+    "Coat",
+    "Sandal",
+    "Shirt",
+    "Sneaker",
+    "Bag",
+    "Ankle boot",
+];
+
 /// Pictures with their labels.
 pub struct Examples {
     /// `[count, channels, height, width]`, in `u8`.
@@ -21,10 +34,6 @@ pub struct Examples {
 }
 
 impl Examples {
-    pub fn len(&self) -> usize {
-        self.labels.numel()
-    }
-
     pub fn classes(&self) -> Result<usize> {
         Ok(self.labels.amax(..)?.item::<i64>()? as usize + 1)
     }
@@ -34,13 +43,23 @@ impl Examples {
 pub fn embedded() -> Result<[Examples; 2]> {
     macro_rules! read {
         ($name:literal) => {
-            (parse(&include_bytes!(concat!("../data/", $name, "-ubyte.gz"))[..])?, Path::new($name))
+            (
+                parse(&include_bytes!(concat!("../../data/", $name, "-ubyte.gz"))[..])?,
+                Path::new($name),
+            )
         };
     }
     Ok([
         pair(read!("train-images-idx3"), read!("train-labels-idx1"))?,
         pair(read!("t10k-images-idx3"), read!("t10k-labels-idx1"))?,
     ])
+}
+
+/// Whether the folder has any file that is named like those of MNIST.
+pub fn is_in(folder: &Path) -> bool {
+    let is_idx = |name: String| !name.starts_with('.') && name.to_lowercase().contains("-ubyte");
+    let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.any(|entry| is_idx(entry.file_name().to_string_lossy().into()))
 }
 
 /// The training and test examples in a folder.

@@ -1,0 +1,82 @@
+//! `faltung classify`
+
+use std::io::{Write, stdout};
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use faltung::image;
+use faltung_models::{Classifier, Prediction};
+use serde::Serialize;
+
+use crate::{DEFAULT_MODEL, printable};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// JPEG, PNG or WebP files
+    #[arg(value_name = "PICTURE", required = true)]
+    pictures: Vec<PathBuf>,
+
+    /// A folder that `faltung train` wrote, or the Hugging Face name of one of timm's ResNets
+    #[arg(long, default_value = DEFAULT_MODEL, value_name = "NAME_OR_PATH")]
+    model: PathBuf,
+
+    /// How many labels to print for each picture
+    #[arg(long, default_value = "5", value_name = "N")]
+    top: NonZero<usize>,
+
+    /// Print one JSON object on a line for each picture
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let classifier = Classifier::load(&arguments.model)?.folded()?;
+    let mut skipped = 0;
+    for path in &arguments.pictures {
+        let classify =
+            |picture| classifier.classify(&picture).map_err(|error| error.about(path.display()));
+        match image::read(path).and_then(classify) {
+            Ok(mut predictions) => {
+                predictions.truncate(arguments.top.get());
+                let print = if arguments.json { print_json } else { print_text };
+                print(path, &predictions)?;
+            }
+            Err(error) => {
+                crate::warn_skipped(&error);
+                skipped += 1;
+            }
+        }
+    }
+    ensure!(skipped == 0, "{skipped} of {} pictures could not be read", arguments.pictures.len());
+    Ok(())
+}
+
+fn print_text(path: &Path, predictions: &[Prediction]) -> Result<()> {
+    writeln!(stdout(), "{}", printable(&path.to_string_lossy()))?;
+    for Prediction { label, probability, .. } in predictions {
+        writeln!(stdout(), "{:7.1}%  {}", 100.0 * probability, printable(label))?;
+    }
+    Ok(())
+}
+
+fn print_json(path: &Path, predictions: &[Prediction]) -> Result<()> {
+    #[derive(Serialize)]
+    struct Line<'a> {
+        path: &'a str,
+        predictions: Vec<Entry<'a>>,
+    }
+    #[derive(Serialize)]
+    struct Entry<'a> {
+        index: usize,
+        label: &'a str,
+        probability: f32,
+    }
+    let entries = predictions.iter().map(|own| Entry {
+        index: own.index,
+        label: &own.label,
+        probability: own.probability,
+    });
+    let line = Line { path: &path.to_string_lossy(), predictions: entries.collect() };
+    Ok(writeln!(stdout(), "{}", serde_json::to_string(&line)?)?)
+}

@@ -1,0 +1,96 @@
+//! The examples of a run, from whichever kind of folder.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use faltung::Tensor;
+use faltung::data::Dataset;
+use faltung::image::Preprocess;
+use flate2::Crc;
+
+use super::{folder, idx};
+
+/// Preprocessed pictures with their labels.
+pub type Examples = Arc<dyn Dataset<Item = (Tensor, Tensor)> + Send + Sync>;
+
+pub struct Data {
+    pub train: Examples,
+    pub held_out: Examples,
+    /// `test` or `validation`
+    pub held_out_name: &'static str,
+    pub labels: Vec<String>,
+    /// A checksum that tells whether a resumed run has the same examples.
+    pub fingerprint: u32,
+}
+
+/// What a folder holds, before it is known how the model wants it.
+pub enum Found {
+    Idx([idx::Examples; 2], Vec<String>),
+    Pictures(folder::Listing),
+}
+
+impl Found {
+    /// The data in `folder`, or the built-in data.
+    pub fn at(folder: Option<&Path>) -> Result<Found> {
+        let Some(folder) = folder else {
+            return Ok(Found::Idx(idx::embedded()?, idx::EMBEDDED_LABELS.map(String::from).into()));
+        };
+        if !idx::is_in(folder) {
+            return folder::Listing::of(folder).map(Found::Pictures);
+        }
+        let parts = idx::read_folder(folder)?;
+        let labels = (0..parts[0].classes()?).map(|class| class.to_string()).collect();
+        Ok(Found::Idx(parts, labels))
+    }
+
+    /// The channels, height and width of the pictures, if they are from IDX files.
+    pub fn idx_shape(&self) -> Option<[usize; 3]> {
+        let Found::Idx([train, _], _) = self else { return None };
+        train.images.shape()[1..].try_into().ok()
+    }
+
+    /// The name of a folder of pictures.
+    pub fn name(&self) -> Option<&str> {
+        if let Found::Pictures(listing) = self { Some(&listing.name) } else { None }
+    }
+
+    pub fn load(self, preprocess: &Preprocess, seed: u64) -> Result<Data> {
+        let (parts, labels) = match self {
+            Found::Pictures(listing) => return listing.load(preprocess, seed),
+            Found::Idx(parts, labels) => (parts, labels),
+        };
+        let (channels, wanted) = (parts[0].images.size(1)?, preprocess.mean.len());
+        ensure!(
+            channels == wanted || [channels, wanted].iter().all(|count| [1, 3].contains(count)),
+            "the pictures have {channels} channels, but the model takes {wanted}"
+        );
+        let mut checksum = Crc::new();
+        for part in &parts {
+            checksum.update(&part.labels.to_bytes()?);
+        }
+        let [train, held_out] = parts.map(|part| {
+            Arc::new((Unaugmented(part.images, preprocess.clone()), part.labels)) as Examples
+        });
+        Ok(Data { train, held_out, held_out_name: "test", labels, fingerprint: checksum.sum() })
+    }
+}
+
+/// Pictures of one size, which may be digits or letters, and so are not mirrored or cropped.
+struct Unaugmented(Tensor, Preprocess);
+
+impl Dataset for Unaugmented {
+    type Item = Tensor;
+
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn get(&self, index: usize) -> faltung::Result<Tensor> {
+        self.1.apply(&self.0.get(index)?)
+    }
+
+    fn batch(&self, indices: &[usize]) -> faltung::Result<Tensor> {
+        self.1.apply(&self.0.batch(indices)?)
+    }
+}

@@ -1,0 +1,194 @@
+//! `faltung train`
+
+mod data;
+mod folder;
+mod idx;
+mod output;
+mod progress;
+mod report;
+mod settings;
+
+use std::io::{Write, stdout};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use data::{Data, Found};
+use faltung::data::Dataset;
+use faltung::nn::Module;
+use faltung::optim::{AdamW, Group, Schedule};
+use faltung_models::Classifier;
+use output::Output;
+use progress::Progress;
+use report::Scores;
+use serde::{Deserialize, Serialize};
+pub use settings::Arguments;
+use settings::Settings;
+
+/// The most work that a crash can cost within an epoch.
+const SAVE_EVERY: Duration = Duration::from_secs(120);
+/// The new last layer of a pretrained network has everything to learn.
+const HEAD_LR_SCALE: f64 = 10.0;
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+/// How far a run has come.
+#[derive(Default, Deserialize, Serialize)]
+struct Position {
+    /// One entry for each finished epoch.
+    history: Vec<Epoch>,
+    /// The batches, pictures and summed loss of the epoch that is under way.
+    batches: usize,
+    pictures: usize,
+    loss_sum: f64,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Epoch {
+    loss: f64,
+    held_out_loss: f64,
+    accuracy: f64,
+}
+
+struct Run {
+    settings: Settings,
+    model: Classifier,
+    optimizer: AdamW,
+    position: Position,
+    output: Option<Output>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let found = Found::at(arguments.folder.as_deref())?;
+    let (mut run, data) = Run::start(arguments, found)?;
+    let (Settings { epochs, model, .. }, [height, width]) =
+        (run.settings.clone(), run.model.preprocess.size);
+    writeln!(
+        stdout(),
+        "{} training and {} {} pictures of {width}x{height} in {} classes; model: {model}; threads: {}",
+        data.train.len(),
+        data.held_out.len(),
+        data.held_out_name,
+        data.labels.len(),
+        faltung::num_threads()
+    )?;
+    if run.output.is_some() {
+        // A second Ctrl-C does not wait for the checkpoint.
+        ctrlc::set_handler(|| {
+            if INTERRUPTED.swap(true, Relaxed) {
+                std::process::exit(130)
+            }
+        })?;
+    }
+
+    let (start, mut last) = (Instant::now(), None);
+    while run.position.history.len() < epochs {
+        last = Some(run.epoch(&data)?);
+    }
+    let scores = last.map_or_else(|| run.evaluate(&data), Ok)?;
+    writeln!(stdout(), "trained in {:.1} s", start.elapsed().as_secs_f64())?;
+    if let Some(output) = &run.output {
+        output.save_report(&report::draw(&run.position.history, &scores, &data)?)?;
+        writeln!(stdout(), "the model and report.svg are in {output}")?;
+    }
+    write!(stdout(), "{}", scores.table(&data.labels))?;
+    Ok(writeln!(stdout(), "{} accuracy {:.1}%", data.held_out_name, 100.0 * scores.accuracy())?)
+}
+
+impl Run {
+    /// A new run, or the one in the checkpoint.
+    fn start(arguments: &Arguments, found: Found) -> Result<(Run, Data)> {
+        let output = Output::open(arguments, &found)?;
+        let saved = output.as_ref().filter(|_| arguments.resume).map(Output::load).transpose()?;
+        let (settings, model) = match &saved {
+            Some(saved) => (saved.settings.resumed(arguments)?, saved.model.clone()),
+            None => Settings::new(arguments, &found)?,
+        };
+        let data = found.load(&model.preprocess, settings.seed)?;
+        ensure!(
+            saved.as_ref().is_none_or(|saved| saved.fingerprint == data.fingerprint),
+            "the pictures are not those of the run in the checkpoint; start anew with --overwrite"
+        );
+        let model = model.with_labels(data.labels.clone())?;
+        let head =
+            Group::new().lr_scale(if settings.is_pretrained() { HEAD_LR_SCALE } else { 1.0 });
+        let mut optimizer = AdamW::new(&model).group(model.head(), head);
+        let position = saved.map(|saved| saved.restore(&model, &mut optimizer)).transpose()?;
+        Ok((
+            Run { settings, model, optimizer, position: position.unwrap_or_default(), output },
+            data,
+        ))
+    }
+
+    /// Trains to the end of the epoch, and scores the result.
+    fn epoch(&mut self, data: &Data) -> Result<Scores> {
+        let Settings { epochs, batch, lr, seed, .. } = self.settings;
+        let (epoch, len) = (self.position.history.len(), data.train.len());
+        // Batch normalisation learns nothing from a lone picture.
+        let drop_last = len > 1 && len % batch == 1;
+        let steps = len.div_ceil(batch) - usize::from(drop_last);
+        let total = epochs.saturating_mul(steps);
+        let schedule = Schedule::cosine(lr, total - total / 10, 0.0).warm_up(total / 10);
+        let batches = data.train.batches(batch).shuffled().drop_last(drop_last);
+        let batches =
+            batches.seed(seed.rotate_left(32) ^ epoch as u64).start_at(self.position.batches);
+
+        let title = format!("epoch {}/{epochs}", epoch + 1);
+        let (progress, mut saved) =
+            (Progress::new(title, self.position.pictures, len)?, Instant::now());
+        self.model.train();
+        for batch in batches.workers(faltung::num_threads().div_ceil(4)) {
+            if INTERRUPTED.load(Relaxed) {
+                return Err(self.stop(data));
+            }
+            if saved.elapsed() > SAVE_EVERY {
+                self.save(data)?;
+                saved = Instant::now();
+            }
+            let ((pictures, labels), at) = (batch?, &mut self.position);
+            let loss = self.model.forward(&pictures)?.cross_entropy(&labels)?;
+            let mean: f64 = loss.item()?;
+            ensure!(mean.is_finite(), "the loss has become {mean}; try a lower --lr than {lr}");
+            self.optimizer.set_lr(schedule.at(epoch * steps + at.batches));
+            self.optimizer.step(&loss.backward()?)?;
+            at.batches += 1;
+            at.pictures += labels.numel();
+            at.loss_sum += mean * labels.numel() as f64;
+            progress.show(at.pictures, at.loss_sum / at.pictures as f64);
+        }
+        let loss = self.position.loss_sum / self.position.pictures as f64;
+        let (line, scores) = (progress.finish(loss), self.evaluate(data)?);
+        ensure!(
+            scores.loss.is_finite(),
+            "the loss has become {}; try a lower --lr than {lr}",
+            scores.loss
+        );
+        let mut history = std::mem::take(&mut self.position).history;
+        history.push(Epoch { loss, held_out_loss: scores.loss, accuracy: scores.accuracy() });
+        self.position.history = history;
+        self.save(data)?;
+        writeln!(stdout(), "{line}  {} {:.1}%", data.held_out_name, 100.0 * scores.accuracy())?;
+        Ok(scores)
+    }
+
+    fn evaluate(&self, data: &Data) -> Result<Scores> {
+        let (model, mut scores) = (self.model.folded()?, Scores::new(data.labels.len()));
+        for batch in data.held_out.batches(self.settings.batch) {
+            if INTERRUPTED.load(Relaxed) {
+                return Err(self.stop(data));
+            }
+            let (pictures, labels) = batch?;
+            scores.add(&model.forward(&pictures)?, &labels)?;
+        }
+        Ok(scores)
+    }
+
+    fn save(&self, data: &Data) -> Result<()> {
+        self.output.as_ref().map_or(Ok(()), |output| output.save(self, data.fingerprint))
+    }
+
+    /// Saves the run, and gives the error that ends it.
+    fn stop(&self, data: &Data) -> anyhow::Error {
+        self.save(data).err().unwrap_or_else(|| crate::Interrupted.into())
+    }
+}

@@ -1,0 +1,98 @@
+//! The folder that a run writes to.
+
+use std::cell::Cell;
+use std::fmt;
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use faltung::io::{self, Checkpoint};
+use faltung::optim::AdamW;
+use faltung_models::Classifier;
+
+use super::data::Found;
+use super::{Arguments, Position, Run, Settings};
+
+const CHECKPOINT: &str = "checkpoint.safetensors";
+const REPORT: &str = "report.svg";
+
+pub struct Output {
+    folder: PathBuf,
+    /// Whether the folder may still hold another run.
+    is_stale: Cell<bool>,
+}
+
+/// A run as it was last saved.
+pub struct Saved {
+    pub settings: Settings,
+    pub model: Classifier,
+    pub fingerprint: u32,
+    checkpoint: Checkpoint,
+}
+
+impl Output {
+    /// The folder that the arguments mean, if any, once it is known that the run may write there.
+    pub fn open(arguments: &Arguments, found: &Found) -> Result<Option<Output>> {
+        let folder = match (&arguments.out, found.name()) {
+            (Some(folder), _) => folder.clone(),
+            (None, Some(name)) => format!("{name}-model").into(),
+            (None, None) if arguments.resume => bail!("--resume needs the --out of the run"),
+            (None, None) => return Ok(None),
+        };
+        let output = Output { folder, is_stale: Cell::new(!arguments.resume) };
+        let has = |name: &&str| output.folder.join(name).exists();
+        if arguments.resume {
+            ensure!(has(&CHECKPOINT), "there is no {CHECKPOINT} in {output} to resume");
+        } else if let Some(name) =
+            [CHECKPOINT, "model.safetensors", "config.json", REPORT].into_iter().find(has)
+        {
+            ensure!(
+                arguments.overwrite,
+                "{output} already has a {name}; give --resume, --overwrite or another --out"
+            );
+        }
+        fs::create_dir_all(&output.folder)
+            .with_context(|| format!("cannot make the folder {output}"))?;
+        Ok(Some(output))
+    }
+
+    pub fn save(&self, run: &Run, fingerprint: u32) -> Result<()> {
+        run.model.save_folder(&self.folder)?;
+        if self.is_stale.take() {
+            _ = fs::remove_file(self.folder.join(REPORT));
+        }
+        let checkpoint = Checkpoint::new()
+            .model("model", &run.model)
+            .optimizer("optimizer", &run.optimizer)
+            .value("settings", serde_json::to_string(&run.settings)?)
+            .value("position", serde_json::to_string(&run.position)?)
+            .value("data", fingerprint);
+        Ok(checkpoint.save(self.folder.join(CHECKPOINT))?)
+    }
+
+    pub fn load(&self) -> Result<Saved> {
+        let checkpoint = Checkpoint::load(self.folder.join(CHECKPOINT))?;
+        let settings = serde_json::from_str(&checkpoint.get::<String>("settings")?)?;
+        let (model, fingerprint) = (Classifier::load(&self.folder)?, checkpoint.get("data")?);
+        Ok(Saved { settings, model, fingerprint, checkpoint })
+    }
+
+    pub fn save_report(&self, svg: &str) -> Result<()> {
+        Ok(io::save_bytes(self.folder.join(REPORT), svg.as_bytes())?)
+    }
+}
+
+impl Saved {
+    pub(super) fn restore(self, model: &Classifier, optimizer: &mut AdamW) -> Result<Position> {
+        self.checkpoint.restore_model("model", model)?;
+        self.checkpoint.restore_optimizer("optimizer", optimizer)?;
+        self.checkpoint.restore_random();
+        Ok(serde_json::from_str(&self.checkpoint.get::<String>("position")?)?)
+    }
+}
+
+impl fmt::Display for Output {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.folder.display().fmt(f)
+    }
+}

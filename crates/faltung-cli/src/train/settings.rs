@@ -1,0 +1,148 @@
+//! The options of a run, with their defaults settled.
+
+use std::fmt::Display;
+use std::num::NonZero;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use faltung::image::Preprocess;
+use faltung_models::Classifier;
+use serde::{Deserialize, Serialize};
+
+use super::data::Found;
+use crate::DEFAULT_MODEL;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A folder with a subfolder of pictures for each class, or with train/ and val/ that are laid
+    /// out so, or with the four IDX files of a data set like MNIST
+    /// [default: 6,000 pictures from Zalando Research's Fashion-MNIST, built in]
+    #[arg(value_name = "DIR")]
+    pub folder: Option<PathBuf>,
+
+    /// What to fine-tune: a Hugging Face name, or a folder that this command wrote. Or what to
+    /// train from scratch: small, resnet18, resnet34, resnet50, resnet101 or resnet152
+    /// [default: timm/resnet18.a1_in1k, or for IDX files, small]
+    #[arg(long, value_name = "NAME_OR_PATH")]
+    model: Option<String>,
+
+    /// The folder for the model, the checkpoint and the report
+    /// [default: DIR's name with -model, or for IDX files, none]
+    #[arg(long, value_name = "FOLDER")]
+    pub out: Option<PathBuf>,
+
+    /// Go on from the checkpoint in --out, with the options that it was made with
+    #[arg(long)]
+    pub resume: bool,
+
+    /// Replace the model that --out holds
+    #[arg(long, conflicts_with = "resume")]
+    pub overwrite: bool,
+
+    /// How often to go through the training pictures [default: 8, or 40 for pictures from scratch]
+    #[arg(long, value_name = "N")]
+    epochs: Option<NonZero<usize>>,
+
+    /// How many pictures make one step [default: 16, or for IDX files, 64]
+    #[arg(long, value_name = "N")]
+    batch: Option<NonZero<usize>>,
+
+    /// The highest learning rate [default: 0.0003 to fine-tune, else 0.001, or for IDX files, 0.003]
+    #[arg(long, value_name = "RATE", value_parser = positive)]
+    lr: Option<f64>,
+
+    /// The side of the square that pictures are scaled to [default: the model's own]
+    #[arg(long, value_name = "PIXELS", value_parser = clap::value_parser!(u16).range(8..=4096))]
+    size: Option<u16>,
+
+    /// The seed of the first weights, the validation split and the augmentation [default: 0]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+}
+
+fn positive(text: &str) -> Result<f64> {
+    let number: f64 = text.parse()?;
+    ensure!(number > 0.0 && number.is_finite(), "it must be above 0");
+    Ok(number)
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Settings {
+    pub model: String,
+    pub epochs: usize,
+    pub batch: usize,
+    pub lr: f64,
+    pub seed: u64,
+    size: [usize; 2],
+}
+
+impl Settings {
+    /// The settings of a new run, and the model that it starts from, whose labels are still to set.
+    pub fn new(arguments: &Arguments, found: &Found) -> Result<(Settings, Classifier)> {
+        let (idx, seed) = (found.idx_shape(), arguments.seed.unwrap_or(0));
+        let name = arguments.model.as_deref().unwrap_or(if idx.is_some() {
+            "small"
+        } else {
+            DEFAULT_MODEL
+        });
+        let size = arguments.size.map(|side| [side.into(); 2]);
+        faltung::manual_seed(seed);
+        let (model, epochs, lr) = match (Classifier::ARCHITECTURES.contains(&name), idx) {
+            (false, _) => (pretrained(name, size)?, 8, 3e-4),
+            (true, Some([channels, height, width])) => {
+                let mut preprocess = Preprocess::new(size.unwrap_or([height, width]));
+                let channels = if name == "small" { channels } else { 3 };
+                (preprocess.crop, preprocess.mean, preprocess.std) =
+                    (1.0, vec![0.25; channels], vec![0.25; channels]);
+                (Classifier::new(name, preprocess, Vec::new())?, 8, 3e-3)
+            }
+            (true, None) => {
+                let size = size.unwrap_or([if name == "small" { 48 } else { 224 }; 2]);
+                (Classifier::new(name, Preprocess::new(size), Vec::new())?, 40, 1e-3)
+            }
+        };
+        let settings = Settings {
+            model: name.into(),
+            epochs: arguments.epochs.map_or(epochs, NonZero::get),
+            batch: arguments.batch.map_or(if idx.is_some() { 64 } else { 16 }, NonZero::get),
+            lr: arguments.lr.unwrap_or(lr),
+            seed,
+            size: model.preprocess.size,
+        };
+        Ok((settings, model))
+    }
+
+    /// These saved settings, of which only the number of epochs may change.
+    pub fn resumed(&self, arguments: &Arguments) -> Result<Settings> {
+        same("model", arguments.model.as_ref(), &self.model)?;
+        same("batch", arguments.batch.map(NonZero::get), self.batch)?;
+        same("lr", arguments.lr, self.lr)?;
+        same("size", arguments.size.map(usize::from), self.size[0])?;
+        same("seed", arguments.seed, self.seed)?;
+        Ok(Settings { epochs: arguments.epochs.map_or(self.epochs, NonZero::get), ..self.clone() })
+    }
+
+    pub fn is_pretrained(&self) -> bool {
+        !Classifier::ARCHITECTURES.contains(&self.model.as_str())
+    }
+}
+
+fn pretrained(name: &str, size: Option<[usize; 2]>) -> Result<Classifier> {
+    let mut model = Classifier::load(name)?;
+    let own = model.preprocess.size;
+    model.preprocess.size = size.unwrap_or(own);
+    ensure!(
+        model.architecture() != "small" || model.preprocess.size == own,
+        "{name} is a small network, which takes no other --size than {}",
+        own[0]
+    );
+    Ok(model)
+}
+
+fn same<T: Display + PartialEq>(option: &str, given: Option<T>, saved: T) -> Result<()> {
+    ensure!(
+        given.is_none_or(|given| given == saved),
+        "the run in the checkpoint has --{option} {saved}; leave the option out, or start anew with --overwrite"
+    );
+    Ok(())
+}

@@ -1,0 +1,90 @@
+//! The `config.json` that timm keeps beside a model's weights.
+
+use faltung::image::Preprocess;
+use faltung::{Interpolation, Result};
+use faltung_core::{bail, ensure};
+use serde::{Deserialize, Serialize};
+
+const IMAGENET: &str = include_str!("../../data/imagenet.txt");
+
+const MODES: [(&str, Interpolation); 3] = [
+    ("bicubic", Interpolation::Cubic),
+    ("bilinear", Interpolation::Linear),
+    ("nearest", Interpolation::NearestExact),
+];
+
+#[derive(Deserialize, Serialize)]
+pub(super) struct Config {
+    pub architecture: String,
+    num_classes: usize,
+    label_names: Option<Vec<String>>,
+    pretrained_cfg: Pretrained,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Pretrained {
+    input_size: [usize; 3],
+    interpolation: String,
+    crop_pct: f64,
+    crop_mode: Option<String>,
+    mean: Vec<f64>,
+    std: Vec<f64>,
+    first_conv: Option<String>,
+    classifier: Option<String>,
+}
+
+impl Config {
+    pub fn new(architecture: &str, preprocess: &Preprocess, labels: &[String]) -> Result<Config> {
+        let Preprocess { size: [height, width], interpolation, crop, mean, std, .. } =
+            preprocess.clone();
+        let Some(&(mode, _)) = MODES.iter().find(|(_, own)| *own == interpolation) else {
+            bail!(Argument, "timm's configuration has no name for {interpolation:?}");
+        };
+        let pretrained_cfg = Pretrained {
+            input_size: [mean.len(), height, width],
+            interpolation: mode.into(),
+            crop_pct: crop,
+            crop_mode: Some("center".into()),
+            mean,
+            std,
+            first_conv: Some("conv1".into()),
+            classifier: Some("fc".into()),
+        };
+        let (num_classes, label_names) = (labels.len(), Some(labels.into()));
+        Ok(Config { architecture: architecture.into(), num_classes, label_names, pretrained_cfg })
+    }
+
+    pub fn labels(&self) -> Result<Vec<String>> {
+        let count = self.num_classes;
+        ensure!(count <= 1 << 24, Format, "config.json has {count} classes, which is too many");
+        let labels: Vec<String> = match &self.label_names {
+            Some(names) => names.clone(),
+            None if count == 1000 => IMAGENET.lines().map(String::from).collect(),
+            None => (0..count).map(|index| index.to_string()).collect(),
+        };
+        ensure!(
+            labels.len() == count,
+            Format,
+            "config.json has {count} classes, but {} label_names",
+            labels.len()
+        );
+        Ok(labels)
+    }
+
+    pub fn preprocess(&self) -> Result<Preprocess> {
+        let given = &self.pretrained_cfg;
+        let Some(&(_, mode)) = MODES.iter().find(|(name, _)| *name == given.interpolation) else {
+            bail!(Format, "config.json has the unknown interpolation {}", given.interpolation);
+        };
+        let crop_mode = given.crop_mode.as_deref().unwrap_or("center");
+        ensure!(
+            crop_mode == "center",
+            Format,
+            "config.json has the crop_mode {crop_mode}, not center"
+        );
+        let mut preprocess = Preprocess::new([given.input_size[1], given.input_size[2]]);
+        (preprocess.interpolation, preprocess.crop) = (mode, given.crop_pct);
+        (preprocess.mean, preprocess.std) = (given.mean.clone(), given.std.clone());
+        Ok(preprocess)
+    }
+}

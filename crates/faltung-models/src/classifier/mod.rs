@@ -1,0 +1,192 @@
+mod config;
+
+use std::path::Path;
+
+use config::Config;
+use faltung::image::Preprocess;
+use faltung::nn::{Linear, Module, Visitor};
+use faltung::{Result, Tensor, io, no_grad};
+use faltung_core::{bail, ensure};
+
+use crate::ResNet;
+use crate::small::SmallNet;
+use crate::source::Source;
+
+/// A network for pictures, with its preprocessing and the names of its classes.
+///
+/// ```
+/// # use faltung::*;
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("model");
+/// use faltung_models::Classifier;
+/// let labels = vec!["cat".into(), "dog".into()];
+/// Classifier::new("small", image::Preprocess::new([16, 16]), labels)?.save_folder(&path)?;
+///
+/// let picture = Tensor::zeros([3, 40, 30])?.to_dtype(DType::U8)?;
+/// let predictions = Classifier::load(&path)?.folded()?.classify(&picture)?;
+/// assert!(predictions.len() == 2 && predictions[0].probability >= 0.5);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Classifier {
+    /// What turns a picture into the network's input. A ResNet takes any size.
+    pub preprocess: Preprocess,
+    architecture: String,
+    net: Net,
+    labels: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+enum Net {
+    Res(Box<ResNet>),
+    Small(Box<SmallNet>),
+}
+
+/// One class, and how likely a picture is to show it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Prediction {
+    /// The place of the class among the [labels](Classifier::labels).
+    pub index: usize,
+    /// The name of the class.
+    pub label: String,
+    /// From 0 to 1.
+    pub probability: f32,
+}
+
+impl Classifier {
+    /// What [`new`](Classifier::new) builds. `small` has two convolutions and two linear layers.
+    pub const ARCHITECTURES: &[&str] =
+        &["small", "resnet18", "resnet34", "resnet50", "resnet101", "resnet152"];
+
+    /// An untrained classifier with one of the [`ARCHITECTURES`](Classifier::ARCHITECTURES).
+    pub fn new(
+        architecture: &str,
+        preprocess: Preprocess,
+        labels: Vec<String>,
+    ) -> Result<Classifier> {
+        let (known, classes) = (Classifier::ARCHITECTURES, labels.len());
+        ensure!(
+            known.contains(&architecture),
+            Argument,
+            "the architecture {architecture} is none of {}",
+            known.join(", ")
+        );
+        let net = match architecture.strip_prefix("resnet").and_then(|depth| depth.parse().ok()) {
+            Some(depth) => Net::Res(ResNet::new(depth, classes)?.into()),
+            None => {
+                Net::Small(SmallNet::new(preprocess.mean.len(), preprocess.size, classes)?.into())
+            }
+        };
+        Ok(Classifier { preprocess, architecture: architecture.into(), net, labels })
+    }
+
+    /// A classifier in evaluation mode, from a folder or a Hugging Face repository in timm's form,
+    /// such as `timm/resnet18.a1_in1k`. Unnamed classes get numbers, or if there are 1,000,
+    /// ImageNet's names.
+    pub fn load(model: impl AsRef<Path>) -> Result<Classifier> {
+        Source::read(model.as_ref(), |source| {
+            let config: Config = source.json("config.json")?;
+            let classifier =
+                Classifier::new(&config.architecture, config.preprocess()?, config.labels()?)?;
+            classifier.load_state_dict(&source.weights()?)?;
+            classifier.eval();
+            Ok(classifier)
+        })
+    }
+
+    /// Writes `config.json` and `model.safetensors` to a folder, which is made if need be. timm
+    /// loads a ResNet from there as `local-dir:FOLDER`.
+    pub fn save_folder(&self, folder: impl AsRef<Path>) -> Result<()> {
+        let (folder, state) = (folder.as_ref(), self.state_dict());
+        ensure!(
+            matches!(self.net, Net::Small(_)) || state.contains_key("bn1.weight"),
+            Argument,
+            "a folded ResNet would not load again; save the one that it was made from"
+        );
+        let config =
+            serde_json::json!(Config::new(&self.architecture, &self.preprocess, &self.labels)?);
+        std::fs::create_dir_all(folder)
+            .or_else(|error| bail!(Io, "cannot make the folder {}: {error}", folder.display()))?;
+        io::save(folder.join("model.safetensors"), &state)?;
+        io::save_bytes(folder.join("config.json"), format!("{config:#}\n").as_bytes())
+    }
+
+    /// One of the [`ARCHITECTURES`](Classifier::ARCHITECTURES).
+    pub fn architecture(&self) -> &str {
+        &self.architecture
+    }
+
+    /// The names of the classes, in the order of the logits.
+    pub fn labels(&self) -> &[String] {
+        &self.labels
+    }
+
+    /// The last layer.
+    pub fn head(&self) -> &Linear {
+        match &self.net {
+            Net::Res(net) => &net.fc,
+            Net::Small(net) => &net.fc,
+        }
+    }
+
+    /// The classifier for other classes, with a new last layer to train. If the labels are the
+    /// same, the layer stays.
+    pub fn with_labels(mut self, labels: Vec<String>) -> Result<Classifier> {
+        if labels != self.labels {
+            let old = self.head().weight.get();
+            let head = Linear::new(old.size(1)?, labels.len())?;
+            head.to_dtype(old.dtype())?;
+            head.to_device(old.device())?;
+            match &mut self.net {
+                Net::Res(net) => net.fc = head,
+                Net::Small(net) => net.fc = head,
+            }
+        }
+        Ok(Classifier { labels, ..self })
+    }
+
+    /// A frozen copy that is faster to evaluate: see [`ResNet::folded`].
+    pub fn folded(&self) -> Result<Classifier> {
+        let mut copy = self.snapshot();
+        if let Net::Res(net) = &mut copy.net {
+            **net = net.folded()?;
+        }
+        copy.freeze();
+        Ok(copy)
+    }
+
+    /// The logits `[batch, classes]` of a batch of preprocessed pictures.
+    pub fn forward(&self, batch: &Tensor) -> Result<Tensor> {
+        match &self.net {
+            Net::Res(net) => net.forward(batch),
+            Net::Small(net) => net.forward(batch),
+        }
+    }
+
+    /// All classes for a [picture](faltung::image), the most likely first. After training, call
+    /// [`eval`](Module::eval) or [`folded`](Classifier::folded) before this.
+    pub fn classify(&self, picture: &Tensor) -> Result<Vec<Prediction>> {
+        let weight = self.head().weight.get();
+        let input =
+            self.preprocess.apply(picture)?.to_dtype(weight.dtype())?.to_device(weight.device())?;
+        let logits = no_grad(|| self.forward(&input.unsqueeze(0)?))?.squeeze(0)?;
+        let (probabilities, order) = logits.softmax(0)?.sort(0, true)?;
+        let ranked = order.to_vec::<i64>()?.into_iter().map(|index| index as usize);
+        let predict = |(index, probability)| Prediction {
+            index,
+            label: String::clone(&self.labels[index]),
+            probability,
+        };
+        Ok(ranked.zip(probabilities.to_vec()?).map(predict).collect())
+    }
+}
+
+impl Module for Classifier {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        match &self.net {
+            Net::Res(net) => net.visit(visitor),
+            Net::Small(net) => net.visit(visitor),
+        }
+    }
+}

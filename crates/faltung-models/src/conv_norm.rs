@@ -1,0 +1,52 @@
+use faltung::nn::{ChannelNorm, Convolution, Module, Visitor};
+use faltung::{Activation, Conv, Result, Tensor};
+
+/// A convolution and its batch normalisation, which may have been folded into it.
+#[derive(Clone, Debug)]
+pub(crate) struct ConvNorm<const RANK: usize> {
+    pub conv: Convolution<RANK>,
+    pub norm: Option<ChannelNorm<RANK>>,
+}
+
+impl<const RANK: usize> ConvNorm<RANK> {
+    pub fn new([inputs, outputs]: [usize; 2], kernel: usize, stride: usize) -> Result<Self> {
+        let options = Conv::new().stride(stride).padding(kernel / 2);
+        let conv = Convolution::new(inputs, outputs, kernel, options)?.without_bias();
+        Ok(ConvNorm { conv, norm: Some(ChannelNorm::new(outputs)?) })
+    }
+
+    /// `activation(norm(conv(input)) + residual)`
+    pub fn forward(
+        &self,
+        input: &Tensor,
+        residual: Option<&Tensor>,
+        activation: Activation,
+    ) -> Result<Tensor> {
+        let Some(norm) = &self.norm else {
+            return self.conv.forward_fused(input, residual, activation);
+        };
+        let mut output = norm.forward(&self.conv.forward(input)?)?;
+        residual.into_iter().try_for_each(|residual| output.add_(residual))?;
+        output.activate_(activation)?;
+        Ok(output)
+    }
+
+    pub fn fold(&mut self) -> Result<()> {
+        if let Some(norm) = &self.norm {
+            *self = ConvNorm { conv: self.conv.fold_batch_norm(norm)?, norm: None };
+        }
+        Ok(())
+    }
+
+    /// Visits the two as `conv1` and `bn1`, or with another number.
+    pub fn visit_numbered(&self, number: usize, visitor: &mut Visitor<'_>) {
+        visitor.field(format_args!("conv{number}"), &self.conv);
+        visitor.field(format_args!("bn{number}"), &self.norm);
+    }
+}
+
+impl<const RANK: usize> Module for ConvNorm<RANK> {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        (&self.conv, &self.norm).visit(visitor);
+    }
+}

@@ -1,0 +1,28 @@
+//! Published networks for [`faltung`], under the names that their reference implementations give
+//! the weights.
+//!
+//! ```no_run
+//! let classifier = faltung_models::Classifier::load("timm/resnet18.a1_in1k")?.folded()?;
+//! let best = &classifier.classify(&faltung::image::read("cat.jpg")?)?[0];
+//! println!("{}: {:.2}", best.label, best.probability);
+//! # Ok::<(), faltung::Error>(())
+//! ```
+//!
+//! A model is loaded from a folder, or if there is none of that name, from Hugging Face. Downloads
+//! need the default feature `hub`, and are kept in the cache that Python uses too. What is in the
+//! cache is used without asking for a newer version.
+
+#![forbid(unsafe_code)]
+
+mod classifier;
+mod conv_norm;
+mod resnet;
+mod small;
+mod source;
+mod unet;
+mod wav2vec2;
+
+pub use classifier::{Classifier, Prediction};
+pub use resnet::ResNet;
+pub use unet::{UNet, UNet2d, UNet3d};
+pub use wav2vec2::Wav2Vec2;

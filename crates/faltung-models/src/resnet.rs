@@ -1,0 +1,149 @@
+use faltung::nn::{Linear, Module, Visitor};
+use faltung::{Activation, Pool, Result, Tensor};
+use faltung_core::bail;
+
+use crate::conv_norm::ConvNorm;
+
+/// A residual network, with the names and initial values of timm. torchvision's weights fit too.
+#[derive(Clone, Debug)]
+pub struct ResNet {
+    stem: ConvNorm<2>,
+    stages: Vec<Vec<Block>>,
+    /// The last layer. Replace it to learn other classes.
+    pub fc: Linear,
+}
+
+#[derive(Clone, Debug)]
+struct Block {
+    units: Vec<ConvNorm<2>>,
+    downsample: Option<ConvNorm<2>>,
+}
+
+impl ResNet {
+    /// A network of 18, 34, 50, 101 or 152 layers.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let net = faltung_models::ResNet::new(18, 10)?;
+    /// assert_eq!(nn::Module::state_dict(&net)["layer2.0.downsample.0.weight"].shape(), [128, 64, 1, 1]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn new(depth: usize, classes: usize) -> Result<ResNet> {
+        let counts = match depth {
+            18 => [2, 2, 2, 2],
+            34 | 50 => [3, 4, 6, 3],
+            101 => [3, 4, 23, 3],
+            152 => [3, 8, 36, 3],
+            _ => bail!(Argument, "a ResNet has 18, 34, 50, 101 or 152 layers, not {depth}"),
+        };
+        let (stem, mut channels, mut stages) = (unit([3, 64], 7, 2)?, 64, Vec::new());
+        for (stage, count) in counts.into_iter().enumerate() {
+            let stride = |block| if stage > 0 && block == 0 { 2 } else { 1 };
+            let block = |block| Block::new(&mut channels, 64 << stage, stride(block), depth >= 50);
+            stages.push((0..count).map(block).collect::<Result<_>>()?);
+        }
+        Ok(ResNet { stem, stages, fc: Linear::new(channels, classes)? })
+    }
+
+    /// The logits `[batch, classes]` of normalised pictures `[batch, 3, height, width]`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let logits = faltung_models::ResNet::new(18, 10)?.forward(&Tensor::randn([2, 3, 32, 32])?)?;
+    /// assert_eq!(logits.shape(), [2, 10]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn forward(&self, pictures: &Tensor) -> Result<Tensor> {
+        self.fc.forward(&self.features(pictures)?.mean([2, 3])?)
+    }
+
+    /// The last feature map, which has a pixel for each 32 by 32 of the pictures.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let map = faltung_models::ResNet::new(18, 10)?.features(&Tensor::randn([1, 3, 64, 64])?)?;
+    /// assert_eq!(map.shape(), [1, 512, 2, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn features(&self, pictures: &Tensor) -> Result<Tensor> {
+        let pool = Pool::new(3).stride(2).padding(1);
+        let pooled = self.stem.forward(pictures, None, Activation::Relu)?.max_pool2d(pool)?;
+        self.stages.iter().flatten().try_fold(pooled, |x, block| block.forward(&x))
+    }
+
+    /// A frozen copy that is faster to evaluate, with each batch norm folded into its convolution.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let net = faltung_models::ResNet::new(18, 10)?.folded()?;
+    /// assert!(!net.forward(&Tensor::randn([1, 3, 32, 32])?)?.is_tracked());
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn folded(&self) -> Result<ResNet> {
+        let mut copy = self.snapshot();
+        let blocks = copy.stages.iter_mut().flatten();
+        let units = blocks.flat_map(|block| block.units.iter_mut().chain(&mut block.downsample));
+        units.chain([&mut copy.stem]).try_for_each(ConvNorm::fold)?;
+        copy.freeze();
+        Ok(copy)
+    }
+}
+
+/// A unit whose weight starts as He et al. chose, for the number of outputs.
+fn unit(channels: [usize; 2], kernel: usize, stride: usize) -> Result<ConvNorm<2>> {
+    let unit = ConvNorm::new(channels, kernel, stride)?;
+    let spread = (2.0 / (channels[1] * kernel * kernel) as f64).sqrt();
+    unit.conv.weight.set(&unit.conv.weight.get().randn_like()?.mul(spread)?)?;
+    Ok(unit)
+}
+
+impl Block {
+    /// A block that takes `channels`, which it then sets to what it gives.
+    fn new(channels: &mut usize, width: usize, stride: usize, bottleneck: bool) -> Result<Block> {
+        let outputs = if bottleneck { 4 * width } else { width };
+        let inputs = std::mem::replace(channels, outputs);
+        let units = match bottleneck {
+            true => vec![
+                unit([inputs, width], 1, 1)?,
+                unit([width, width], 3, stride)?,
+                unit([width, outputs], 1, 1)?,
+            ],
+            false => vec![unit([inputs, width], 3, stride)?, unit([width, outputs], 3, 1)?],
+        };
+        // With a last weight of zero, each block starts as the identity.
+        let last = units.last().and_then(|unit| unit.norm.as_ref()?.weight.as_ref());
+        last.into_iter().try_for_each(|weight| weight.set(&Tensor::zeros([outputs])?))?;
+        let downsample =
+            (stride > 1 || inputs != outputs).then(|| unit([inputs, outputs], 1, stride));
+        Ok(Block { units, downsample: downsample.transpose()? })
+    }
+
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        let shortcut = match &self.downsample {
+            Some(unit) => unit.forward(input, None, Activation::Identity)?,
+            None => input.clone(),
+        };
+        (1..).zip(&self.units).try_fold(input.clone(), |x, (number, unit)| {
+            unit.forward(&x, (number == self.units.len()).then_some(&shortcut), Activation::Relu)
+        })
+    }
+}
+
+impl Module for ResNet {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        visitor.kind("ResNet");
+        self.stem.visit_numbered(1, visitor);
+        for (number, stage) in (1..).zip(&self.stages) {
+            visitor.field(format_args!("layer{number}"), stage);
+        }
+        visitor.field("fc", &self.fc);
+    }
+}
+
+impl Module for Block {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        visitor.kind(if self.units.len() == 3 { "Bottleneck" } else { "BasicBlock" });
+        (1..).zip(&self.units).for_each(|(number, unit)| unit.visit_numbered(number, visitor));
+        visitor.field("downsample", &self.downsample);
+    }
+}

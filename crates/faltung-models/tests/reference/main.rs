@@ -1,0 +1,157 @@
+//! The models against timm, Transformers and Pillow. `cargo test -- --ignored` runs these, with a
+//! `python` that has the Python package's test dependencies. They download three models.
+
+use std::process::Command;
+
+use faltung::data::Dataset;
+use faltung::image::{self, Preprocess};
+use faltung::nn::{Module, StateDict};
+use faltung::optim::{self, Group, Schedule};
+use faltung::{DType, Result, Tensor, io};
+use faltung_models::{Classifier, ResNet, Wav2Vec2};
+use tempfile::TempDir;
+
+fn python(case: &str, folder: TempDir) -> TempDir {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/reference/reference.py");
+    assert!(
+        Command::new("python").args([script, case]).arg(folder.path()).status().unwrap().success()
+    );
+    folder
+}
+
+#[track_caller]
+fn assert_within(tolerance: f64, what: &str, got: &Tensor, want: &Tensor) -> Result<()> {
+    assert_eq!(got.shape(), want.shape(), "{what}");
+    let error: f64 = got.to_dtype(DType::F64)?.sub(want)?.abs()?.amax(..)?.item()?;
+    println!("{what}: {error:.1e}");
+    assert!(error <= tolerance, "{what} differs by {error}");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs timm and the network"]
+fn resnets_give_timms_logits_and_labels() -> Result<()> {
+    let folder = python("resnets", TempDir::new().unwrap());
+    let saved = io::load(folder.path().join("resnets.pt"))?;
+    for depth in [18, 50] {
+        let model = Classifier::load(format!("timm/resnet{depth}.a1_in1k"))?;
+        let (own, folded) = (io::under(&saved, &format!("{depth}.")), model.folded()?);
+        assert_eq!(own.len(), 12);
+        for photo in own.keys().filter_map(|name| name.strip_suffix(".input")) {
+            let [input, logits] = ["input", "logits"].map(|part| &own[&format!("{photo}.{part}")]);
+            assert_within(1e-3, photo, &model.forward(input)?, logits)?;
+            assert_within(1e-3, photo, &folded.forward(input)?, logits)?;
+            let best = &folded.classify(&image::read(folder.path().join(photo))?)?[0];
+            assert_eq!(logits.argmax(1)?, [best.index as i64], "{photo}");
+            assert_within(
+                0.03,
+                photo,
+                &Tensor::new(best.probability)?,
+                &logits.softmax(1)?.amax(..)?,
+            )?;
+            assert!(photo != "chelsea.png" || best.label.contains("cat"));
+        }
+    }
+    for depth in [34, 101, 152] {
+        let shapes = io::under(&saved, &format!("shapes{depth}."));
+        let state = ResNet::new(depth, 1000)?.state_dict();
+        assert!(state.keys().eq(shapes.keys()));
+        for (name, tensor) in state {
+            assert_eq!(
+                shapes[&name],
+                Vec::from_iter(tensor.shape().iter().map(|&size| size as i64))
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs Pillow"]
+fn pictures_decode_as_pillows() -> Result<()> {
+    let (folder, mut count) = (python("formats", TempDir::new().unwrap()), 0);
+    for path in std::fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path()) {
+        if path.extension().unwrap() == "npy" {
+            let ours =
+                image::read(path.with_extension(""))?.permute([1, 2, 0])?.to_dtype(DType::F32)?;
+            // Decoders of lossy formats may round differently.
+            let error: f32 = ours.sub(io::load_tensor(&path)?)?.abs()?.mean(..)?.item()?;
+            assert!(error < 1.0, "{path:?} differs by {error} on average");
+            count += 1;
+        }
+    }
+    assert_eq!(count, 33);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs Transformers and the network"]
+fn wav2vec2_gives_transformers_logits_and_text() -> Result<()> {
+    let folder = python("speech", TempDir::new().unwrap());
+    let saved = io::load(folder.path().join("speech.pt"))?;
+    let model = Wav2Vec2::load("facebook/wav2vec2-base-960h")?;
+    let text = std::fs::read_to_string(folder.path().join("text")).unwrap();
+    assert!(text.ends_with("YOUNG MAN") && model.transcribe(&saved["sound"])? == text);
+    // In `f32`, rounding takes Transformers itself about 2e-3 from its result in `f64`.
+    let rounding: f64 = saved["logits"].sub(&saved["exact"])?.abs()?.amax(..)?.item()?;
+    assert_within(3.0 * rounding, "f32", &model.forward(&saved["input"])?, &saved["exact"])?;
+    model.to_dtype(DType::F64)?;
+    assert_within(
+        1e-6,
+        "f64",
+        &model.forward(&saved["input"].to_dtype(DType::F64)?)?,
+        &saved["exact"],
+    )?;
+    let stable = Wav2Vec2::load(folder.path().join("stable"))?;
+    assert_within(1e-3, "stable", &stable.forward(&saved["input"])?, &saved["stable"])
+}
+
+#[test]
+#[ignore = "needs timm"]
+fn twenty_steps_follow_pytorchs_with_each_optimizer() -> Result<()> {
+    faltung::manual_seed(0);
+    let (folder, start) = (TempDir::new().unwrap(), ResNet::new(18, 10)?);
+    start.to_dtype(DType::F64)?;
+    start.save(folder.path().join("start.safetensors"))?;
+    let x = Tensor::randn([20, 4, 3, 40, 40])?.to_dtype(DType::F64)?;
+    let labels = Tensor::randint(0, 10, [20, 4])?;
+    let mut data = StateDict::from([("x".into(), x.clone()), ("labels".into(), labels.clone())]);
+    macro_rules! train {
+        ($name:literal, $lr:literal, $new:path $(, $option:ident = $value:expr)*) => {
+            let (net, mut losses) = (start.snapshot(), Vec::new());
+            let head = Group::new().lr_scale(2.0).weight_decay(0.0);
+            let mut optimizer = $new(&net)$(.$option($value))*.group(&net.fc, head);
+            for step in 0..20 {
+                let loss = net.forward(&x.get(step)?)?.cross_entropy(&labels.get(step)?)?;
+                let mut grads = loss.backward()?;
+                optim::clip_grad_norm(&net, &mut grads, 4.0)?;
+                optimizer.set_lr(Schedule::cosine($lr, 20, 0.0).at(step));
+                optimizer.step(&grads)?;
+                losses.push(loss.item::<f64>()?);
+            }
+            net.save(folder.path().join(concat!($name, ".safetensors")))?;
+            data.insert($name.into(), Tensor::new(losses)?);
+        };
+    }
+    train!("sgd", 1e-2, optim::Sgd::new, momentum = 0.9, weight_decay = 1e-3);
+    train!("nesterov", 1e-2, optim::Sgd::new, momentum = 0.9, nesterov = true);
+    train!("adam", 1e-3, optim::Adam::new, weight_decay = 1e-3);
+    train!("adamw", 1e-3, optim::AdamW::new);
+    io::save(folder.path().join("data.safetensors"), &data)?;
+    python("training", folder);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs timm"]
+fn timm_loads_a_saved_classifier() -> Result<()> {
+    let (folder, x) = (TempDir::new().unwrap(), Tensor::randn([2, 3, 64, 64])?);
+    let model =
+        Classifier::new("resnet18", Preprocess::new([64, 64]), vec!["chat".into(), "bär".into()])?;
+    model.eval();
+    model.save_folder(folder.path().join("model"))?;
+    let saved = [("logits".into(), model.forward(&x)?), ("x".into(), x)];
+    io::save(folder.path().join("x.safetensors"), &saved.into())?;
+    python("saved_classifier", folder);
+    Ok(())
+}

@@ -1,0 +1,134 @@
+"""The reference implementations' side of the tests beside this file: `reference.py CASE FOLDER`."""
+
+import json
+import os
+import sys
+import wave
+from pathlib import Path
+
+import numpy as np
+import skimage
+import timm
+import torch
+import torch.nn.functional as F
+import transformers
+from PIL import Image, ImageOps
+from safetensors.torch import load_file
+
+PHOTOS = "astronaut.png chelsea.png coffee.png rocket.jpg motorcycle_left.png camera.png".split()
+SAMPLES = Path(skimage.__file__).parent / "data"
+
+
+def resnets():
+    saved = {}
+    for depth in (18, 50):
+        model = timm.create_model(f"resnet{depth}.a1_in1k", pretrained=True).eval()
+        prepare = timm.data.create_transform(**timm.data.resolve_data_config({}, model=model))
+        for photo in PHOTOS:
+            Path(photo).write_bytes((SAMPLES / photo).read_bytes())
+            x = prepare(Image.open(photo).convert("RGB"))[None]
+            saved[f"{depth}.{photo}"] = {"input": x, "logits": model(x)}
+    for depth in (34, 101, 152):
+        state = timm.create_model(f"resnet{depth}").state_dict()
+        saved[f"shapes{depth}"] = {name: torch.tensor(w.shape) for name, w in state.items()}
+    torch.save(saved, "resnets.pt")
+
+
+def formats():
+    """Each picture has what Pillow makes of it beside it, as a `.npy` file."""
+    photo = Image.open(SAMPLES / "chelsea.png").resize((90, 60))
+    clear = photo.copy()
+    clear.putalpha(Image.linear_gradient("L").resize(photo.size))
+    for name, picture in {
+        "colour.jpg": photo,
+        "grey.jpg": photo.convert("L"),
+        "cmyk.jpg": photo.convert("CMYK"),
+        "palette.png": photo.convert("P"),
+        "bits.png": photo.convert("1"),
+        "alpha.png": clear,
+        "grey alpha.png": clear.convert("LA"),
+        "alpha.webp": clear,
+        "colour.webp": photo,
+    }.items():
+        picture.save(name, quality=95)
+    photo.save("progressive.JPEG", progressive=True)
+    photo.convert("P").save("clear palette.png", transparency=0)
+    for orientation in range(2, 9):
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        for extension in ("jpg", "png", "webp"):
+            photo.save(f"turned{orientation}.{extension}", exif=exif)
+    for path in list(Path().iterdir()):
+        upright = ImageOps.exif_transpose(Image.open(path)).convert("RGBA")
+        flat = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright)
+        np.save(f"{path}.npy", np.array(flat.convert("RGB")))
+    grey = np.array(photo.convert("L"))
+    Image.fromarray(grey.astype(np.uint16) * 257).save("deep.png")
+    np.save("deep.png.npy", np.stack([grey] * 3, -1))
+
+
+def speech():
+    with wave.open(str(Path(__file__).parents[2] / "data/speech.wav")) as file:
+        sound = np.frombuffer(file.readframes(file.getnframes()), np.int16) / np.float32(32768)
+    name = "facebook/wav2vec2-base-960h"
+    processor = transformers.AutoProcessor.from_pretrained(name)
+    x = processor(sound, sampling_rate=16000, return_tensors="pt").input_values
+    model = transformers.Wav2Vec2ForCTC.from_pretrained(name).eval()
+    logits = model(x).logits
+    Path("text").write_text(processor.decode(logits[0].argmax(-1)))
+
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2}
+    variant = {"do_stable_layer_norm": True, "feat_extract_norm": "layer", "conv_bias": True}
+    config = transformers.Wav2Vec2Config(
+        **sizes, **variant, num_hidden_layers=2, conv_dim=[8] * 7, initializer_range=0.3
+    )
+    stable = transformers.Wav2Vec2ForCTC(config).eval()
+    stable.save_pretrained("stable")
+    processor.feature_extractor.save_pretrained("stable")
+    Path("stable/vocab.json").write_text(json.dumps(processor.tokenizer.get_vocab()))
+    saved = {"sound": torch.tensor(sound), "input": x, "logits": logits}
+    saved["exact"] = model.double()(x.double()).logits
+    torch.save({**saved, "stable": stable(x).logits}, "speech.pt")
+
+
+def training():
+    """Repeats each of faltung's runs, and loads its result."""
+    data = load_file("data.safetensors")
+    for name, make in {
+        "sgd": lambda groups: torch.optim.SGD(groups, 1e-2, 0.9, weight_decay=1e-3),
+        "nesterov": lambda groups: torch.optim.SGD(groups, 1e-2, 0.9, nesterov=True),
+        "adam": lambda groups: torch.optim.Adam(groups, 1e-3, weight_decay=1e-3),
+        "adamw": lambda groups: torch.optim.AdamW(groups, 1e-3),
+    }.items():
+        model = timm.create_model("resnet18", num_classes=10).double()
+        model.load_state_dict(load_file("start.safetensors"))
+        body = [param for key, param in model.named_parameters() if not key.startswith("fc")]
+        optimizer = make([{"params": body}, {"params": model.fc.parameters(), "weight_decay": 0}])
+        optimizer.param_groups[1]["lr"] *= 2
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 20)
+        losses = []
+        for x, labels in zip(data["x"], data["labels"]):
+            optimizer.zero_grad()
+            losses.append(F.cross_entropy(model(x), labels))
+            losses[-1].backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 4.0)
+            optimizer.step()
+            schedule.step()
+        error = (torch.stack(losses) - data[name]).abs().max().item()
+        print(f"{name}: the losses differ by {error:.1e}")
+        assert error < 1e-6
+        expected = model.eval()(data["x"][0])
+        model.load_state_dict(load_file(f"{name}.safetensors"))
+        torch.testing.assert_close(model(data["x"][0]), expected, atol=1e-6, rtol=0)
+
+
+def saved_classifier():
+    model, saved = timm.create_model("local-dir:model", pretrained=True), load_file("x.safetensors")
+    torch.testing.assert_close(model.eval()(saved["x"]), saved["logits"], atol=1e-4, rtol=0)
+    assert model.pretrained_cfg["label_names"] == ["chat", "bär"]
+
+
+if __name__ == "__main__":
+    os.chdir(sys.argv[2])
+    torch.manual_seed(0)
+    globals()[sys.argv[1]]()

@@ -1,0 +1,166 @@
+use std::fmt::Display;
+use std::path::Path;
+use std::str::FromStr;
+
+use faltung_core::{Result, bail, ensure};
+
+use super::safetensors::{self, Notes};
+use super::{about, atomic, damaged, in_file, open, under};
+use crate::nn::{Module, StateDict};
+use crate::ops::named;
+use crate::optim::{Optimizer, Rule};
+use crate::{Generator, context};
+
+/// The note that marks a checkpoint, and holds the version of its format.
+const MARK: &str = "faltung.checkpoint";
+const VERSION: u32 = 1;
+const RANDOM: &str = "faltung.random";
+const MODEL: &str = "model";
+
+/// All that a run needs to go on with the same bits as if it had never stopped: models, optimizers,
+/// counters and the thread's random state, in one safetensors file.
+///
+/// ```
+/// # use faltung::*;
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("checkpoint.safetensors");
+/// let net = nn::Linear::new(4, 2)?;
+/// let mut adam = optim::AdamW::new(&net);
+/// io::Checkpoint::new().model("net", &net).optimizer("adam", &adam).value("epoch", 3).save(&path)?;
+/// let next = Tensor::rand([2])?;
+///
+/// let checkpoint = io::Checkpoint::load(&path)?;
+/// checkpoint.restore_model("net", &net)?;
+/// checkpoint.restore_optimizer("adam", &mut adam)?;
+/// checkpoint.restore_random();
+/// assert_eq!(checkpoint.get::<usize>("epoch")?, 3);
+/// assert_eq!(Tensor::rand([2])?, next);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Checkpoint {
+    /// Each is called `part/name`.
+    tensors: StateDict,
+    notes: Notes,
+    generator: Generator,
+    /// A name that no part can have, which saving reports.
+    bad_name: Option<String>,
+}
+
+impl Default for Checkpoint {
+    fn default() -> Checkpoint {
+        let generator = context::generator(|generator| generator.clone());
+        Checkpoint { tensors: StateDict::new(), notes: Notes::new(), generator, bad_name: None }
+    }
+}
+
+impl Checkpoint {
+    /// A checkpoint with this thread's random state as it is now.
+    pub fn new() -> Checkpoint {
+        Checkpoint::default()
+    }
+
+    /// Adds the parameters and buffers of a model as they are now. Each model and optimizer needs
+    /// a name of its own, without a slash.
+    pub fn model(self, name: &str, model: &(impl Module + ?Sized)) -> Checkpoint {
+        self.part(name, MODEL, model.state_dict())
+    }
+
+    /// Adds the [state](Optimizer::state_dict) of an optimizer as it is now.
+    pub fn optimizer<R: Rule>(self, name: &str, optimizer: &Optimizer<R>) -> Checkpoint {
+        self.part(name, R::NAME, optimizer.state_dict())
+    }
+
+    fn part(mut self, name: &str, kind: &str, state: StateDict) -> Checkpoint {
+        if self.notes.insert(format!("part.{name}"), kind.into()).is_some() || name.contains('/') {
+            self.bad_name = Some(name.into());
+        }
+        self.tensors.extend(state.into_iter().map(|(key, value)| (format!("{name}/{key}"), value)));
+        self
+    }
+
+    /// Adds a counter or any other value, as its text.
+    pub fn value(mut self, name: &str, value: impl Display) -> Checkpoint {
+        self.notes.insert(format!("value.{name}"), value.to_string());
+        self
+    }
+
+    /// Writes the file. If that fails or the process dies, the file that was there stays.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        in_file("Checkpoint::save", path.as_ref(), || {
+            if let Some(name) = &self.bad_name {
+                bail!(Argument, "the name {name:?} is given twice, or has a slash");
+            }
+            let mut notes = self.notes.clone();
+            notes.insert(MARK.into(), VERSION.to_string());
+            notes.insert(RANDOM.into(), format!("{:?}", self.generator.to_words()));
+            atomic::write(path.as_ref(), |file| safetensors::write(file, &self.tensors, &notes))
+        })
+    }
+
+    /// Reads a checkpoint. It changes nothing until its parts are restored.
+    pub fn load(path: impl AsRef<Path>) -> Result<Checkpoint> {
+        in_file("Checkpoint::load", path.as_ref(), || {
+            let (tensors, notes) = safetensors::read(open(path.as_ref())?)?;
+            let (Some(version), Some(random)) = (notes.get(MARK), notes.get(RANDOM)) else {
+                bail!(Format, "it holds tensors, but is no checkpoint; read it with io::load");
+            };
+            ensure!(
+                version.parse() == Ok(VERSION),
+                Format,
+                "its format has the version {version}, and this faltung reads {VERSION}; update faltung"
+            );
+            let generator = Generator::from_words(serde_json::from_str(random).map_err(damaged)?);
+            Ok(Checkpoint { tensors, notes, generator, bad_name: None })
+        })
+    }
+
+    /// Gives `model` the values that were saved under `name`.
+    pub fn restore_model(&self, name: &str, model: &(impl Module + ?Sized)) -> Result<()> {
+        named("restore_model", || about(name, || model.load_state_dict(&self.state(name, MODEL)?)))
+    }
+
+    /// Gives `optimizer` the state that was saved under `name`.
+    pub fn restore_optimizer<R: Rule>(
+        &self,
+        name: &str,
+        optimizer: &mut Optimizer<R>,
+    ) -> Result<()> {
+        named("restore_optimizer", || {
+            about(name, || optimizer.load_state_dict(&self.state(name, R::NAME)?))
+        })
+    }
+
+    /// Gives this thread the saved random state. Call it after making the models, since that draws
+    /// random numbers.
+    pub fn restore_random(&self) {
+        context::generator(|generator| *generator = self.generator.clone());
+    }
+
+    /// The [`value`](Checkpoint::value) that was saved under `name`.
+    pub fn get<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T> {
+        named("Checkpoint::get", || {
+            about(name, || {
+                let text = self.note("value", name)?;
+                text.parse().or_else(|error| bail!(Format, "cannot read {text:?}: {error}"))
+            })
+        })
+    }
+
+    fn state(&self, name: &str, kind: &str) -> Result<StateDict> {
+        let saved = self.note("part", name)?;
+        ensure!(saved == kind, Argument, "it was saved as {saved}, not as {kind}");
+        Ok(under(&self.tensors, &format!("{name}/")))
+    }
+
+    fn note(&self, class: &str, name: &str) -> Result<&str> {
+        let prefix = &format!("{class}.");
+        let Some(note) = self.notes.get(&format!("{prefix}{name}")) else {
+            let known =
+                Vec::from_iter(self.notes.keys().filter_map(|key| key.strip_prefix(prefix)));
+            bail!(Argument, "the checkpoint has no such {class}, only {known:?}");
+        };
+        Ok(note)
+    }
+}

@@ -1,0 +1,219 @@
+//! Tensors in files: safetensors, NumPy's and PyTorch's.
+//!
+//! Reading a file never runs anything that is in it. Writing one is atomic: whatever happens, the
+//! path holds the old file or the new one, whole.
+//!
+//! Integers that have no [`DType`](crate::DType) are widened as they are read: `i8`, `i16` and
+//! `u16` to `i32`, and `u32` and `u64` to `i64`, if they fit.
+
+mod atomic;
+mod checkpoint;
+mod elements;
+mod numpy;
+mod pickle;
+mod pytorch;
+mod safetensors;
+mod shards;
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Seek};
+use std::path::Path;
+
+pub use checkpoint::Checkpoint;
+use faltung_core::{Error, ErrorKind, Result, bail, ensure};
+pub use shards::save_sharded;
+use zip::ZipArchive;
+
+use crate::Tensor;
+use crate::nn::StateDict;
+
+/// Reads the tensors of a safetensors, `.npz` or PyTorch file, whatever it is called. The path may
+/// also be the index of a sharded model, or a folder laid out as on Hugging Face.
+///
+/// What PyTorch saved may be nested in dicts and lists, whose keys are joined by dots. Plain
+/// numbers become tensors without dimensions, and other values are left out.
+///
+/// ```
+/// # use faltung::*;
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("state.npz");
+/// io::save(&path, &[("ids".into(), Tensor::new([1, 2])?)].into())?;
+/// assert_eq!(io::load(&path)?["ids"], [1, 2]);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn load(path: impl AsRef<Path>) -> Result<StateDict> {
+    let path = path.as_ref();
+    in_file("load", path, || {
+        if path.is_dir() {
+            shards::read_folder(path)
+        } else if has_extension(path, "json") {
+            shards::read_index(path)
+        } else {
+            read_file(path)
+        }
+    })
+}
+
+fn read_file(path: &Path) -> Result<StateDict> {
+    let mut file = open(path)?;
+    match file.fill_buf().map_err(failed)? {
+        [] => bail!(Format, "the file is empty"),
+        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Ok(safetensors::read(file)?.0),
+        [b'P', b'K', 3 | 5, ..] => {
+            let mut archive = ZipArchive::new(file).map_err(damaged)?;
+            match pytorch::folder_in(&archive) {
+                Some(folder) => pytorch::read_archive(&mut archive, &folder),
+                None => numpy::read_archive(&mut archive),
+            }
+        }
+        [0x80, 2..=5, ..] => pytorch::read_legacy(file),
+        start if start.starts_with(numpy::MAGIC) => {
+            bail!(Format, "it holds one array without a name; read it with io::load_tensor")
+        }
+        start if start.starts_with(b"version https://git-lfs") => {
+            bail!(Format, "it is only a pointer to the real file; fetch that with `git lfs pull`")
+        }
+        _ => bail!(Format, "it is not a safetensors, .npz or PyTorch file"),
+    }
+}
+
+/// Writes a safetensors file, or an `.npz` file if the path ends so. PyTorch reads the former with
+/// `safetensors.torch.load_file`.
+///
+/// ```
+/// # use faltung::*;
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("state.safetensors");
+/// let state = nn::StateDict::from([("x".into(), Tensor::randn([2, 3])?)]);
+/// io::save(&path, &state)?;
+/// assert_eq!(io::load(&path)?, state);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn save(path: impl AsRef<Path>, state: &StateDict) -> Result<()> {
+    let path = path.as_ref();
+    in_file("save", path, || {
+        ensure!(
+            !["pt", "pth", "npy", "json"].iter().any(|extension| has_extension(path, extension)),
+            Argument,
+            "that format is not written; end the name in .safetensors or .npz"
+        );
+        atomic::write(path, |file| match has_extension(path, "npz") {
+            true => numpy::write_archive(file, state),
+            false => safetensors::write(file, state, &safetensors::Notes::new()),
+        })
+    })
+}
+
+/// Reads a `.npy` file, in either byte order and either order of elements.
+///
+/// ```
+/// # use faltung::*;
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("x.npy");
+/// io::save_tensor(&path, &Tensor::new([[1., 2.]])?)?;
+/// assert_eq!(io::load_tensor(&path)?, [[1., 2.]]);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn load_tensor(path: impl AsRef<Path>) -> Result<Tensor> {
+    in_file("load_tensor", path.as_ref(), || numpy::read(open(path.as_ref())?))
+}
+
+/// Writes a `.npy` file. NumPy has no `bf16`, so that is written as `f32`.
+///
+/// ```
+/// # use faltung::*;
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("x.npy");
+/// io::save_tensor(&path, &Tensor::new([true, false])?)?;
+/// assert_eq!(io::load_tensor(&path)?.dtype(), DType::Bool);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn save_tensor(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
+    let path = path.as_ref();
+    in_file("save_tensor", path, || atomic::write(path, |file| numpy::write(file, tensor)))
+}
+
+/// Writes any file atomically, such as a model's configuration.
+///
+/// ```
+/// # use faltung::*;
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("labels.txt");
+/// io::save_bytes(&path, b"cat\ndog\n")?;
+/// assert_eq!(std::fs::read(&path).unwrap().len(), 8);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn save_bytes(path: impl AsRef<Path>, bytes: &[u8]) -> Result<()> {
+    use std::io::Write;
+    let path = path.as_ref();
+    in_file("save", path, || atomic::write(path, |file| file.write_all(bytes).map_err(failed)))
+}
+
+/// The tensors whose names start with `prefix`, without it.
+///
+/// ```
+/// # use faltung::*;
+/// let state = [("ema.w", 1), ("model.w", 2)].map(|(name, x)| (name.into(), x.into()));
+/// assert_eq!(io::under(&state.into(), "model.")["w"], 2);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn under(state: &StateDict, prefix: &str) -> StateDict {
+    let inner = |(name, tensor): (&String, &Tensor)| {
+        Some((name.strip_prefix(prefix)?.to_owned(), tensor.clone()))
+    };
+    state.iter().filter_map(inner).collect()
+}
+
+/// Runs the body of the public operation `name`, whose errors then name it and the file.
+pub(crate) fn in_file<T>(
+    name: &'static str,
+    path: &Path,
+    body: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    about(path.display(), body).map_err(|error| error.during(name))
+}
+
+/// Says in the errors of `body` which file or tensor they are about.
+fn about<T>(subject: impl std::fmt::Display, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    body().map_err(|error| error.about(subject))
+}
+
+fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
+}
+
+fn open(path: &Path) -> Result<BufReader<File>> {
+    File::open(path).map(BufReader::new).map_err(failed)
+}
+
+/// Opens the member `name` of an archive.
+fn member<'a, R: Read + Seek>(
+    archive: &'a mut ZipArchive<R>,
+    name: &str,
+) -> Result<impl Read + use<'a, R>> {
+    archive.by_name(name).map_err(|error| damaged(error).about(name))
+}
+
+/// The next `len` bytes. Memory grows with what is really there, not with what a header claims.
+fn read_bytes(reader: impl Read, len: u64) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(len.min(1 << 26) as usize);
+    reader.take(len).read_to_end(&mut bytes).map_err(failed)?;
+    ensure!(bytes.len() as u64 == len, Format, "the file is truncated");
+    Ok(bytes)
+}
+
+/// The next `len` bytes, at most 8, as a little-endian number.
+fn read_number(reader: impl Read, len: u64) -> Result<u64> {
+    Ok(read_bytes(reader, len)?.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
+}
+
+pub(crate) fn failed(error: std::io::Error) -> Error {
+    match error.kind() {
+        std::io::ErrorKind::InvalidData | std::io::ErrorKind::InvalidInput => damaged(error),
+        _ => Error::new(ErrorKind::Io, error.to_string()),
+    }
+}
+
+fn damaged(error: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Format, format!("the file is truncated or damaged: {error}"))
+}

@@ -1,0 +1,213 @@
+//! Python's pickle format, read as inert data: a call is noted, and never made.
+
+use std::collections::HashMap;
+use std::io::BufRead;
+
+use faltung_core::{Error, Result, bail};
+
+use super::{damaged, failed, read_bytes, read_number};
+
+/// A place in [`Pickle::values`]. Values point at each other so, as they may be shared or cyclic.
+pub(super) type Id = usize;
+
+#[derive(Debug)]
+pub(super) enum Value {
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Text(String),
+    /// The dotted name of a class or a function.
+    Global(String),
+    /// A list, a tuple or a set.
+    List(Vec<Id>),
+    /// Keys and values in turn.
+    Dict(Vec<Id>),
+    /// What calling `function` would give, and the `state` that it would then get.
+    Call {
+        function: Id,
+        arguments: Id,
+        state: Option<Id>,
+    },
+    /// Something that is stored outside the pickle, under this description.
+    Persistent(Id),
+    /// `None`, bytes, or an integer beyond 64 bits.
+    Other,
+}
+
+#[derive(Default)]
+pub(super) struct Pickle {
+    pub values: Vec<Value>,
+    stack: Vec<Id>,
+    /// The height of the stack at each open mark.
+    marks: Vec<usize>,
+    memo: HashMap<u64, Id>,
+}
+
+fn broken() -> Error {
+    damaged("its pickle is malformed")
+}
+
+impl Pickle {
+    /// Reads one pickle of protocol 2 to 5, and tells which of its values is the whole.
+    pub fn read(file: &mut impl BufRead) -> Result<(Pickle, Id)> {
+        let mut pickle = Pickle::default();
+        loop {
+            let code = read_number(&mut *file, 1)? as u8;
+            if code == b'.' {
+                return pickle.pop().map(|root| (pickle, root));
+            }
+            match literal(code, file)? {
+                Some(value) => pickle.push(value),
+                None => pickle.operate(code, file)?,
+            }
+        }
+    }
+
+    fn operate(&mut self, code: u8, file: &mut impl BufRead) -> Result<()> {
+        match code {
+            0x80 => _ = read_number(file, 1)?,
+            0x95 => _ = read_number(file, 8)?,
+            b'(' => self.marks.push(self.stack.len()),
+            b'0' => _ = self.pop()?,
+            b'1' => _ = self.pop_marked()?,
+            b'q' | b'r' => {
+                let key = read_number(file, if code == b'q' { 1 } else { 4 })?;
+                self.memo.insert(key, self.top()?);
+            }
+            0x94 => _ = self.memo.insert(self.memo.len() as u64, self.top()?),
+            b'h' | b'j' => {
+                let key = read_number(file, if code == b'h' { 1 } else { 4 })?;
+                self.stack.push(*self.memo.get(&key).ok_or_else(broken)?);
+            }
+            b't' | 0x91 => self.pop_marked().map(|items| self.push(Value::List(items)))?,
+            0x85..=0x87 => self
+                .pop_some(usize::from(code - 0x84))
+                .map(|items| self.push(Value::List(items)))?,
+            b'a' => self.pop_some(1).and_then(|items| self.extend(items))?,
+            b's' => self.pop_some(2).and_then(|items| self.extend(items))?,
+            b'e' | b'u' | 0x90 => self.pop_marked().and_then(|items| self.extend(items))?,
+            b'Q' => self.pop().map(|description| self.push(Value::Persistent(description)))?,
+            0x93 => {
+                let (name, module) = (self.pop()?, self.pop()?);
+                let (name, module) = self.text(name).zip(self.text(module)).ok_or_else(broken)?;
+                self.push(Value::Global(format!("{module:.200}.{name:.200}")));
+            }
+            b'R' | 0x81 | 0x92 => {
+                let parts = self.pop_some(if code == 0x92 { 3 } else { 2 })?;
+                self.push(self.call(parts[0], parts[1]));
+            }
+            b'b' => {
+                let (given, target) = (self.pop()?, self.top()?);
+                if let Value::Call { state, .. } = &mut self.values[target] {
+                    *state = Some(given);
+                }
+            }
+            _ => bail!(
+                Format,
+                "its pickle has the instruction {code:#04x}, which PyTorch does not write"
+            ),
+        }
+        Ok(())
+    }
+
+    fn call(&self, function: Id, arguments: Id) -> Value {
+        match (self.global(function), self.list(arguments)) {
+            // Python 2 gave an ordered dict its items as a list of pairs.
+            (Some("collections.OrderedDict"), Some(&[pairs])) => {
+                let pairs =
+                    self.list(pairs).into_iter().flatten().filter_map(|&pair| self.list(pair));
+                Value::Dict(pairs.filter(|pair| pair.len() == 2).flatten().copied().collect())
+            }
+            (Some("collections.OrderedDict"), _) => Value::Dict(Vec::new()),
+            _ => Value::Call { function, arguments, state: None },
+        }
+    }
+
+    /// Adds items to the container on top. An object that takes them is some kind of dict or list.
+    fn extend(&mut self, items: Vec<Id>) -> Result<()> {
+        let (target, has_keys) = (self.top()?, items.len().is_multiple_of(2));
+        let has_keys = has_keys && items.iter().step_by(2).all(|&key| self.text(key).is_some());
+        match &mut self.values[target] {
+            Value::List(own) | Value::Dict(own) => own.extend(items),
+            object @ Value::Call { .. } if has_keys => *object = Value::Dict(items),
+            object @ Value::Call { .. } => *object = Value::List(items),
+            _ => return Err(broken()),
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, value: Value) {
+        self.stack.push(self.values.len());
+        self.values.push(value);
+    }
+
+    fn top(&self) -> Result<Id> {
+        self.stack.last().copied().ok_or_else(broken)
+    }
+
+    fn pop(&mut self) -> Result<Id> {
+        self.stack.pop().ok_or_else(broken)
+    }
+
+    fn pop_some(&mut self, count: usize) -> Result<Vec<Id>> {
+        let height = self.stack.len().checked_sub(count).ok_or_else(broken)?;
+        Ok(self.stack.split_off(height))
+    }
+
+    fn pop_marked(&mut self) -> Result<Vec<Id>> {
+        let height = self.marks.pop().filter(|&height| height <= self.stack.len());
+        Ok(self.stack.split_off(height.ok_or_else(broken)?))
+    }
+
+    pub fn text(&self, id: Id) -> Option<&str> {
+        if let Value::Text(text) = &self.values[id] { Some(text) } else { None }
+    }
+
+    pub fn global(&self, id: Id) -> Option<&str> {
+        if let Value::Global(name) = &self.values[id] { Some(name) } else { None }
+    }
+
+    pub fn list(&self, id: Id) -> Option<&[Id]> {
+        if let Value::List(items) = &self.values[id] { Some(items) } else { None }
+    }
+
+    pub fn size(&self, id: Id) -> Option<usize> {
+        if let Value::Int(number) = self.values[id] { number.try_into().ok() } else { None }
+    }
+}
+
+/// The value that `code` stands for, if it takes nothing from the stack.
+fn literal(code: u8, file: &mut impl BufRead) -> Result<Option<Value>> {
+    let mut counted =
+        |width| read_number(&mut *file, width).and_then(|len| read_bytes(&mut *file, len));
+    let text = |bytes: Vec<u8>| Value::Text(String::from_utf8_lossy(&bytes).into_owned());
+    Ok(Some(match code {
+        b'N' => Value::Other,
+        0x88 | 0x89 => Value::Bool(code == 0x88),
+        b')' | b']' | 0x8f => Value::List(Vec::new()),
+        b'}' => Value::Dict(Vec::new()),
+        0x8c | b'U' => text(counted(1)?),
+        b'X' | b'T' => text(counted(4)?),
+        0x8d => text(counted(8)?),
+        b'C' => counted(1).map(|_| Value::Other)?,
+        b'B' | 0x8b => counted(4).map(|_| Value::Other)?,
+        0x8e | 0x96 => counted(8).map(|_| Value::Other)?,
+        0x8a => match &counted(1)?[..] {
+            bytes if bytes.len() > 8 => Value::Other,
+            bytes => {
+                let sign = -i64::from(bytes.last().is_some_and(|&high| high >= 0x80));
+                Value::Int(bytes.iter().rev().fold(sign, |bits, &byte| bits << 8 | i64::from(byte)))
+            }
+        },
+        b'K' => Value::Int(read_number(file, 1)? as i64),
+        b'M' => Value::Int(read_number(file, 2)? as i64),
+        b'J' => Value::Int((read_number(file, 4)? as i32).into()),
+        b'G' => Value::Float(f64::from_bits(read_number(file, 8)?.swap_bytes())),
+        b'c' => {
+            let mut lines = String::new();
+            file.read_line(&mut lines).and_then(|_| file.read_line(&mut lines)).map_err(failed)?;
+            Value::Global(lines.trim_end().replace('\n', "."))
+        }
+        _ => return Ok(None),
+    }))
+}

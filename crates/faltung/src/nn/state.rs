@@ -1,0 +1,208 @@
+//! The cells in which modules keep what changes: parameters, buffers and the mode.
+
+use std::fmt;
+use std::sync::{Arc, PoisonError, RwLock};
+
+use faltung_core::{Result, ensure};
+
+use crate::ops::named;
+use crate::{Tensor, no_grad};
+
+/// A handle on a value that its clones share. The outer lock lets a snapshot point a handle, which
+/// it reaches only by reference, at a value of its own.
+pub(super) struct Cell<T>(RwLock<Arc<RwLock<T>>>);
+
+impl<T: Clone> Cell<T> {
+    pub fn new(value: T) -> Cell<T> {
+        Cell(RwLock::new(Arc::new(RwLock::new(value))))
+    }
+
+    fn shared(&self) -> Arc<RwLock<T>> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn get(&self) -> T {
+        self.shared().read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn with<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
+        change(&mut self.shared().write().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// What all handles on one value have in common.
+    pub fn address(&self) -> usize {
+        Arc::as_ptr(&self.shared()).addr()
+    }
+
+    /// Makes this handle share the value of `other`.
+    pub fn point_at(&self, other: &Cell<T>) {
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = other.shared();
+    }
+}
+
+impl<T: Clone> Clone for Cell<T> {
+    fn clone(&self) -> Cell<T> {
+        Cell(RwLock::new(self.shared()))
+    }
+}
+
+impl<T: Clone + fmt::Debug> fmt::Debug for Cell<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.get().fmt(f)
+    }
+}
+
+impl Cell<Tensor> {
+    pub fn set(&self, value: &Tensor) -> Result<()> {
+        self.with(|own| {
+            let (shape, new) = (own.shape(), value.shape());
+            ensure!(shape == new, Shape, "it has the shape {shape:?}, but the value has {new:?}");
+            no_grad(|| own.copy_(value))
+        })
+    }
+}
+
+/// `value` as a new leaf, or untracked.
+pub(super) fn with_tracking(value: &Tensor, tracked: bool) -> Result<Tensor> {
+    if tracked { value.detach().requires_grad() } else { Ok(value.detach()) }
+}
+
+/// A cell with a tensor that is trained. Clones share the cell, which is how weights are tied.
+#[derive(Clone, Debug)]
+pub struct Param(pub(super) Cell<Tensor>);
+
+impl Param {
+    /// A parameter that starts as `value`, and is a new leaf.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let w = nn::Param::new(Tensor::new(3.)?)?;
+    /// assert_eq!(w.get().square()?.backward()?.get(&w)?, 6.);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn new(value: Tensor) -> Result<Param> {
+        named("Param::new", || Ok(Param(Cell::new(with_tracking(&value, true)?))))
+    }
+
+    /// Even noise within `±1 / √fan_in`, which is where PyTorch starts most layers.
+    pub(super) fn uniform(shape: &[usize], fan_in: f64) -> Result<Param> {
+        let bound = if fan_in == 0.0 { 0.0 } else { fan_in.powf(-0.5) };
+        Param::new(Tensor::rand(shape)?.mul(2.0 * bound)?.sub(bound)?)
+    }
+
+    /// The current value, which is untracked while it is [frozen](super::Module::freeze). Later
+    /// updates do not change it.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(nn::Param::new(Tensor::new([1., 2.])?)?.get(), [1., 2.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn get(&self) -> Tensor {
+        self.0.get()
+    }
+
+    /// Takes the elements of `value`, which must have the same shape. The dtype and device stay.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let w = nn::Param::new(Tensor::zeros([2])?)?;
+    /// w.set(&Tensor::new([1, 2])?)?;
+    /// assert_eq!(w.get(), [1., 2.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn set(&self, value: &Tensor) -> Result<()> {
+        named("Param::set", || self.0.set(value))
+    }
+
+    /// Lets `change` work on the value in place, without gradients.
+    pub(crate) fn update<R>(&self, change: impl FnOnce(&mut Tensor) -> R) -> R {
+        no_grad(|| self.0.with(change))
+    }
+
+    /// What all clones of one parameter have in common.
+    pub(crate) fn address(&self) -> usize {
+        self.0.address()
+    }
+}
+
+impl From<&Param> for Tensor {
+    fn from(param: &Param) -> Tensor {
+        param.get()
+    }
+}
+
+/// A cell with a tensor that is saved but not trained, such as a running mean. Clones share it.
+#[derive(Clone, Debug)]
+pub struct Buffer(pub(super) Cell<Tensor>);
+
+impl Buffer {
+    /// A buffer that starts as `value`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// use nn::Module;
+    /// assert!(nn::Buffer::new(Tensor::ones([2])?).parameters().is_empty());
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn new(value: Tensor) -> Buffer {
+        Buffer(Cell::new(value.detach()))
+    }
+
+    /// The current value. Later updates do not change it.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(nn::Buffer::new(Tensor::new([1, 2])?).get(), [1, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn get(&self) -> Tensor {
+        self.0.get()
+    }
+
+    /// Takes the elements of `value`, which must have the same shape. The dtype and device stay.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let count = nn::Buffer::new(Tensor::new(0)?);
+    /// count.set(&count.get().add(1)?)?;
+    /// assert_eq!(count.get(), 1);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn set(&self, value: &Tensor) -> Result<()> {
+        named("Buffer::set", || self.0.set(value))
+    }
+}
+
+impl From<&Buffer> for Tensor {
+    fn from(buffer: &Buffer) -> Tensor {
+        buffer.get()
+    }
+}
+
+/// Whether a module is training, as it is at first, or being evaluated. A module that acts on the
+/// difference lists one among its fields. Clones share it.
+#[derive(Clone, Debug)]
+pub struct Mode(pub(super) Cell<bool>);
+
+impl Default for Mode {
+    fn default() -> Mode {
+        Mode(Cell::new(true))
+    }
+}
+
+impl Mode {
+    /// Whether [`train`](super::Module::train) and not [`eval`](super::Module::eval) came last.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// use nn::Module;
+    /// let mode = nn::Mode::default();
+    /// mode.eval();
+    /// assert!(!mode.is_training());
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn is_training(&self) -> bool {
+        self.0.get()
+    }
+}

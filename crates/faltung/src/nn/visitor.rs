@@ -1,0 +1,201 @@
+//! The one walk over a module's fields, on which all of [`Module`] is written.
+
+use std::fmt::{Display, Write};
+
+use super::state::Cell;
+use super::{Buffer, Mode, Module, Param};
+use crate::Tensor;
+
+/// Walks through a [`Module`], and keeps track of the dotted name.
+pub struct Visitor<'a> {
+    path: String,
+    /// The other name under which a file may hold the field that is being visited.
+    alias: Option<String>,
+    is_optional: bool,
+    found: &'a mut dyn FnMut(&str, Found<'_>),
+}
+
+pub(super) enum Found<'a> {
+    /// The start of a module of this type.
+    Kind(&'a str),
+    Tensor(Slot<&'a Cell<Tensor>>),
+    Mode(&'a Cell<bool>),
+}
+
+/// A parameter or a buffer.
+pub(super) struct Slot<C = Cell<Tensor>> {
+    pub cell: C,
+    pub is_param: bool,
+    pub alias: Option<String>,
+    /// Whether a file may lack it.
+    pub is_optional: bool,
+}
+
+pub(super) fn walk(module: &(impl Module + ?Sized), mut found: impl FnMut(&str, Found<'_>)) {
+    let found = &mut found;
+    module.visit(&mut Visitor { path: String::new(), alias: None, is_optional: false, found });
+}
+
+/// Every parameter and buffer, under each of its names.
+pub(super) fn slots(module: &(impl Module + ?Sized)) -> Vec<(String, Slot)> {
+    let mut all = Vec::new();
+    walk(module, |name, found| {
+        if let Found::Tensor(Slot { cell, is_param, alias, is_optional }) = found {
+            all.push((name.to_owned(), Slot { cell: cell.clone(), is_param, alias, is_optional }));
+        }
+    });
+    all
+}
+
+impl Visitor<'_> {
+    /// Visits `module` under `name`. Call this to implement [`Module`] with names of your own.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// struct Scale(nn::Param);
+    /// impl nn::Module for Scale {
+    ///     fn visit(&self, visitor: &mut nn::Visitor) {
+    ///         visitor.field("gamma", &self.0);
+    ///     }
+    /// }
+    /// let scale = Scale(nn::Param::new(Tensor::ones([2])?)?);
+    /// assert!(nn::Module::state_dict(&scale).contains_key("gamma"));
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn field(&mut self, name: impl Display, module: &(impl Module + ?Sized)) {
+        let len = self.path.len();
+        _ = write!(self.path, "{}{name}", if len == 0 { "" } else { "." });
+        module.visit(self);
+        self.path.truncate(len);
+    }
+
+    /// Says what a [summary](Module::summary) calls the module that is being visited.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// struct Nothing;
+    /// impl nn::Module for Nothing {
+    ///     fn visit(&self, visitor: &mut nn::Visitor) {
+    ///         visitor.kind("Identity");
+    ///     }
+    /// }
+    /// assert!(nn::Module::summary(&Nothing).starts_with("Identity"));
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn kind(&mut self, kind: &str) {
+        (self.found)(&self.path, Found::Kind(kind));
+    }
+
+    /// A field that is saved under the first name, and loads from either.
+    pub(super) fn field_with_alias(&mut self, [name, alias]: [&str; 2], module: &impl Module) {
+        let dot = if self.path.is_empty() { "" } else { "." };
+        self.alias = Some(format!("{}{dot}{alias}", self.path));
+        self.field(name, module);
+        self.alias = None;
+    }
+
+    /// A field that keeps its value if a file lacks it.
+    pub(super) fn optional_field(&mut self, name: &str, module: &impl Module) {
+        self.is_optional = true;
+        self.field(name, module);
+        self.is_optional = false;
+    }
+
+    fn tensor(&mut self, cell: &Cell<Tensor>, is_param: bool) {
+        let slot = Slot { cell, is_param, alias: self.alias.take(), is_optional: self.is_optional };
+        (self.found)(&self.path, Found::Tensor(slot));
+    }
+}
+
+/// Makes a struct a [`Module`](crate::nn::Module), with its parameters named after these fields.
+///
+/// A field may be a [`Param`](crate::nn::Param), a [`Buffer`](crate::nn::Buffer), a
+/// [`Mode`](crate::nn::Mode), another module, or an `Option`, `Box`, `Vec`, array or pair of those.
+/// Fields that are not listed are neither trained nor saved.
+///
+/// ```
+/// # use faltung::*;
+/// use nn::Module;
+/// struct Stack {
+///     layers: Vec<nn::Linear>,
+///     scale: f64,
+/// }
+/// module!(Stack { layers });
+///
+/// let stack = Stack { layers: vec![nn::Linear::new(2, 2)?], scale: 0.5 };
+/// assert!(stack.state_dict().contains_key("layers.0.weight"));
+/// # Ok::<(), Error>(())
+/// ```
+///
+/// The parameters of a generic struct go in brackets:
+/// `module!(impl[M: Module] Residual<M> { inner })`.
+#[macro_export]
+macro_rules! module {
+    (impl[$($generics:tt)*] $type:ty { $($field:ident),* $(,)? }) => {
+        impl<$($generics)*> $crate::nn::Module for $type {
+            fn visit(&self, visitor: &mut $crate::nn::Visitor<'_>) {
+                visitor.kind(stringify!($type));
+                $(visitor.field(stringify!($field).trim_start_matches("r#"), &self.$field);)*
+            }
+        }
+    };
+    ($type:ty { $($field:ident),* $(,)? }) => {
+        $crate::module!(impl[] $type { $($field),* });
+    };
+}
+
+impl Module for Param {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        visitor.tensor(&self.0, true);
+    }
+}
+
+impl Module for Buffer {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        visitor.tensor(&self.0, false);
+    }
+}
+
+impl Module for Mode {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        (visitor.found)(&visitor.path, Found::Mode(&self.0));
+    }
+}
+
+impl<M: Module> Module for Option<M> {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        if let Some(module) = self {
+            module.visit(visitor);
+        }
+    }
+}
+
+impl<M: Module> Module for [M] {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        self.iter().enumerate().for_each(|(index, module)| visitor.field(index, module));
+    }
+}
+
+impl<A: Module, B: Module> Module for (A, B) {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        visitor.field(0, &self.0);
+        visitor.field(1, &self.1);
+    }
+}
+
+macro_rules! transparent {
+    ($([$($generics:tt)*] $type:ty => $inner:ty;)*) => {$(
+        impl<$($generics)*> Module for $type {
+            fn visit(&self, visitor: &mut Visitor<'_>) {
+                <$inner>::visit(self, visitor);
+            }
+        }
+    )*};
+}
+
+transparent! {
+    [M: Module] Vec<M> => [M];
+    [M: Module, const N: usize] [M; N] => [M];
+    [M: Module + ?Sized] Box<M> => M;
+    [M: Module + ?Sized] &M => M;
+}

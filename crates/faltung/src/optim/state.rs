@@ -1,0 +1,87 @@
+//! What an optimizer has learned, as tensors.
+
+use faltung_core::{Result, bail, ensure};
+
+use super::{Entry, Optimizer, Rule};
+use crate::nn::StateDict;
+use crate::ops::named;
+use crate::{Tensor, no_grad};
+
+impl Entry {
+    fn key(&self, part: &str) -> String {
+        if self.name.is_empty() { part.into() } else { format!("{}.{part}", self.name) }
+    }
+}
+
+impl<R: Rule> Optimizer<R> {
+    /// The learning rate as `lr`, and for each parameter that has had a step, their number and its
+    /// running averages under PyTorch's names. Other options are the program's to set.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let layer = nn::Linear::new(2, 1)?.without_bias();
+    /// let mut adam = optim::Adam::new(&layer);
+    /// adam.step(&layer.weight.get().sum(..)?.backward()?)?;
+    /// let names = ["lr", "weight.exp_avg", "weight.exp_avg_sq", "weight.step"];
+    /// assert!(adam.state_dict().keys().eq(names));
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn state_dict(&self) -> StateDict {
+        let number = |mut value: Tensor| {
+            value.settle_dtype();
+            value
+        };
+        let mut state = StateDict::from([("lr".into(), number(self.rates.lr.into()))]);
+        for entry in self.entries.iter().filter(|entry| entry.steps > 0) {
+            state.insert(entry.key("step"), number((entry.steps as i64).into()));
+            let names = self.rule.moments().iter().map(|name| entry.key(name));
+            state.extend(names.zip(entry.moments.iter().cloned()));
+        }
+        state
+    }
+
+    /// Takes what [`state_dict`](Self::state_dict) gave for the same kind of optimizer and module.
+    /// After an error, nothing has changed.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let w = nn::Param::new(Tensor::new(0.)?)?;
+    /// let mut sgd = optim::Sgd::new(&w);
+    /// sgd.load_state_dict(&optim::Sgd::new(&w).lr(2.).state_dict())?;
+    /// sgd.step(&w.get().backward()?)?;
+    /// assert_eq!(w.get(), -2.);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn load_state_dict(&mut self, state: &StateDict) -> Result<()> {
+        named("load_state_dict", || {
+            let mut left = state.clone();
+            let mut take = |name: String, shape: &[usize]| {
+                let Some(value) = left.remove(&name) else { bail!(Shape, "{name} is missing") };
+                let found = value.shape();
+                ensure!(found == shape, Shape, "{name} has the shape {found:?}, not {shape:?}");
+                Ok(value)
+            };
+            let (lr, mut loaded) = (take("lr".into(), &[])?.item()?, Vec::new());
+            for entry in &self.entries {
+                let (mut steps, mut moments) = (0, Vec::new());
+                if state.contains_key(&entry.key("step")) {
+                    steps = take(entry.key("step"), &[])?.item::<i64>()?;
+                    ensure!(steps > 0, Argument, "{} is {steps}", entry.key("step"));
+                    for name in self.rule.moments() {
+                        let mut moment = entry.param.get().zeros_like()?;
+                        no_grad(|| moment.copy_(take(entry.key(name), moment.shape())?))?;
+                        moments.push(moment);
+                    }
+                }
+                loaded.push((steps as u64, moments));
+            }
+            let extra = Vec::from_iter(left.into_keys()).join(", ");
+            ensure!(extra.is_empty(), Shape, "this {} has no place for {extra}", R::NAME);
+            self.rates.lr = lr;
+            for (entry, loaded) in self.entries.iter_mut().zip(loaded) {
+                (entry.steps, entry.moments) = loaded;
+            }
+            Ok(())
+        })
+    }
+}
