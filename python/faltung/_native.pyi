@@ -1,5 +1,6 @@
 import builtins
 from collections.abc import Callable, Iterator, Sequence
+from os import PathLike
 from typing import Any, NamedTuple, TypeAlias, final
 
 from numpy.typing import NDArray
@@ -27,6 +28,12 @@ bfloat16: dtype
 float32: dtype
 float64: dtype
 double: dtype
+
+@final
+class Profiler:
+    def __enter__(self) -> Profiler: ...
+    def __exit__(self, *error: object) -> None: ...
+    def save_trace(self, path: str | PathLike[str]) -> None: ...
 
 def set_num_threads(threads: builtins.int) -> None: ...
 def get_num_threads() -> builtins.int: ...

@@ -2,7 +2,7 @@
 
 use std::sync::PoisonError;
 
-use faltung::{Error, ErrorKind, Result, Tensor};
+use faltung::{Activation, Error, ErrorKind, Result, Tensor};
 
 use crate::value::{Argument, Type, Value};
 
@@ -89,6 +89,12 @@ impl Operation {
     pub fn call_in_place(&self, target: &mut Tensor, rest: &[Value]) -> Result<()> {
         if let Body::InPlace(body) = self.body {
             return body(target, rest).map_err(|error| error.during(self.name));
+        }
+        // These can work in the target's own memory.
+        match self.name {
+            "relu" => return target.activate_(Activation::Relu),
+            "relu6" => return target.activate_(Activation::Relu6),
+            _ => {}
         }
         let Value::Tensor(result) = self.call(&[&[target.clone().into()], rest].concat())? else {
             unreachable!("what takes `inplace` returns a tensor");

@@ -5,6 +5,7 @@ mod classify;
 mod train;
 
 use std::num::NonZero;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -21,6 +22,11 @@ struct Cli {
     /// How many threads to use [default: all cores]
     #[arg(long, global = true, value_name = "N")]
     threads: Option<NonZero<usize>>,
+
+    /// Print the time and memory of each operation at the end, and with =FILE, also write a trace
+    /// that Perfetto opens
+    #[arg(long, global = true, value_name = "FILE", require_equals = true)]
+    profile: Option<Option<PathBuf>>,
 }
 
 #[derive(Subcommand)]
@@ -38,7 +44,7 @@ fn main() -> ExitCode {
     if let Some(threads) = cli.threads {
         faltung::set_num_threads(threads.get());
     }
-    match run(cli.command) {
+    match run(cli.command, cli.profile) {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever reads the output, such as `head`, has seen enough.
         Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
@@ -53,14 +59,20 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(command: Command) -> anyhow::Result<()> {
+fn run(command: Command, profile: Option<Option<PathBuf>>) -> anyhow::Result<()> {
     // A bad `FALTUNG_ISA` or `FALTUNG_THREADS` is no fault of the first operation that meets it.
     faltung_cpu::Cpu::detect()?;
-    match command {
+    let profiler = profile.is_some().then(faltung::Profiler::start);
+    let outcome = match command {
         Command::Train(arguments) => train::run(&arguments),
         Command::Classify(arguments) => classify::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
+    };
+    if let Some(figures) = profiler.map(faltung::Profiler::finish) {
+        eprintln!("{figures}");
+        profile.flatten().into_iter().try_for_each(|path| figures.save_trace(path))?;
     }
+    outcome
 }
 
 fn is_broken_pipe(error: &std::io::Error) -> bool {

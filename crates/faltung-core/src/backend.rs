@@ -1,6 +1,6 @@
 use crate::{
-    Array, Axis, Buffer, ConvCall, DType, Error, ErrorKind, Fused, Layout, Line, Map, Reduce,
-    Result,
+    Array, Axis, Buffer, ConvCall, DType, Descent, Error, ErrorKind, Fused, Layout, Line, Map,
+    Reduce, Result,
 };
 
 /// A device: memory, and whichever kernels it has.
@@ -32,6 +32,24 @@ pub trait Backend: Send + Sync {
     /// Replaces each element of `target` by `op` of that element and `inputs`. The target is the
     /// only owner of its buffer, and no two of its elements share a position.
     fn update(&self, op: Map, target: &mut Array, inputs: &[&Array]) -> Result<()> {
+        unsupported()
+    }
+
+    /// Replaces `array` by one with its elements held between 0 and `ceiling`, dense in its memory
+    /// order, and in the same buffer if that has no other owner. Returns an `i32` for each 32
+    /// elements, whose bits tell [`mask`](Backend::mask) those that were at or beyond a finite bound.
+    fn rectify(&self, array: &mut Array, ceiling: f64) -> Result<Buffer> {
+        unsupported()
+    }
+
+    /// Replaces `array` likewise, with zeros for those elements. `layout` is the one that
+    /// [`rectify`](Backend::rectify) gave. A device that has that kernel must have this one.
+    fn mask(&self, array: &mut Array, bits: &Array, layout: &Layout) -> Result<()> {
+        unsupported()
+    }
+
+    /// Updates a value and its running averages. Each is the only owner of its buffer.
+    fn descend(&self, op: Descent, targets: &mut [&mut Array], gradient: &Array) -> Result<()> {
         unsupported()
     }
 

@@ -44,6 +44,8 @@ pub enum Map {
     Round,
     /// `max(a, 0)`, keeping NaN.
     Relu,
+    /// `a` held between 0 and 6, keeping NaN.
+    Relu6,
     /// `alpha (eᵃ - 1)` where `a <= 0`, and `a` elsewhere.
     Elu(f64),
     /// `a Φ(a)`, with the standard normal distribution.
@@ -54,7 +56,7 @@ pub enum Map {
     Silu,
     /// `a clamp(a + 3, 0, 6) / 6`
     Hardswish,
-    /// `a` where `b > 0`, and `slope * a` elsewhere.
+    /// `a` where it is positive, and `slope * a` elsewhere.
     LeakyRelu(f64),
     /// `a + b`
     Add,
@@ -102,6 +104,8 @@ pub enum Map {
     ReluGrad,
     /// 0 where `b <= 0` or `b >= 6`, and `a` elsewhere.
     Relu6Grad,
+    /// `a` where `b > 0`, and `slope * a` elsewhere.
+    LeakyReluGrad(f64),
     /// `a (1 - b²)`
     TanhGrad,
     /// `a b (1 - b)`
@@ -216,6 +220,19 @@ pub enum Fused {
     CentredSums,
 }
 
+/// An optimizer's step on a value `p` with the gradient `g`, to which `weight_decay * p` is added
+/// first.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the formulas tell what the fields are")]
+pub enum Descent {
+    /// `p -= lr g`. With a velocity, `v = momentum v + g`, and `g` is then `v`, or for `nesterov`,
+    /// `g + momentum v`.
+    Sgd { lr: f64, weight_decay: f64, momentum: f64, nesterov: bool },
+    /// `m` and `v` move by `1 - betas` toward `g` and `g²`. Then `p = shrink p - lr m / (√v + eps)`.
+    Adam { lr: f64, weight_decay: f64, shrink: f64, betas: [f64; 2], eps: f64 },
+}
+
 /// One pass of a convolution, with its operands. All have the same floating-point dtype.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -230,11 +247,27 @@ pub struct ConvCall<'a> {
     pub bias: Option<&'a Array>,
     /// Whether each result must be a plain sum of products, with no transform that rounds.
     pub direct: bool,
+    /// What is added after the bias, in the result's shape.
+    pub residual: Option<&'a Array>,
+    /// The function of one operand that is applied last.
+    pub activation: Option<Map>,
+    /// Whether the weight is likely to meet more inputs unchanged, so that what is derived from it
+    /// is worth keeping with its buffer, until that is written to.
+    pub lasting_weight: bool,
 }
 
 impl<'a> ConvCall<'a> {
-    /// The call without a bias.
+    /// The call with nothing but the sums.
     pub fn new(pass: Pass, geometry: &'a ConvGeometry, operands: [&'a Array; 2]) -> Self {
-        ConvCall { pass, geometry, operands, bias: None, direct: false }
+        ConvCall {
+            pass,
+            geometry,
+            operands,
+            bias: None,
+            direct: false,
+            residual: None,
+            activation: None,
+            lasting_weight: false,
+        }
     }
 }

@@ -177,6 +177,14 @@ impl Layout {
         self.is_contiguous() || self.permute(&self.order()).is_contiguous()
     }
 
+    /// Whether both have one shape, and their elements lie alike from wherever each starts.
+    pub fn lies_as(&self, other: &Layout) -> bool {
+        let same = |(own, other): ((usize, isize), (usize, isize))| {
+            own == other || (own.0 == 1 && other.0 == 1)
+        };
+        self.rank() == other.rank() && self.dims().zip(other.dims()).all(same)
+    }
+
     /// Whether this is `[batch, channel, ..]` with pixels, and neighbouring channels are adjacent.
     #[inline]
     pub fn has_channels_last(&self) -> bool {

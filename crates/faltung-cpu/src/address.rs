@@ -37,6 +37,14 @@ impl Address {
         Address::untyped(storage.start(), array.dtype).offset(array.layout.offset() as isize)
     }
 
+    /// The first element of `array`, if it may be written: nothing else has its buffer, and no two
+    /// of its elements share a position. Every write to an existing array starts here.
+    #[inline]
+    pub fn for_writing(array: &mut Array) -> Option<Address> {
+        (!array.layout.may_overlap() && Storage::prepare_write(&mut array.buffer))
+            .then(|| Address::of(array))
+    }
+
     /// A zero that can be read with a stride of 0.
     #[inline]
     pub fn zero(dtype: DType) -> Address {

@@ -1,9 +1,10 @@
 use faltung_core::{
-    Array, Axis, Backend, Buffer, ConvCall, DType, Fused, Layout, Line, Map, Reduce, Result,
+    Array, Axis, Backend, Buffer, ConvCall, DType, Descent, Fused, Layout, Line, Map, Reduce,
+    Result,
 };
 
 use crate::memory::{Output, Storage};
-use crate::{Cpu, conv, copy, fused, index, lines, map, matmul, pool, reduce};
+use crate::{Cpu, conv, copy, descent, fused, index, lines, map, matmul, pool, rectify, reduce};
 
 impl Backend for Cpu {
     fn name(&self) -> &str {
@@ -40,6 +41,18 @@ impl Backend for Cpu {
 
     fn update(&self, op: Map, target: &mut Array, inputs: &[&Array]) -> Result<()> {
         map::update(*self, op, target, inputs)
+    }
+
+    fn rectify(&self, array: &mut Array, ceiling: f64) -> Result<Buffer> {
+        rectify::rectify(*self, array, ceiling)
+    }
+
+    fn mask(&self, array: &mut Array, bits: &Array, layout: &Layout) -> Result<()> {
+        rectify::mask(*self, array, bits, layout)
+    }
+
+    fn descend(&self, op: Descent, targets: &mut [&mut Array], gradient: &Array) -> Result<()> {
+        descent::descend(*self, op, targets, gradient)
     }
 
     fn reduce(&self, op: Reduce, input: &Array, output: &Layout) -> Result<Buffer> {

@@ -60,15 +60,10 @@ pub(crate) fn scatter(
     index: &Array,
     source: &Array,
 ) -> Result<()> {
-    assert!(
-        target.buffer.is_unique() && !target.layout.may_overlap() && target.dtype == source.dtype
-    );
-    let pairs = Pairs::new(
-        index,
-        (Address::of(source), &source.layout),
-        (Address::of(target), &target.layout),
-        dim,
-    );
+    assert!(target.dtype == source.dtype);
+    let start = Address::for_writing(target).expect("the target has one owner");
+    let pairs =
+        Pairs::new(index, (Address::of(source), &source.layout), (start, &target.layout), dim);
     // SAFETY: nobody else has the target, and `dim` is not split among threads.
     unsafe {
         with_stored!(source.dtype, |T| pairs

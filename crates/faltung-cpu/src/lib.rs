@@ -11,6 +11,7 @@ mod backend;
 mod conv;
 mod copy;
 mod cpu;
+mod descent;
 mod fft;
 mod fork;
 mod fused;
@@ -24,6 +25,7 @@ mod number;
 mod peak;
 mod pool;
 mod random;
+mod rectify;
 mod reduce;
 mod simd;
 mod stream;
@@ -36,4 +38,12 @@ mod tile;
 mod walk;
 
 pub use cpu::Cpu;
+pub use memory::memory_in_use;
 pub use random::Distribution;
+
+pub(crate) fn tune(index: usize, default: f64) -> f64 {
+    static T: std::sync::LazyLock<Vec<Option<f64>>> = std::sync::LazyLock::new(|| {
+        (0..10).map(|i| std::env::var(format!("T{i}")).ok().map(|v| v.parse().unwrap())).collect()
+    });
+    T[index].unwrap_or(default)
+}

@@ -11,7 +11,7 @@ use crate::memory::{Output, Scratch};
 use crate::number::with_float;
 use crate::simd::Float;
 use crate::threads::{pieces, share};
-use crate::tile::{self, Addend, Left, Panels, Right, Sums};
+use crate::tile::{self, Addend, Finish, Left, Panels, Right, Sums};
 use crate::walk::{self, Dim, fill_offsets};
 
 /// The multiplications that make a thread worth waking.
@@ -215,7 +215,13 @@ impl<T: Float> Worker<T> {
                         isa,
                         left,
                         right,
-                        Sums { start, rows: sum_rows, columns: columns.len(), addend },
+                        Sums {
+                            start,
+                            rows: sum_rows,
+                            columns: columns.len(),
+                            addend,
+                            finish: Finish::NOTHING,
+                        },
                     );
                 }
             }

@@ -3,7 +3,7 @@
 use faltung::{Error, ErrorKind};
 use faltung_bindings::Value;
 use pyo3::IntoPyObjectExt;
-use pyo3::exceptions::{PyIndexError, PyMemoryError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyIndexError, PyMemoryError, PyOSError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyRange, PyString, PyTuple};
@@ -19,6 +19,7 @@ pub fn raise(error: Error) -> PyErr {
     let message = error.to_string();
     match error.kind() {
         ErrorKind::DType => PyTypeError::new_err(message),
+        ErrorKind::Io => PyOSError::new_err(message),
         ErrorKind::Index => PyIndexError::new_err(message),
         ErrorKind::OutOfMemory => PyMemoryError::new_err(message),
         _ => PyValueError::new_err(message),

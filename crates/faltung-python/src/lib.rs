@@ -5,6 +5,7 @@ mod convert;
 mod dtype;
 mod function;
 mod generator;
+mod profile;
 mod signature;
 mod tensor;
 
@@ -53,6 +54,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<Tensor>()?;
     module.add_class::<generator::Generator>()?;
+    module.add_class::<profile::Profiler>()?;
     dtype::add_all(module)?;
     module.add_function(wrap_pyfunction!(set_num_threads, module)?)?;
     module.add_function(wrap_pyfunction!(get_num_threads, module)?)?;

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use faltung_cpu::Cpu;
 
 use crate::autograd::Saving;
+use crate::profile::{self, Profiler, Recorder};
 use crate::{Generator, Result};
 
 struct Context {
@@ -206,6 +207,7 @@ pub(crate) struct Inherited {
     threads: usize,
     generator: Generator,
     replaying: bool,
+    recorder: Option<Recorder>,
 }
 
 impl Inherited {
@@ -214,6 +216,7 @@ impl Inherited {
         Inherited {
             generator: generator(Generator::split),
             replaying: is_replaying(),
+            recorder: profile::recorder(),
             ..Inherited::for_replay()
         }
     }
@@ -224,11 +227,12 @@ impl Inherited {
             CONTEXT.with(|context| context.threads.get()),
             generator(|generator| generator.clone()),
         );
-        Inherited { grad: is_grad_enabled(), threads, generator, replaying: true }
+        Inherited { grad: is_grad_enabled(), threads, generator, replaying: true, recorder: None }
     }
 
     pub fn run<R>(self, work: impl FnOnce() -> R) -> R {
-        let Inherited { grad, mut threads, mut generator, mut replaying } = self;
+        let Inherited { grad, mut threads, mut generator, mut replaying, recorder } = self;
+        let _profiler = recorder.map(Profiler::resume);
         let work = || with_grad_enabled(grad, || with_generator(&mut generator, work));
         swapped(
             |context| &context.threads,

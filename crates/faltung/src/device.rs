@@ -5,7 +5,7 @@ use std::fmt;
 use faltung_core::{Array, Backend, ErrorKind, Result, bail};
 use smallvec::SmallVec;
 
-use crate::{Tensor, context};
+use crate::{Tensor, context, profile};
 
 /// Where a tensor's elements are, and where operations on it run.
 #[derive(Clone, Copy, Default)]
@@ -98,6 +98,7 @@ pub(crate) fn dispatch<const N: usize>(
             results => results?,
         },
     };
+    profile::allocated(&results);
     Ok(results.map(|array| Tensor::from_array(array, device)))
 }
 
@@ -110,6 +111,7 @@ pub(crate) fn native<const N: usize>(
     let results = match device.0 {
         None => dispatch(inputs, kernel),
         Some(_) => run_on(device, inputs, &kernel)
+            .inspect(|results| profile::allocated(results))
             .map(|results| results.map(|array| Tensor::from_array(array, device))),
     };
     match results {

@@ -39,6 +39,7 @@ pub mod io;
 pub mod nn;
 mod ops;
 pub mod optim;
+mod profile;
 mod task;
 mod tensor;
 
@@ -55,5 +56,6 @@ pub use ops::{
     Activation, Conv, Create, Interpolation, Lookup, Loss, Norm, PadMode, Pool, Reduction, Resize,
     Stft,
 };
+pub use profile::{Profile, Profiler};
 pub use task::{Task, spawn};
 pub use tensor::{Data, Tensor};

@@ -6,15 +6,18 @@
 
 mod blocks;
 mod direct;
+mod epilogue;
 mod lanes;
 mod partial;
 mod plan;
 mod problem;
 #[cfg(test)]
 mod tests;
+mod weights;
 mod window;
 mod winograd;
 
+use epilogue::Epilogue;
 use faltung_core::{Array, Buffer, ConvCall, DType, Layout, Pass, Result};
 use plan::{Algorithm, Planner};
 use problem::Problem;
@@ -23,19 +26,9 @@ use smallvec::SmallVec;
 use crate::Cpu;
 use crate::address::Address;
 use crate::copy;
-use crate::memory::Output;
+use crate::memory::{Output, Storage};
 use crate::number::{wide, with_float};
 use crate::simd::Float;
-
-/// One value of the kernel's type for each channel of the result, or none.
-#[derive(Clone, Copy)]
-struct Bias(Option<Address>);
-
-impl Bias {
-    fn from<T>(self, channel: usize) -> Option<*const T> {
-        self.0.map(|start| start.cast::<T>().wrapping_add(channel).cast_const())
-    }
-}
 
 pub(crate) fn conv(cpu: Cpu, call: &ConvCall, layout: &Layout) -> Result<Buffer> {
     conv_by(cpu, call, layout, Planner::choose)
@@ -70,7 +63,7 @@ fn restate(call: &ConvCall, result: (Address, &Layout)) -> Option<(Pass, Problem
     if [a, b, result].iter().any(|(_, layout)| layout.numel() == 0) {
         return None;
     }
-    let problem = Problem::new(
+    let mut problem = Problem::new(
         geometry,
         match pass {
             Pass::Forward => [a, b, result],
@@ -78,6 +71,9 @@ fn restate(call: &ConvCall, result: (Address, &Layout)) -> Option<(Pass, Problem
             Pass::WeightGrad => [a, result, b],
         },
     );
+    if call.lasting_weight && pass != Pass::WeightGrad {
+        problem.w.home = Some(weights::Home::new(Storage::of(&operands[1].buffer)));
+    }
     let mirror = (pass == Pass::InputGrad).then(|| problem.mirror()).flatten();
     Some(mirror.map_or((pass, problem), |mirror| (Pass::Forward, mirror)))
 }
@@ -94,16 +90,36 @@ fn conv_by(
         copy::arranged(cpu, bias, wide(dtype), &Layout::contiguous(bias.shape())?)
     });
     let (bias, output) = (bias.transpose()?, Output::new(dtype, layout)?);
-    let Some((pass, problem)) = restate(call, (output.address(), layout)) else {
-        return without_terms(cpu, bias.as_deref(), dtype, layout);
+    let completed = |buffer| {
+        let mut result = Array::new(buffer, dtype, layout.clone());
+        epilogue::afterwards(cpu, &mut result, call.residual, call.activation)?;
+        Ok(result.buffer)
     };
-    let (planner, bias) = (planner(cpu, call), Bias(bias.as_deref().map(Address::of)));
+    let Some((pass, problem)) = restate(call, (output.address(), layout)) else {
+        return completed(without_terms(cpu, bias.as_deref(), dtype, layout)?);
+    };
+    let planner = planner(cpu, call);
     let plan = choose(planner, pass, &problem);
+    let fuses = plan.1.has_epilogue()
+        && dtype == wide(dtype)
+        && (problem.y.channel == 1 || layout.shape()[1] == 1)
+        && pass == Pass::Forward;
+    let residual = call
+        .residual
+        .filter(|_| fuses)
+        .map(|residual| copy::arranged(cpu, residual, dtype, layout));
+    let residual = residual.transpose()?;
+    let epilogue = Epilogue {
+        bias: bias.as_deref().map(Address::of),
+        residual: residual.as_deref().map(|residual| [output.address(), Address::of(residual)]),
+        activation: call.activation.filter(|_| fuses),
+    };
     // SAFETY: the shapes are the geometry's, and each algorithm writes all of the new output.
-    unsafe {
-        with_float!(dtype, |T| run::<T>(planner, pass, plan, &problem, bias)?);
-        Ok(output.finish())
-    }
+    let buffer = unsafe {
+        with_float!(dtype, |T| run::<T>(planner, pass, plan, &problem, epilogue)?);
+        output.finish()
+    };
+    if fuses { Ok(buffer) } else { completed(buffer) }
 }
 
 /// The result when every sum is empty: the bias, or zeros.
@@ -125,7 +141,7 @@ unsafe fn run<T: Float>(
     pass: Pass,
     (cpu, algorithm): (Cpu, Algorithm),
     problem: &Problem,
-    bias: Bias,
+    epilogue: Epilogue,
 ) -> Result<()> {
     use Algorithm::*;
     use Pass::*;
@@ -137,14 +153,14 @@ unsafe fn run<T: Float>(
     // SAFETY: the caller's promise; phases, mirrors and crops are views of the same elements.
     unsafe {
         let planned = |planner: Planner, pass, problem: &Problem| {
-            run::<T>(planner, pass, planner.choose(pass, problem), problem, bias)
+            run::<T>(planner, pass, planner.choose(pass, problem), problem, epilogue)
         };
-        let unless = |finite: bool| {
-            if finite {
-                Ok(())
-            } else {
+        let unless = |finite: bool| match finite {
+            true => Ok(()),
+            false if epilogue.is_plain() => {
                 planned(Planner { transforms: false, ..planner }, pass, problem)
             }
+            false => direct::forward::<T>(cpu, &forwards(), epilogue),
         };
         match (pass, algorithm) {
             (WeightGrad, Direct) => direct::weight_grad::<T>(cpu, problem).map(drop),
@@ -156,15 +172,15 @@ unsafe fn run<T: Float>(
                 unless(winograd::weight_grad(cpu, problem, schemes)?)
             }
             (WeightGrad, Fourier(size)) => unless(lanes::fourier::weight_grad(cpu, problem, size)?),
-            (_, Direct) => direct::forward::<T>(cpu, &forwards(), bias),
-            (Forward, Scatter) => direct::input_grad::<T>(cpu, &mirror(), bias),
-            (_, Scatter) => direct::input_grad::<T>(cpu, problem, bias),
-            (_, Lanes) => lanes::forward::<T>(cpu, &forwards(), bias),
-            (_, Winograd(schemes)) => unless(winograd::forward(cpu, problem, schemes, bias)?),
-            (_, Fourier(size)) => unless(lanes::fourier::forward(cpu, problem, size, bias)?),
+            (_, Direct) => direct::forward::<T>(cpu, &forwards(), epilogue),
+            (Forward, Scatter) => direct::input_grad::<T>(cpu, &mirror(), epilogue),
+            (_, Scatter) => direct::input_grad::<T>(cpu, problem, epilogue),
+            (_, Lanes) => lanes::forward::<T>(cpu, &forwards(), epilogue),
+            (_, Winograd(schemes)) => unless(winograd::forward(cpu, problem, schemes, epilogue)?),
+            (_, Fourier(size)) => unless(lanes::fourier::forward(cpu, problem, size, epilogue)?),
             (_, Cropped) => problem
                 .crops(pass)
-                .try_for_each(|crop| run::<T>(planner, pass, (cpu, Direct), &crop, bias)),
+                .try_for_each(|crop| run::<T>(planner, pass, (cpu, Direct), &crop, epilogue)),
             (_, Phases) => problem.phases().try_for_each(|phase| planned(planner, Forward, &phase)),
         }
     }

@@ -41,6 +41,16 @@ pub(super) enum Algorithm {
     Phases,
 }
 
+impl Algorithm {
+    /// Whether its forward pass applies all of an epilogue, and not just the bias.
+    pub fn has_epilogue(self) -> bool {
+        matches!(
+            self,
+            Algorithm::Direct | Algorithm::Cropped | Algorithm::Lanes | Algorithm::Winograd(_)
+        )
+    }
+}
+
 /// What a choice depends on, besides the problem.
 #[derive(Clone, Copy)]
 pub(super) struct Planner {
@@ -121,6 +131,11 @@ impl Planner {
         channels.div_ceil(self.lanes) as f64
     }
 
+    /// Fetching a vector of weights that were packed long ago.
+    fn streaming(self) -> f64 {
+        self.lanes as f64 * crate::tune(0, 0.5)
+    }
+
     /// A product on the register tile. One that is a single vector wide waits for its loads.
     fn product(self, rows: f64, depth: f64, columns: usize) -> f64 {
         let per_term = if columns <= self.lanes { 0.65 } else { 0.53 };
@@ -141,8 +156,12 @@ impl Planner {
         let moving = 3.0
             * (pixels.min(positions * taps) * self.vectors(inputs)
                 + positions * self.vectors(outputs));
+        let packing = if problem.w.home.is_some() { self.streaming() } else { 8.0 };
         groups as f64
-            * (multiplying + moving + 8.0 * taps * inputs as f64 * self.vectors(outputs) + 500.0)
+            * (multiplying
+                + moving
+                + packing * taps * inputs as f64 * self.vectors(outputs)
+                + 500.0)
     }
 
     /// The input gradient by scattering patches.
@@ -222,7 +241,11 @@ impl Planner {
             };
             let reading = repeats[0] * segments * transform(bundle * inputs, 64, 3.5);
             let writing = repeats[1] * transform(bundle * outputs, bundle * panel, 2.5);
-            let weights = terms * transform(outputs, panel, 4.5);
+            let weights = terms
+                * match problem.w.home {
+                    Some(_) => points * self.streaming() * self.vectors(outputs),
+                    None => transform(outputs, panel, 4.5),
+                };
             let of_group = 1.15 * points * multiplying
                 + tiles / bundle as f64 * (reading + writing)
                 + weights

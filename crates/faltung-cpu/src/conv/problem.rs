@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use faltung_core::{Axis, ConvGeometry, Layout, Pass};
 
+use super::weights::Home;
 use crate::address::Address;
 
 /// The batch, depth, height and width. The batch is an axis whose kernel has one tap.
@@ -25,6 +26,8 @@ pub(super) struct Filter {
     pub output: isize,
     pub input: isize,
     pub taps: [isize; AXES],
+    /// Where packed forms of it are kept, if they are.
+    pub home: Option<Home>,
 }
 
 impl Filter {
@@ -75,6 +78,7 @@ impl Problem {
                 output,
                 input: w.1.strides()[1],
                 taps: along_axes(0, w.1),
+                home: None,
             },
             y: image(y),
         };

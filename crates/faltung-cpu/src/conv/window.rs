@@ -277,6 +277,11 @@ impl<T: Float> Target<T> {
         fill_offsets(table, self.size.into_iter().zip(self.strides));
     }
 
+    /// The size and the stride of each dimension.
+    pub fn dims(&self) -> impl Iterator<Item = (usize, isize)> + Clone {
+        self.size.into_iter().zip(self.strides).chain([(self.channels, 1)])
+    }
+
     /// Sets every pixel to the bias, or to zero.
     ///
     /// # Safety

@@ -132,9 +132,7 @@ pub(crate) fn arranged<'a>(
     dtype: DType,
     layout: &Layout,
 ) -> Result<Cow<'a, Array>> {
-    let same =
-        |dim| layout.shape()[dim] == 1 || layout.strides()[dim] == source.layout.strides()[dim];
-    if source.dtype == dtype && source.shape() == layout.shape() && (0..layout.rank()).all(same) {
+    if source.dtype == dtype && source.layout.lies_as(layout) {
         return Ok(Cow::Borrowed(source));
     }
     copied(cpu, source, dtype, layout).map(Cow::Owned)

@@ -8,7 +8,8 @@ use std::ops::Range;
 
 use faltung_core::{Array, Buffer, DType, Layout, Map, Result};
 use smallvec::SmallVec;
-use table::{Apply, MAX_OPERANDS};
+pub(crate) use table::Apply;
+use table::MAX_OPERANDS;
 
 use crate::Cpu;
 use crate::address::Address;
@@ -37,11 +38,28 @@ pub(crate) fn map(
 }
 
 pub(crate) fn update(cpu: Cpu, op: Map, target: &mut Array, inputs: &[&Array]) -> Result<()> {
-    assert!(target.buffer.is_unique() && !target.layout.may_overlap());
-    let dtype = target.dtype;
-    let target = Target { start: Address::of(target), layout: &target.layout, is_operand: true };
+    let (start, dtype) = (Address::for_writing(target).expect("it has one owner"), target.dtype);
+    let target = Target { start, layout: &target.layout, is_operand: true };
     // SAFETY: nobody else has the buffer, and the view repeats no position.
     unsafe { target.write(cpu, op, inputs, dtype) }
+}
+
+/// Replaces each element of `dims`, which are sizes with their strides, by `op` of it.
+///
+/// # Safety
+/// The elements hold `T`, are writable and distinct, and no other thread uses them.
+pub(crate) unsafe fn update_strided<T: Apply>(
+    isa: Isa,
+    op: Map,
+    start: Address,
+    dims: impl Iterator<Item = (usize, isize)> + Clone,
+) -> Result<()> {
+    let len = dims.clone().map(|(size, _)| size).product();
+    // SAFETY: the caller's promise.
+    unsafe {
+        Job { isa, op, sources: &[], sink: Stream::new(start, dims), in_place: true }
+            .run::<T>(0..len)
+    }
 }
 
 struct Target<'a> {

@@ -13,7 +13,7 @@ pub(super) const MAX_OPERANDS: usize = 5;
 
 type Operands<'a, T> = [&'a [T]; MAX_OPERANDS];
 
-pub(super) trait Apply: Number {
+pub(crate) trait Apply: Number {
     /// Fills `results` with `op` of the operands, which are as long.
     fn apply(
         isa: Isa,
@@ -51,6 +51,7 @@ fn flag<T: Number>(condition: bool) -> T {
 fn on_numbers<T: Number>(op: Map, operands: &Operands<T>, results: &mut [MaybeUninit<T>]) -> bool {
     table! { op, operands, results;
         Map::Relu => |a| if a < T::ZERO { T::ZERO } else { a },
+        Map::Relu6 => |a| if a < T::ZERO { T::ZERO } else if a > T::narrow(6.0) { T::narrow(6.0) } else { a },
         Map::Sign => |a| flag::<T>(a > T::ZERO).minus(flag(a < T::ZERO)),
         Map::Add => |a, b| a.plus(b),
         Map::AddScaled(factor) => |a, b| a.plus(T::narrow(factor).times(b)),
@@ -89,7 +90,8 @@ fn on_reals<T: Real>(op: Map, operands: &Operands<T>, results: &mut [MaybeUninit
         Map::GeluTanh => |a| a * sigmoid(gelu_argument(a).0),
         Map::Silu => |a| a * sigmoid(a),
         Map::Hardswish => |a| a * (a + of(3.0)).maximum(zero).minimum(of(6.0)) / of(6.0),
-        Map::LeakyRelu(slope) => |a, b| if b > zero { a } else { of(slope) * a },
+        Map::LeakyRelu(slope) => |a| if a > zero { a } else { of(slope) * a },
+        Map::LeakyReluGrad(slope) => |a, b| if b > zero { a } else { of(slope) * a },
         Map::Div => |a, b| a / b,
         Map::MulScaled(factor) => |a, b| a * b * of(factor),
         Map::MulAdd => |a, b, c| a * b + c,

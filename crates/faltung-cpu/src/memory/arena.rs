@@ -83,6 +83,14 @@ fn regions() -> MutexGuard<'static, Vec<Region>> {
     REGIONS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// The bytes that the process's tensors, packed weights and working memory take now, but for blocks
+/// under 16 KiB.
+pub fn memory_in_use() -> usize {
+    let used =
+        |region: &Region| region.layout.size() - region.gaps.iter().map(Range::len).sum::<usize>();
+    regions().iter().map(used).sum()
+}
+
 /// A block of `bytes`, which must be a multiple of the alignment that all blocks need.
 pub(super) fn allocate(bytes: usize) -> Option<NonNull<u8>> {
     crate::fork::watch();

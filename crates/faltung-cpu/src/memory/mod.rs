@@ -2,9 +2,11 @@
 
 mod arena;
 mod block;
+mod packed;
 mod scratch;
 mod storage;
 
+pub use arena::memory_in_use;
 #[cfg(unix)]
 pub(crate) use arena::{lock_for_fork, unlock_after_fork};
 pub(crate) use scratch::Scratch;

@@ -19,6 +19,8 @@ thread_local! {
 /// Uninitialised working memory of a kernel.
 pub(crate) struct Scratch<T> {
     block: Option<Block>,
+    /// Whether the thread that drops it keeps the block.
+    is_lent: bool,
     element: PhantomData<T>,
 }
 
@@ -30,7 +32,13 @@ impl<T: Stored> Scratch<T> {
             Some(block) if block.len() >= bytes => block,
             _ => Block::new(bytes)?,
         };
-        Ok(Scratch { block: Some(block), element: PhantomData })
+        Ok(Scratch { block: Some(block), is_lent: true, element: PhantomData })
+    }
+
+    /// Memory that outlasts the kernel.
+    pub fn lasting(len: usize) -> Result<Scratch<T>> {
+        let block = Block::new(len.saturating_mul(size_of::<T>()).max(MIN_BLOCK))?;
+        Ok(Scratch { block: Some(block), is_lent: false, element: PhantomData })
     }
 
     /// Makes room for `len` elements, losing the contents, and returns their address.
@@ -65,7 +73,9 @@ impl<T> Drop for Scratch<T> {
             .iter()
             .filter(|block| block.len() > MAX_KEPT)
             .for_each(|block| DROPPED.set(DROPPED.get().max(block.len())));
-        if let Some(block) = self.block.take().filter(|block| block.len() <= MAX_KEPT) {
+        if let Some(block) =
+            self.block.take().filter(|block| self.is_lent && block.len() <= MAX_KEPT)
+        {
             _ = KEPT.try_with(|kept| kept.borrow_mut().push(block));
         }
     }

@@ -1,11 +1,15 @@
+use std::sync::OnceLock;
+
 use faltung_core::{Buffer, DType, Layout, Result};
 
 use super::block::Block;
+use super::packed::Packed;
 use crate::address::Address;
 
 /// What a [`Buffer`] of the CPU holds: initialised bytes.
 pub(crate) struct Storage {
     block: Block,
+    packed: OnceLock<Box<Packed>>,
 }
 
 impl Storage {
@@ -14,6 +18,17 @@ impl Storage {
     #[inline]
     pub fn of(buffer: &Buffer) -> &Storage {
         buffer.get().expect("the buffer is on the CPU")
+    }
+
+    /// Whether the buffer has no other owner, and so may be written. What was packed from it is then
+    /// dropped.
+    #[inline]
+    pub fn prepare_write(buffer: &mut Buffer) -> bool {
+        buffer.get_mut::<Storage>().map(|storage| storage.packed.take()).is_some()
+    }
+
+    pub fn packed(&self) -> &Packed {
+        self.packed.get_or_init(Box::default)
     }
 
     #[inline]
@@ -56,6 +71,6 @@ impl Output {
     /// Every element has been written.
     #[inline]
     pub unsafe fn finish(self) -> Buffer {
-        Buffer::new(Storage { block: self.block })
+        Buffer::new(Storage { block: self.block, packed: OnceLock::new() })
     }
 }

@@ -199,6 +199,13 @@ pub(crate) trait Simd: pulp::Simd {
         result[0]
     }
 
+    /// For `[x, low, high]` of `f32`, a bit for each lane where `x <= low` or `x >= high`, if there
+    /// are instructions for that.
+    #[inline(always)]
+    fn outside(self, _vectors: [Self::u32s; 3]) -> Option<u32> {
+        None
+    }
+
     /// Asks for the cache line at `address`, which need not be valid, to be brought into L2.
     #[inline(always)]
     fn prefetch<T>(self, _address: *const T) {}

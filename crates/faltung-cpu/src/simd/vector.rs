@@ -3,23 +3,30 @@ use std::ops::{Add, Mul, Sub};
 use bytemuck::{Zeroable, cast};
 
 use super::{MAX_LANES, Simd};
+use crate::map::Apply;
 use crate::math::Real;
 
 /// A type in which the vector kernels compute.
-pub(crate) trait Float: Real + bytemuck::Pod {
+pub(crate) trait Float: Real + Apply + bytemuck::Pod {
     fn splat<S: Simd>(simd: S, value: Self) -> S::u32s;
     fn add_lanes<S: Simd>(simd: S, a: S::u32s, b: S::u32s) -> S::u32s;
     fn sub_lanes<S: Simd>(simd: S, a: S::u32s, b: S::u32s) -> S::u32s;
     fn mul_lanes<S: Simd>(simd: S, a: S::u32s, b: S::u32s) -> S::u32s;
     fn mul_add_lanes<S: Simd>(simd: S, a: S::u32s, b: S::u32s, c: S::u32s) -> S::u32s;
+    /// The lanes of `then` where `a < b`, and those of `otherwise` elsewhere.
+    fn if_less<S: Simd>(simd: S, a_b_then_otherwise: [S::u32s; 4]) -> S::u32s;
 }
 
 macro_rules! float {
-    ($type:ty: $splat:ident, $($name:ident($($operand:ident),*) = $instruction:ident),*) => {
+    ($type:ty: $splat:ident $less:ident $select:ident, $($name:ident($($operand:ident),*) = $instruction:ident),*) => {
         impl Float for $type {
             #[inline(always)]
             fn splat<S: Simd>(simd: S, value: $type) -> S::u32s {
                 cast(simd.$splat(value))
+            }
+            #[inline(always)]
+            fn if_less<S: Simd>(simd: S, [a, b, then, otherwise]: [S::u32s; 4]) -> S::u32s {
+                cast(simd.$select(simd.$less(cast(a), cast(b)), cast(then), cast(otherwise)))
             }
             $(
                 #[inline(always)]
@@ -31,9 +38,9 @@ macro_rules! float {
     };
 }
 
-float!(f32: splat_f32s, add_lanes(a, b) = add_f32s, sub_lanes(a, b) = sub_f32s,
+float!(f32: splat_f32s less_than_f32s select_f32s, add_lanes(a, b) = add_f32s, sub_lanes(a, b) = sub_f32s,
     mul_lanes(a, b) = mul_f32s, mul_add_lanes(a, b, c) = mul_add_f32s);
-float!(f64: splat_f64s, add_lanes(a, b) = add_f64s, sub_lanes(a, b) = sub_f64s,
+float!(f64: splat_f64s less_than_f64s select_f64s, add_lanes(a, b) = add_f64s, sub_lanes(a, b) = sub_f64s,
     mul_lanes(a, b) = mul_f64s, mul_add_lanes(a, b, c) = mul_add_f64s);
 
 /// One register of `T`.
@@ -133,6 +140,49 @@ impl<T: Float, S: Simd> Vector<T, S> {
             return self * factor + addend;
         }
         Self::new(self.simd, T::mul_add_lanes(self.simd, self.words, factor.words, addend.words))
+    }
+
+    /// Holds each lane between two bounds, and keeps NaN.
+    #[inline(always)]
+    pub fn clamp(self, low: Self, high: Self) -> Self {
+        let raised = T::if_less(self.simd, [self.words, low.words, low.words, self.words]);
+        Self::new(self.simd, T::if_less(self.simd, [high.words, raised, high.words, raised]))
+    }
+
+    /// A bit for each lane that is at most `low`, or at least `high`.
+    #[inline(always)]
+    pub fn outside(self, low: Self, high: Self) -> u32 {
+        if size_of::<T>() == 4
+            && let Some(bits) = self.simd.outside([self.words, low.words, high.words])
+        {
+            return bits;
+        }
+        let all = [self.words, low.words, high.words];
+        let lanes = bytemuck::cast_slice::<_, T>(&all);
+        (0..Self::LANES).fold(0, |bits, i| {
+            let [x, low, high] = [0, 1, 2].map(|which| lanes[which * Self::LANES + i]);
+            bits | u32::from((x <= low) | (x >= high)) << i
+        })
+    }
+
+    /// Zeros each lane whose bit is not set.
+    #[inline(always)]
+    pub fn keep(self, bits: u32) -> Self {
+        let (simd, places) = (
+            self.simd,
+            const {
+                let (mut places, mut word) = ([0u32; MAX_LANES], 0);
+                while word < MAX_LANES {
+                    places[word] = 1 << (word / Self::WORDS);
+                    word += 1;
+                }
+                places
+            },
+        );
+        let places: S::u32s =
+            bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&places)[..size_of::<S::u32s>()]);
+        let is_set = simd.equal_u32s(simd.and_u32s(simd.splat_u32s(bits), places), places);
+        Self::new(simd, simd.select_u32s(is_set, self.words, Zeroable::zeroed()))
     }
 
     /// Whether every lane is zero, of either sign.

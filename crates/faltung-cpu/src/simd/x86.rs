@@ -71,6 +71,13 @@ impl Simd for V4 {
     }
 
     #[inline(always)]
+    fn outside(self, [x, low, high]: [Self::u32s; 3]) -> Option<u32> {
+        let below = self.avx512f._mm512_cmp_ps_mask::<_CMP_LE_OQ>(cast(x), cast(low));
+        let above = self.avx512f._mm512_cmp_ps_mask::<_CMP_LE_OQ>(cast(high), cast(x));
+        Some((below | above).into())
+    }
+
+    #[inline(always)]
     fn prefetch<T>(self, address: *const T) {
         V3::prefetch(*self, address);
     }
@@ -121,6 +128,13 @@ impl Simd for V3 {
     #[inline(always)]
     fn permute(self, vector: Self::u32s, sources: Self::u32s) -> Self::u32s {
         cast(self.avx2._mm256_permutevar8x32_ps(cast(vector), cast(sources)))
+    }
+
+    #[inline(always)]
+    fn outside(self, [x, low, high]: [Self::u32s; 3]) -> Option<u32> {
+        let below = self.avx._mm256_cmp_ps::<_CMP_LE_OQ>(cast(x), cast(low));
+        let above = self.avx._mm256_cmp_ps::<_CMP_LE_OQ>(cast(high), cast(x));
+        Some(self.avx._mm256_movemask_ps(self.avx._mm256_or_ps(below, above)) as u32)
     }
 
     #[inline(always)]

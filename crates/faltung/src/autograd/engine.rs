@@ -56,12 +56,12 @@ pub(super) fn run(
             if !needed.contains(&true) {
                 continue;
             }
-            let gradients = gradients
+            let mut gradients = gradients
                 .into_iter()
                 .map(|gradient| gradient.map(Gradient::dense).transpose())
                 .collect::<Result<Few<_>>>()?;
             let results =
-                node.backward(&gradients, &needed, retain_graph.unwrap_or(create_graph))?;
+                node.backward(&mut gradients, &needed, retain_graph.unwrap_or(create_graph))?;
             // A rule may pass a gradient on as it is, and only its sole owner can add in place.
             drop(gradients);
             for (number, result) in

@@ -68,19 +68,27 @@ pub(super) type Formula = dyn Fn(Given<'_>) -> Result<Few<Option<Tensor>>> + Sen
 /// What a formula works from.
 pub(crate) struct Given<'a> {
     /// The gradient of each output, or `None` if it is zero. At least one is given.
-    pub gradients: &'a [Option<Tensor>],
+    pub gradients: &'a mut [Option<Tensor>],
+    /// Whether no later rule needs them.
+    is_last: bool,
     pub saved: &'a [Tensor],
     /// Which of the rule's inputs need a gradient.
     pub needed: &'a [bool],
 }
 
-impl Given<'_> {
+impl<'a> Given<'a> {
     /// The gradient of the only output.
     pub fn only(&self) -> &Tensor {
         self.gradients[0].as_ref().expect("the only output has a gradient")
     }
 
-    pub fn saved<const N: usize>(&self) -> &[Tensor; N] {
+    /// The same, and with no share left behind if possible, so that it can be changed in place.
+    pub fn take(&mut self) -> Tensor {
+        let own = &mut self.gradients[0];
+        if self.is_last { own.take() } else { own.clone() }.expect("the only output has a gradient")
+    }
+
+    pub fn saved<const N: usize>(&self) -> &'a [Tensor; N] {
         self.saved.first_chunk().expect("as many values were saved")
     }
 }
@@ -128,16 +136,18 @@ impl Node {
     /// The gradients of the `needed` inputs. Unless they are retained, the saved values are freed.
     pub fn backward(
         self: &Arc<Node>,
-        gradients: &[Option<Tensor>],
+        gradients: &mut [Option<Tensor>],
         needed: &[bool],
         retain: bool,
     ) -> Result<Few<Option<Gradient>>> {
         let mut results: Few<Option<Gradient>> = smallvec![None; self.inputs.len()];
         for Rule { inputs, saved, formula, sparse } in self.take_rules(retain) {
-            let needed = &needed[inputs.clone()];
+            let (is_last, needed) =
+                (!needed[inputs.end..].contains(&true), &needed[inputs.clone()]);
             if !needed.contains(&true) {
                 continue;
             }
+            let _span = crate::profile::rule(self.name);
             let Some(saved) = saved else {
                 let name = self.name;
                 bail!(
@@ -149,7 +159,7 @@ impl Node {
                 .into_iter()
                 .map(|saved| self.restore(saved))
                 .collect::<Result<Few<Tensor>>>()?;
-            let own = formula(Given { gradients, saved: &saved, needed })?;
+            let own = formula(Given { gradients, is_last, saved: &saved, needed })?;
             for (input, gradient) in inputs.zip(own) {
                 results[input] =
                     gradient.map(|gradient| match (saved.last(), &self.inputs[input]) {

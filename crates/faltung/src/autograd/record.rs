@@ -53,6 +53,18 @@ impl<'a> Record<'a> {
         })
     }
 
+    /// [`input`](Self::input) for a formula that can work in the memory of the gradient.
+    pub fn consuming<const N: usize>(
+        self,
+        input: &Tensor,
+        saved: [&Tensor; N],
+        formula: impl Fn(Tensor, &[Tensor; N]) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Self {
+        self.inputs(&[input], &saved, move |mut given| {
+            Ok(smallvec![Some(formula(given.take(), given.saved())?)])
+        })
+    }
+
     /// The gradient of a matrix, as just its rows `ids`.
     pub fn rows<const N: usize>(
         mut self,

@@ -2,9 +2,9 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use faltung_core::{Fused, Map, PerDim, Result, ensure};
+use faltung_core::{Fused, Layout, Map, PerDim, Result, ensure};
 
-use super::elementwise::{fused_or, map};
+use super::elementwise::{fused_into, map};
 use super::lines::fused;
 use super::unary::Save;
 use super::{named, same_floats};
@@ -37,6 +37,21 @@ pub enum Activation {
 }
 
 impl Activation {
+    /// Its kernel, and what it is called.
+    pub(super) fn kernel(self) -> (Option<Map>, &'static str) {
+        match self {
+            Activation::Identity => (None, "identity"),
+            Activation::Relu => (Some(Map::Relu), "relu"),
+            Activation::Relu6 => (Some(Map::Relu6), "relu6"),
+            Activation::LeakyRelu(slope) => (Some(Map::LeakyRelu(slope)), "leaky_relu"),
+            Activation::Gelu => (Some(Map::Gelu), "gelu"),
+            Activation::Silu => (Some(Map::Silu), "silu"),
+            Activation::Hardswish => (Some(Map::Hardswish), "hardswish"),
+            Activation::Sigmoid => (Some(Map::Sigmoid), "sigmoid"),
+            Activation::Tanh => (Some(Map::Tanh), "tanh"),
+        }
+    }
+
     pub(crate) fn apply(self, input: &Tensor) -> Result<Tensor> {
         match self {
             Activation::Identity => Ok(input.clone()),
@@ -62,9 +77,10 @@ impl Tensor {
     ) -> Result<Tensor> {
         named(name, || {
             same_floats([("input", self)])?;
-            self.unary(name, op, Save::Input, move |grad, x| {
-                fused_or(gradient, &[grad, x], || grad.mul(slope(x)?))
-            })
+            let rule = move |grad, [x]: &[Tensor; 1]| {
+                fused_into(gradient, grad, x, &[x], |grad| grad.mul(slope(x)?))
+            };
+            Record::new(name, &map(op, &[self])?).consuming(self, [self], rule).finish()
         })
     }
 
@@ -78,38 +94,22 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn activate_(&mut self, activation: Activation) -> Result<()> {
-        *self = activation.apply(self)?;
-        Ok(())
-    }
-
-    /// Each element, or 0 where it is negative.
-    ///
-    /// ```
-    /// # use faltung::*;
-    /// assert_eq!(Tensor::new([-1., 2.])?.relu()?, [0., 2.]);
-    /// # Ok::<(), Error>(())
-    /// ```
-    pub fn relu(&self) -> Result<Tensor> {
-        named("relu", || {
-            self.check_signed()?;
-            self.with_rule("relu", &map(Map::Relu, &[self])?, Save::Output, |grad, y| {
-                gate(Map::ReluGrad, grad, y)
-            })
-        })
-    }
-
-    /// Each element, held between 0 and 6.
-    ///
-    /// ```
-    /// # use faltung::*;
-    /// assert_eq!(Tensor::new([-1., 2., 9.])?.relu6()?, [0., 2., 6.]);
-    /// # Ok::<(), Error>(())
-    /// ```
-    pub fn relu6(&self) -> Result<Tensor> {
-        named("relu6", || {
-            self.check_signed()?;
-            let output = &map(Map::Clamp, &[self, &0.into(), &6.into()])?;
-            self.with_rule("relu6", output, Save::Output, |grad, y| gate(Map::Relu6Grad, grad, y))
+        let (Some(op), name) = activation.kernel() else { return Ok(()) };
+        named(name, || {
+            self.settle_dtype();
+            self.check_changeable()?;
+            let recording = is_grad_enabled() && self.is_tracked();
+            let is_done = match op {
+                Map::Relu | Map::Relu6 if recording => self.try_rectify(op)?,
+                _ if recording || !self.dtype().is_float() => false,
+                _ => self.try_update_window(op, &[], Layout::clone)?,
+            };
+            if !is_done {
+                let result = activation.apply(self)?;
+                self.check_holds(result.dtype())?;
+                *self = if recording { result } else { result.with_edge(self.edge().cloned()) };
+            }
+            Ok(())
         })
     }
 
@@ -125,8 +125,8 @@ impl Tensor {
             same_floats([("input", self)])?;
             let (op, save) =
                 (Map::LeakyRelu(slope), if slope >= 0.0 { Save::Output } else { Save::Input });
-            self.with_rule("leaky_relu", &map(op, &[self, self])?, save, move |grad, saved| {
-                gate(op, grad, saved)
+            self.with_rule("leaky_relu", &map(op, &[self])?, save, move |grad, saved| {
+                gate(Map::LeakyReluGrad(slope), grad, saved)
             })
         })
     }
@@ -339,7 +339,7 @@ impl Tensor {
 }
 
 /// The gradient of a function that is linear between its kinks: `op` scales it as `saved` decides.
-fn gate(op: Map, grad: &Tensor, saved: &Tensor) -> Result<Tensor> {
+pub(super) fn gate(op: Map, grad: &Tensor, saved: &Tensor) -> Result<Tensor> {
     Record::new("gate", &map(op, &[grad, saved])?)
         .input(grad, [saved], move |grad, [saved]| gate(op, grad, saved))
         .input(saved, [], |grad, []| grad.zeros_like())

@@ -81,6 +81,22 @@ pub(super) fn fused_or(
     result.map_or_else(definition, |[result]| Ok(result))
 }
 
+/// [`fused_or`] of `first` and the `others`, in the memory of `first` if nothing else has that and
+/// it lies as `like` does.
+pub(super) fn fused_into(
+    op: Map,
+    mut first: Tensor,
+    like: &Tensor,
+    others: &[&Tensor],
+    definition: impl FnOnce(&Tensor) -> Result<Tensor>,
+) -> Result<Tensor> {
+    let fits = first.layout().lies_as(like.layout()) && first.dtype() == like.dtype();
+    if fits && !is_grad_enabled() && first.try_update_window(op, others, Layout::clone)? {
+        return Ok(first);
+    }
+    fused_or(op, &[&[&first], others].concat(), || definition(&first))
+}
+
 /// The broadcast shape, in the memory order of an operand that fills it. Among those, one with its
 /// channels innermost wins, so that a network stays in that order once it is there.
 #[inline]

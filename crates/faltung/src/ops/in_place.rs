@@ -1,13 +1,13 @@
 //! Operations that replace one tensor's value, and reuse its memory if nothing else can see that.
 
-use faltung_core::{Array, Backend, DType, ErrorKind, Layout, Map, Result, bail, ensure};
+use faltung_core::{Array, Backend, DType, Descent, ErrorKind, Layout, Map, Result, bail, ensure};
 use smallvec::SmallVec;
 
 use super::arithmetic::{check_factor, check_subtraction};
 use super::elementwise::{as_float, kind, map_into, promoted};
 use super::named;
 use crate::autograd::Record;
-use crate::{Device, Tensor, is_grad_enabled};
+use crate::{Device, Tensor, is_grad_enabled, profile};
 
 impl Tensor {
     /// `self = self + other`, keeping the shape and dtype.
@@ -136,6 +136,18 @@ impl Tensor {
         {
             return Ok(());
         }
+        // A sum saves nothing, so it can overwrite what is tracked too.
+        if recording && op == Map::Add && dtype == self.dtype() {
+            let before = self.place_in_graph();
+            if self.try_update_window(op, &[other], Layout::clone)? {
+                let same = |grad: &Tensor, []: &[Tensor; 0]| Ok(grad.clone());
+                *self = Record::new("add", self)
+                    .input(&before, [], same)
+                    .input(other, [], same)
+                    .finish()?;
+                return Ok(());
+            }
+        }
         let result = functional(self, other)?.to_dtype(self.dtype())?;
         *self = if recording { result } else { result.with_edge(self.edge().cloned()) };
         Ok(())
@@ -173,6 +185,43 @@ impl Tensor {
         };
         let arrays: SmallVec<[_; 2]> = others.iter().map(|other| other.array()).collect();
         match device.with_backend(|backend| kernel(backend, target, &arrays)) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => Ok(false),
+            result => result.map(|()| true),
+        }
+    }
+
+    /// Lets `kernel` replace the array, which keeps its place in the graph. Is `None` if the device
+    /// cannot.
+    pub(super) fn try_replace<R>(
+        &mut self,
+        kernel: impl FnOnce(&dyn Backend, &mut Array) -> Result<R>,
+    ) -> Result<Option<R>> {
+        let (device, array) = (self.device(), self.array_to_replace());
+        if !array.buffer.is_unique() {
+            profile::allocated(std::slice::from_ref(array));
+        }
+        match device.with_backend(|backend| kernel(backend, array)) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    /// Runs an optimizer's step on a value and its running averages, in one pass. Is `false` if the
+    /// device cannot. What is shared is copied first, so that sharing never changes the rounding.
+    pub(crate) fn try_descend(
+        &mut self,
+        op: Descent,
+        moments: &mut [Tensor],
+        gradient: &Tensor,
+    ) -> Result<bool> {
+        let (device, mut targets) = (self.device(), SmallVec::<[&mut Array; 3]>::new());
+        for target in [self].into_iter().chain(moments) {
+            if !target.layout().is_dense() || target.array_mut().is_none() {
+                *target = target.detach().deep_clone()?.with_edge(target.edge().cloned());
+            }
+            targets.push(target.array_mut().expect("a copy has one owner"));
+        }
+        match device.with_backend(|backend| backend.descend(op, &mut targets, gradient.array())) {
             Err(error) if error.kind() == ErrorKind::Unsupported => Ok(false),
             result => result.map(|()| true),
         }

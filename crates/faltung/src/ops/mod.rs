@@ -21,6 +21,7 @@ mod order;
 mod pool;
 mod random;
 mod rearrange;
+mod rectify;
 mod reduce;
 mod resize;
 mod sequence;
@@ -47,6 +48,7 @@ use crate::Tensor;
 /// Runs the body of the public operation `name`, which its errors then start with.
 #[inline]
 pub(crate) fn named<T>(name: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    let _span = crate::profile::operation(name);
     body().map_err(|error| error.during(name))
 }
 

@@ -3,7 +3,7 @@
 use faltung_core::{DType, Fused, Map, PerDim, Result, bail, ensure};
 use smallvec::smallvec;
 
-use super::elementwise::{fused_or, map};
+use super::elementwise::{fused_into, map};
 use super::lines::fused;
 use super::statistics::{Folded, composed_moments, moments};
 use super::{named, same_floats};
@@ -337,9 +337,9 @@ fn standardise(
     let record = Record::new("normalise", output).inputs(
         &[input, weight, bias],
         &[input, weight, &mean, &scale],
-        move |given| {
+        move |mut given| {
             let (grad, [input, weight, mean, scale], dims) =
-                (given.only(), given.saved(), Dims::from_mask(&reduced));
+                (given.take(), given.saved(), Dims::from_mask(&reduced));
             // Where the weight is constant too, two sums stand for all of the gradient.
             let is_constant = |dim: usize| {
                 (dim + weight.rank())
@@ -355,10 +355,10 @@ fn standardise(
             let sums = if is_grad_enabled() {
                 None
             } else {
-                folded.run(Fused::CentredSums, &[grad, input], Some(mean))?
+                folded.run(Fused::CentredSums, &[&grad, input], Some(mean))?
             };
             let Some([of_bias, centred]) = sums else {
-                return gradients(grad, input, weight, &dims, eps);
+                return gradients(&grad, input, weight, &dims, eps);
             };
             let (of_weight, count) = (centred.mul(scale)?, (input.numel() / mean.numel()) as f64);
             let average =
@@ -366,9 +366,13 @@ fn standardise(
             let of_input = given.needed[0].then(|| {
                 let (of_grad, of_input) = (&scale.mul(weight)?, &average(&of_weight)?.mul(scale)?);
                 let constant = &average(&of_bias)?.sub(of_input.mul(mean)?)?;
-                fused_or(Map::MulAddMulAdd, &[input, of_input, grad, of_grad, constant], || {
-                    grad.mul(of_grad)?.add(mul_add(input, of_input, constant)?)
-                })
+                fused_into(
+                    Map::MulAddMulAdd,
+                    grad,
+                    input,
+                    &[of_grad, input, of_input, constant],
+                    |grad| grad.mul(of_grad)?.add(mul_add(input, of_input, constant)?),
+                )
             });
             Ok(smallvec![of_input.transpose()?, Some(of_weight), Some(of_bias)])
         },

@@ -1,4 +1,4 @@
-use faltung_core::{Result, ensure};
+use faltung_core::{Descent, Result, ensure};
 
 use super::{Optimizer, Rates, Rule, Step, not_negative};
 use crate::Tensor;
@@ -86,21 +86,32 @@ impl<const DECOUPLED: bool> Rule for AdamRule<DECOUPLED> {
         mut gradient: Tensor,
         moments: &mut [Tensor],
     ) -> Result<()> {
-        if DECOUPLED {
-            value.mul_(1.0 - rates.lr * rates.weight_decay)?;
-        } else if rates.weight_decay != 0.0 {
-            gradient.add_scaled_(&*value, rates.weight_decay)?;
+        let [first, second] = self.betas.map(|beta| 1.0 - beta.powf(number as f64));
+        let lr = rates.lr * second.sqrt() / first;
+        // PyTorch's `SparseAdam` adds `eps` before it corrects the bias.
+        let (betas, eps) = (self.betas, if sparse { self.eps } else { self.eps * second.sqrt() });
+        let (shrink, weight_decay) = if DECOUPLED {
+            (1.0 - rates.lr * rates.weight_decay, 0.0)
+        } else {
+            (1.0, rates.weight_decay)
+        };
+        if value.try_descend(
+            Descent::Adam { lr, weight_decay, shrink, betas, eps },
+            moments,
+            &gradient,
+        )? {
+            return Ok(());
+        }
+        if weight_decay != 0.0 {
+            gradient.add_scaled_(&*value, weight_decay)?;
         }
         let terms = [gradient.clone(), gradient.square()?];
-        for ((moment, term), beta) in moments.iter_mut().zip(terms).zip(self.betas) {
+        for ((moment, term), beta) in moments.iter_mut().zip(terms).zip(betas) {
             moment.mul_(beta)?;
             moment.add_scaled_(term, 1.0 - beta)?;
         }
-        let [first, second] = self.betas.map(|beta| 1.0 - beta.powf(number as f64));
-        let mut spread = moments[1].sqrt()?;
-        spread.div_(second.sqrt())?;
-        // PyTorch's `SparseAdam` adds `eps` before it corrects the bias.
-        spread.add_(if sparse { self.eps / second.sqrt() } else { self.eps })?;
-        value.add_scaled_(moments[0].div(spread)?, -rates.lr / first)
+        let direction = moments[0].widened()?.div(moments[1].widened()?.sqrt()?.add(eps)?)?;
+        value.mul_(shrink)?;
+        value.add_scaled_(direction, -lr)
     }
 }

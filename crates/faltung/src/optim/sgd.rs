@@ -1,4 +1,4 @@
-use faltung_core::{Result, ensure};
+use faltung_core::{Descent, Result, ensure};
 
 use super::{Optimizer, Rates, Rule, Step, not_negative};
 use crate::Tensor;
@@ -7,7 +7,7 @@ use crate::nn::Module;
 /// Stochastic gradient descent, with or without momentum.
 pub type Sgd = Optimizer<SgdRule>;
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct SgdRule {
     momentum: f64,
     nesterov: bool,
@@ -81,6 +81,14 @@ impl Rule for SgdRule {
         mut gradient: Tensor,
         moments: &mut [Tensor],
     ) -> Result<()> {
+        let (Rates { lr, weight_decay }, SgdRule { momentum, nesterov }) = (rates, *self);
+        if value.try_descend(
+            Descent::Sgd { lr, weight_decay, momentum, nesterov },
+            moments,
+            &gradient,
+        )? {
+            return Ok(());
+        }
         if rates.weight_decay != 0.0 {
             gradient.add_scaled_(&*value, rates.weight_decay)?;
         }

@@ -156,6 +156,16 @@ impl Tensor {
         (array.buffer.is_unique() && !array.layout.may_overlap()).then_some(array)
     }
 
+    /// The array, for a kernel that replaces it, and itself sees whether the buffer is shared.
+    pub(crate) fn array_to_replace(&mut self) -> &mut Array {
+        &mut Arc::make_mut(&mut self.0).array
+    }
+
+    /// A stand-in with this tensor's place in the graph, and no share of its memory.
+    pub(crate) fn place_in_graph(&self) -> Tensor {
+        Tensor::from(0).with_edge(self.edge().cloned())
+    }
+
     #[inline]
     pub(crate) fn layout(&self) -> &Layout {
         &self.0.array.layout

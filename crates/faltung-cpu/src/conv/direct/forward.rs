@@ -1,15 +1,17 @@
 //! `y[position, output] = Σ x[position + tap, input] w[tap, input, output]`
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use faltung_core::Result;
 
 use super::Worker;
 use crate::Cpu;
 use crate::address::Address;
-use crate::conv::Bias;
+use crate::conv::Epilogue;
 use crate::conv::blocks::{self, Block, Blocks};
 use crate::conv::problem::Problem;
+use crate::conv::weights;
 use crate::conv::window::{Region, Target, staged_pixels};
 use crate::copy::{GRAIN, copy_strided};
 use crate::memory::Scratch;
@@ -29,13 +31,13 @@ const MAX_TERMS: usize = 2048;
 pub(in crate::conv) unsafe fn forward<T: Float>(
     cpu: Cpu,
     problems: &[Problem],
-    bias: Bias,
+    epilogue: Epilogue,
 ) -> Result<()> {
-    let mut job = Job::<T>::new(cpu, problems, bias);
+    let mut job = Job::<T>::new(cpu, problems, epilogue);
     let Problem { groups, .. } = problems[0];
     let (blocks, slices) = job.cut();
     // Weights that only one or two tasks use are packed as they go, and so stay in the cache.
-    if blocks.count() > 2 {
+    if blocks.count() > 2 || problems[0].w.home.is_some() {
         // SAFETY: the caller's promise.
         job.packed = Some(unsafe { job.pack_all()? });
     }
@@ -60,18 +62,18 @@ pub(in crate::conv) unsafe fn forward<T: Float>(
 struct Job<'a, T> {
     cpu: Cpu,
     problems: &'a [Problem],
-    bias: Bias,
+    epilogue: Epilogue,
     panels: Panels,
     /// The input channels are summed in this many chunks, so that a panel of weights fits L2.
     chunks: usize,
     /// The taps of all problems before each one, and last the total.
     taps_before: Vec<usize>,
     /// All weights, as `[problem][group][panel][chunk][tap][input][output]`.
-    packed: Option<Scratch<T>>,
+    packed: Option<Arc<Scratch<T>>>,
 }
 
 impl<'a, T: Float> Job<'a, T> {
-    fn new(cpu: Cpu, problems: &'a [Problem], bias: Bias) -> Self {
+    fn new(cpu: Cpu, problems: &'a [Problem], epilogue: Epilogue) -> Self {
         let Problem { inputs, outputs, .. } = problems[0];
         let taps = problems.iter().map(Problem::taps).max().unwrap_or(0).max(1);
         let deepest = cpu.cache / 4 / size_of::<T>() / Panels::widest::<T>(cpu.isa);
@@ -83,7 +85,7 @@ impl<'a, T: Float> Job<'a, T> {
         Job {
             cpu,
             problems,
-            bias,
+            epilogue,
             panels: Panels::new::<T>(cpu.isa, outputs),
             chunks,
             taps_before,
@@ -136,25 +138,29 @@ impl<'a, T: Float> Job<'a, T> {
             + inputs.start * taps * self.panels.padded(columns.len())
     }
 
-    unsafe fn pack_all(&self) -> Result<Scratch<T>> {
+    unsafe fn pack_all(&self) -> Result<Arc<Scratch<T>>> {
         let Problem { groups, inputs, outputs, .. } = self.problems[0];
         let len =
             self.taps_before[self.problems.len()] * groups * inputs * self.panels.padded(outputs);
-        let packed = Scratch::<T>::new(len)?;
         let count = self.problems.len() * groups * self.panels.count * self.chunks;
-        self.cpu.for_work(len, GRAIN / 2).run(count, |tasks| {
-            for task in tasks {
-                let inputs = share(inputs, self.chunks, task % self.chunks);
-                let columns = self.panels.columns(task / self.chunks % self.panels.count);
-                let matrix = task / self.chunks / self.panels.count;
-                let (number, group) = (matrix / groups, matrix % groups);
-                let offset = self.packed_offset(number, group, &inputs, &columns);
-                // SAFETY: the weight is readable, and each task has its own part of the scratch.
-                unsafe { self.pack(packed.start().add(offset), number, group, &inputs, &columns) };
-            }
-            Ok(())
-        })?;
-        Ok(packed)
+        let pack = |packed: &Scratch<T>| {
+            self.cpu.for_work(len, GRAIN / 2).run(count, |tasks| {
+                for task in tasks {
+                    let inputs = share(inputs, self.chunks, task % self.chunks);
+                    let columns = self.panels.columns(task / self.chunks % self.panels.count);
+                    let matrix = task / self.chunks / self.panels.count;
+                    let (number, group) = (matrix / groups, matrix % groups);
+                    let offset = self.packed_offset(number, group, &inputs, &columns);
+                    // SAFETY: the weight is readable, and each task has its own part of the scratch.
+                    unsafe {
+                        self.pack(packed.start().add(offset), number, group, &inputs, &columns)
+                    };
+                }
+                Ok(())
+            })
+        };
+        // SAFETY: the weight is readable.
+        unsafe { weights::packed(self.cpu.isa, self.problems, [0, self.chunks], len, pack) }
     }
 
     /// Writes `[tap][input][output]`, padded to whole vectors.
@@ -223,8 +229,9 @@ impl<'a, T: Float> Job<'a, T> {
                         columns: columns.len(),
                         addend: Addend::of_term(
                             inputs.start == 0,
-                            self.bias.from(first_output + columns.start),
+                            self.epilogue.bias(first_output + columns.start),
                         ),
+                        finish: self.epilogue.finish().if_last(inputs.end == problem.inputs),
                     };
                     // The last panel fetches the next block's input, and the others the next panel.
                     let panel = left.depth.len() * width;
@@ -246,8 +253,7 @@ impl<'a, T: Float> Job<'a, T> {
                     );
                 }
             }
-            target.finish(isa);
+            self.epilogue.deliver(isa, target)
         }
-        Ok(())
     }
 }

@@ -15,7 +15,7 @@ use faltung_core::{Axis, Result};
 
 use super::Worker;
 use crate::Cpu;
-use crate::conv::Bias;
+use crate::conv::Epilogue;
 use crate::conv::blocks::{self, Block, Blocks};
 use crate::conv::problem::{AXES, Problem};
 use crate::conv::window::{Region, Target};
@@ -23,7 +23,7 @@ use crate::copy::{GRAIN, Matrix, copy_strided};
 use crate::memory::Scratch;
 use crate::simd::{Float, Simd, Vector, vectorize};
 use crate::threads::pieces;
-use crate::tile::{self, Addend, Left, Panels, Right, Sums};
+use crate::tile::{self, Addend, Finish, Left, Panels, Right, Sums};
 use crate::walk::fill_offsets;
 
 /// Computes `x`.
@@ -33,13 +33,13 @@ use crate::walk::fill_offsets;
 pub(in crate::conv) unsafe fn input_grad<T: Float>(
     cpu: Cpu,
     problem: &Problem,
-    bias: Bias,
+    epilogue: Epilogue,
 ) -> Result<()> {
     let columns = problem.taps() * problem.inputs;
     let panels = Panels::new::<T>(cpu.isa, columns);
     // SAFETY: the caller's promise.
     let packed = unsafe { pack::<T>(cpu, problem, &panels)? };
-    let job = Job { cpu, problem, bias, panels, packed };
+    let job = Job { cpu, problem, epilogue, panels, packed };
 
     // Blocks are made of cells one stride long, so that windows that do not overlap are not cut.
     let axes = &problem.axes;
@@ -100,7 +100,7 @@ unsafe fn pack<T: Float>(cpu: Cpu, problem: &Problem, panels: &Panels) -> Result
 struct Job<'a, T> {
     cpu: Cpu,
     problem: &'a Problem,
-    bias: Bias,
+    epilogue: Epilogue,
     panels: Panels,
     packed: Scratch<T>,
 }
@@ -115,7 +115,7 @@ impl<T: Float> Job<'_, T> {
         let most = (cpu.cache / 16 / size_of::<T>() / pitch).clamp(48, 1024);
         // SAFETY: the block is this task's, and the patches are computed before they are added.
         unsafe {
-            target.fill(cpu.isa, self.bias.from(group * inputs));
+            target.fill(cpu.isa, self.epilogue.bias(group * inputs));
             if all.iter().any(Range::is_empty) {
                 target.finish(cpu.isa);
                 return Ok(());
@@ -155,6 +155,7 @@ impl<T: Float> Job<'_, T> {
                             rows: &worker.sum_rows,
                             columns: width,
                             addend,
+                            finish: Finish::NOTHING,
                         };
                         tile::multiply(cpu.isa, left, Right::new(weights, width), sums);
                     }

@@ -16,7 +16,7 @@ use crate::copy::copy_strided;
 use crate::memory::Scratch;
 use crate::simd::{Float, vectorize};
 use crate::threads::{pieces, share};
-use crate::tile::{self, Addend, Left, Panels, Right, Sums};
+use crate::tile::{self, Addend, Finish, Left, Panels, Right, Sums};
 use crate::walk::{self, Dim, fill_offsets};
 
 /// The most positions in a block, and in one product, whose panel of `y` then stays in L1.
@@ -180,7 +180,13 @@ impl<T: Float> Summand<T> for Job<'_> {
                             cpu.isa,
                             left,
                             right,
-                            Sums { start, rows: &worker.sum_rows, columns: width, addend },
+                            Sums {
+                                start,
+                                rows: &worker.sum_rows,
+                                columns: width,
+                                addend,
+                                finish: Finish::NOTHING,
+                            },
                         );
                     }
                 }

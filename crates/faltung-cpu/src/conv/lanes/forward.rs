@@ -1,5 +1,7 @@
 //! `y[position] = Σ x[input, position + tap] w[input, tap]`, lane by lane.
 
+use std::sync::Arc;
+
 use faltung_core::Result;
 
 use super::Packing;
@@ -7,8 +9,9 @@ use super::strip::Operands;
 use super::sweep::Sweeper;
 use crate::Cpu;
 use crate::address::Address;
-use crate::conv::Bias;
+use crate::conv::Epilogue;
 use crate::conv::problem::Problem;
+use crate::conv::weights;
 use crate::conv::window::Target;
 use crate::copy::{GRAIN, copy_strided};
 use crate::memory::Scratch;
@@ -22,7 +25,7 @@ use crate::threads::share;
 pub(in crate::conv) unsafe fn forward<T: Float>(
     cpu: Cpu,
     problems: &[Problem],
-    bias: Bias,
+    epilogue: Epilogue,
 ) -> Result<()> {
     let first = &problems[0];
     let widest = problems.iter().max_by_key(|problem| problem.taps()).unwrap_or(first);
@@ -45,7 +48,7 @@ pub(in crate::conv) unsafe fn forward<T: Float>(
                 };
                 let channels = packing.channels(problem, &vectors, problem.outputs);
                 let (bias, target) = (
-                    bias.from(channels.start),
+                    epilogue.bias(channels.start),
                     Target::<T>::new(&problem.y, block, channels, &mut results)?,
                 );
                 let w = packed
@@ -57,11 +60,12 @@ pub(in crate::conv) unsafe fn forward<T: Float>(
                     w,
                     w_len: weights_len,
                     bias,
+                    finish: epilogue.finish(),
                 };
                 // SAFETY: the caller's promise; no other task has these channels of this block.
                 unsafe {
                     sweeper.sweep::<false>(cpu, problem, &packing, block, &vectors, operands)?;
-                    target.finish(cpu.isa);
+                    epilogue.deliver(cpu.isa, target)?;
                 }
             }
         }
@@ -75,20 +79,27 @@ unsafe fn pack<T: Float>(
     problems: &[Problem],
     packing: &Packing,
     len: usize,
-) -> Result<Scratch<T>> {
+) -> Result<Arc<Scratch<T>>> {
     let count = problems.len() * packing.vectors;
-    let packed = Scratch::<T>::new(count * len)?;
-    cpu.split(count, GRAIN / len.max(1), |indices| {
-        // SAFETY: the weights are readable, and each index has its own part of the scratch.
-        unsafe {
-            packed.start().add(indices.start * len).write_bytes(0, indices.len() * len);
-            for index in indices {
-                let (from, dims) =
-                    packing.weights(&problems[index / packing.vectors], index % packing.vectors);
-                copy_strided(cpu.isa, Address::new(packed.start().add(index * len)), from, dims);
+    let pack = |packed: &Scratch<T>| {
+        cpu.split(count, GRAIN / len.max(1), |indices| {
+            // SAFETY: the weights are readable, and each index has its own part of the scratch.
+            unsafe {
+                packed.start().add(indices.start * len).write_bytes(0, indices.len() * len);
+                for index in indices {
+                    let (from, dims) = packing
+                        .weights(&problems[index / packing.vectors], index % packing.vectors);
+                    copy_strided(
+                        cpu.isa,
+                        Address::new(packed.start().add(index * len)),
+                        from,
+                        dims,
+                    );
+                }
             }
-        }
-        Ok(())
-    })?;
-    Ok(packed)
+            Ok(())
+        })
+    };
+    // SAFETY: the weight is readable.
+    unsafe { weights::packed(cpu.isa, problems, [1], count * len, pack) }
 }

@@ -13,7 +13,7 @@ use faltung_core::Result;
 use super::Packing;
 use crate::Cpu;
 use crate::address::Address;
-use crate::conv::Bias;
+use crate::conv::Epilogue;
 use crate::conv::blocks::{self, Block};
 use crate::conv::partial::{self, Summand};
 use crate::conv::problem::{AXES, Problem};
@@ -31,7 +31,7 @@ pub(in crate::conv) unsafe fn forward(
     cpu: Cpu,
     problem: &Problem,
     size: [usize; AXES],
-    bias: Bias,
+    epilogue: Epilogue,
 ) -> Result<bool> {
     let job = Job::new(cpu, problem, size);
     cpu.run(job.packing.vectors * job.pairs, |tasks| {
@@ -44,7 +44,7 @@ pub(in crate::conv) unsafe fn forward(
                 if loaded.replace(vector) != Some(vector) {
                     job.transform_weights(weights.start(), vector);
                 }
-                job.convolve(&mut worker, weights.start(), vector, pair, bias)?;
+                job.convolve(&mut worker, weights.start(), vector, pair, epilogue)?;
             }
         }
         Ok(())
@@ -204,7 +204,7 @@ impl<'a> Job<'a> {
         weights: *mut f32,
         vector: usize,
         pair: usize,
-        bias: Bias,
+        epilogue: Epilogue,
     ) -> Result<()> {
         let (Job { cpu, problem: Problem { y, outputs, .. }, .. }, blocks) =
             (self, self.blocks(pair));
@@ -216,7 +216,7 @@ impl<'a> Job<'a> {
                 sum = if self.problem.inputs == 1 { x } else { sum };
                 self.fft.correlate(cpu.isa, sum, x, self.signal(weights, input), input > 0);
             })?;
-            if let Some(bias) = bias.from::<f32>(channels.start) {
+            if let Some(bias) = epilogue.bias::<f32>(channels.start) {
                 // A constant is the first point of a spectrum.
                 vectorize!(cpu.isa, |simd| for part in [sum.real, sum.imaginary] {
                     (Vector::load(simd, part) + Vector::load_up_to(simd, bias, channels.len()))

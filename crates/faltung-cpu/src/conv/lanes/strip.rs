@@ -4,6 +4,7 @@
 use crate::Cpu;
 use crate::conv::problem::AXES;
 use crate::simd::{Float, Permutation, Simd, Vector, vectorize};
+use crate::tile::Finish;
 
 /// The other two operands of a block, from its first channel on.
 #[derive(Clone, Copy)]
@@ -14,6 +15,7 @@ pub(super) struct Operands<T> {
     pub w: *mut T,
     pub w_len: usize,
     pub bias: Option<*const T>,
+    pub finish: Finish<T>,
 }
 
 /// Taps of one row of the kernel, for one input, that lie as far apart as the positions do.
@@ -87,13 +89,17 @@ impl<T: Float> Strip<T> {
         runs: &[Run],
         routes: &[Permutation],
     ) {
-        let (first, rest) = runs.split_at(runs.len().min(MAX_RUNS));
         // SAFETY: the caller's promise.
         unsafe {
-            self.run::<GRADIENT>(cpu, width, first, routes);
-            for runs in rest.chunks(MAX_RUNS) {
-                Strip { adds: true, operands: Operands { bias: None, ..self.operands }, ..*self }
-                    .run::<GRADIENT>(cpu, width, runs, routes);
+            if runs.len() <= MAX_RUNS {
+                return self.run::<GRADIENT>(cpu, width, runs, routes);
+            }
+            for (piece, own) in runs.chunks(MAX_RUNS).enumerate() {
+                let mut strip = Strip { adds: piece > 0, ..*self };
+                strip.operands.bias.take_if(|_| piece > 0);
+                strip.operands.finish =
+                    self.operands.finish.if_last((piece + 1) * MAX_RUNS >= runs.len());
+                strip.run::<GRADIENT>(cpu, width, own, routes);
             }
         }
     }
@@ -127,7 +133,7 @@ impl<T: Float> Strip<T> {
         if const { N > 4 && !is_tuned(size_of::<T>(), size_of::<S::u32s>()) } {
             unreachable!("no strip is this wide");
         }
-        let Operands { mut w, w_len, bias, y, y_strides: [.., y_step] } = self.operands;
+        let Operands { mut w, w_len, bias, finish, y, y_strides: [.., y_step] } = self.operands;
         let mut group = 0;
         while group < self.groups {
             let groups = self.packed.min(self.groups - group);
@@ -176,8 +182,12 @@ impl<T: Float> Strip<T> {
                 for (position, value) in held.iter().enumerate().take(if GRADIENT { 0 } else { N })
                 {
                     let y = y.offset(position as isize * y_step);
-                    if self.adds { *value + Vector::load_up_to(simd, y, filled) } else { *value }
-                        .store_up_to(y, filled);
+                    let sum = if self.adds {
+                        *value + Vector::load_up_to(simd, y, filled)
+                    } else {
+                        *value
+                    };
+                    finish.apply(simd, sum, y, filled).store_up_to(y, filled);
                 }
             }
             (group, w) = (group + groups, w.wrapping_add(w_len));

@@ -17,6 +17,7 @@ use crate::copy::copy_strided;
 use crate::memory::Scratch;
 use crate::simd::Float;
 use crate::threads::share;
+use crate::tile::Finish;
 
 /// Computes `w`.
 ///
@@ -95,6 +96,7 @@ impl<T: Float> Summand<T> for Job<'_> {
                     w: terms.start(),
                     w_len: packing.weights_len(problem),
                     bias: None,
+                    finish: Finish::NOTHING,
                 };
                 sweeper.sweep::<true>(cpu, problem, packing, &block, &vectors, operands)?;
                 partial::add(cpu, sums, terms.start(), 0..len);

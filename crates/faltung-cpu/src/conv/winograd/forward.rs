@@ -2,6 +2,7 @@
 
 use std::array;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use faltung_core::Result;
@@ -10,14 +11,15 @@ use super::transform::{Grid, Map, Transform};
 use super::{Scheme, Stack, Tiling, Worker, across, chunks};
 use crate::Cpu;
 use crate::address::Address;
-use crate::conv::Bias;
+use crate::conv::Epilogue;
 use crate::conv::blocks::{self, Block};
 use crate::conv::problem::{AXES, Problem};
+use crate::conv::weights;
 use crate::conv::window::Target;
 use crate::copy::{GRAIN, copy_strided};
 use crate::memory::Scratch;
 use crate::threads::share;
-use crate::tile::{self, Addend, Left, Panels, Right, Sums};
+use crate::tile::{self, Addend, Finish, Left, Panels, Right, Sums};
 use crate::walk::fill_offsets;
 
 /// Up to so many tiles, a task takes them all.
@@ -37,7 +39,7 @@ pub(in crate::conv) unsafe fn forward(
     cpu: Cpu,
     problem: &Problem,
     schemes: [Scheme; 2],
-    bias: Bias,
+    epilogue: Epilogue,
 ) -> Result<bool> {
     let tiling = &Tiling::new(cpu, problem, schemes);
     let (panels, tiles) =
@@ -62,10 +64,11 @@ pub(in crate::conv) unsafe fn forward(
         (cpu.threads * most / tiles).clamp(1, all_panels.min(cpu.threads))
     };
     let blocks = tiling.blocks(cpu, most, slices);
+    let streamed = streamed && problem.w.home.is_none();
     let deepest = if streamed { DEPTH / 2 } else { DEPTH };
     let mut job = Job {
         tiling,
-        bias,
+        epilogue,
         panels,
         chunks: chunks(problem.inputs, deepest / tiling.segments),
         evaluate: tiling.transform(Map::Evaluate, |scheme| scheme.taps),
@@ -95,14 +98,14 @@ pub(in crate::conv) unsafe fn forward(
 
 struct Job<'a> {
     tiling: &'a Tiling<'a>,
-    bias: Bias,
+    epilogue: Epilogue,
     panels: Panels,
     /// The inputs that one product sums over.
     chunks: Vec<Range<usize>>,
     evaluate: Transform,
     moments: Transform,
     /// A stack of weights for each group, panel and chunk, and the distance between the stacks.
-    shared: Option<(Scratch<f32>, usize)>,
+    shared: Option<(Arc<Scratch<f32>>, usize)>,
 }
 
 impl Job<'_> {
@@ -115,30 +118,35 @@ impl Job<'_> {
         )
     }
 
-    unsafe fn transform_all(&self) -> Result<(Scratch<f32>, usize)> {
+    unsafe fn transform_all(&self) -> Result<(Arc<Scratch<f32>>, usize)> {
         let (chunks, panels) = (self.chunks.len(), self.panels.count);
         let (len, count) =
             (self.weight_stack(0, 0).0, self.tiling.problem.groups * panels * chunks);
-        let shared = Scratch::<f32>::new(count * len)?;
         // Each stack is made in a few pieces, so that even a single one keeps the threads busy.
         let pieces = self.chunks[chunks - 1].len().div_ceil(16);
-        self.tiling.cpu.for_work(count * len, GRAIN).run(count * pieces, |tasks| {
-            let mut scratch = Scratch::new(0)?;
-            for task in tasks {
-                let (index, piece) = (task / pieces, task % pieces);
-                let (group, panel, chunk) =
-                    (index / chunks / panels, index / chunks % panels, index % chunks);
-                let stack = Stack {
-                    start: shared.start().wrapping_add(index * len),
-                    ..self.weight_stack(chunk, panel).1
-                };
-                let own = share(self.chunks[chunk].len(), pieces, piece);
-                // SAFETY: the weights are readable, and each task has its own rows of a stack.
-                unsafe { self.transform(&mut scratch, stack, [group, panel, chunk], own)? };
-            }
-            Ok(())
-        })?;
-        Ok((shared, len))
+        let pack = |shared: &Scratch<f32>| {
+            self.tiling.cpu.for_work(count * len, GRAIN).run(count * pieces, |tasks| {
+                let mut scratch = Scratch::new(0)?;
+                for task in tasks {
+                    let (index, piece) = (task / pieces, task % pieces);
+                    let (group, panel, chunk) =
+                        (index / chunks / panels, index / chunks % panels, index % chunks);
+                    let stack = Stack {
+                        start: shared.start().wrapping_add(index * len),
+                        ..self.weight_stack(chunk, panel).1
+                    };
+                    let own = share(self.chunks[chunk].len(), pieces, piece);
+                    // SAFETY: the weights are readable, and each task has its own rows of a stack.
+                    unsafe { self.transform(&mut scratch, stack, [group, panel, chunk], own)? };
+                }
+                Ok(())
+            })
+        };
+        let Tiling { cpu, problem, axes, .. } = self.tiling;
+        let schemes = axes.iter().flat_map(|axis| [axis.scheme.points, axis.scheme.taps]);
+        let form = [2, chunks].into_iter().chain(schemes);
+        // SAFETY: the weight is readable.
+        Ok((unsafe { weights::packed(cpu.isa, &[**problem], form, count * len, pack)? }, len))
     }
 
     /// Takes the weights of the `own` ones among a chunk's inputs to the points.
@@ -212,6 +220,7 @@ impl Job<'_> {
                                 rows: &worker.sum_rows,
                                 columns,
                                 addend: Addend::of_term(chunk == 0, None),
+                                finish: Finish::NOTHING,
                             };
                             tile::multiply_in_pieces(
                                 tiling.cpu.isa,
@@ -292,14 +301,14 @@ impl Job<'_> {
                                 tiling.grid(from, row),
                                 channels.len(),
                                 kept,
-                                self.bias.from(channels.start),
+                                (self.epilogue.bias(channels.start), self.epilogue.finish()),
                             )
                         };
                     }
                 }
             }
             // SAFETY: the tiles cover the target.
-            unsafe { target.finish(tiling.cpu.isa) };
+            unsafe { self.epilogue.deliver(tiling.cpu.isa, target)? };
         }
         Ok(finite)
     }

@@ -13,6 +13,7 @@
 #![expect(clippy::needless_range_loop, reason = "constant indices keep the arrays in registers")]
 
 use crate::simd::{Isa, MAX_LANES, Simd, Vector, vectorize};
+use crate::tile::Finish;
 
 type Lanes<S> = Vector<f32, S>;
 
@@ -181,9 +182,10 @@ struct Rows {
     from: Grid,
     rows: usize,
     channels: usize,
-    /// For moments: how many to keep, and a value for each channel to add to them.
+    /// For moments: how many to keep, a value for each channel to add to them, and what follows.
     kept: usize,
     bias: Option<*const f32>,
+    finish: Finish<f32>,
 }
 
 /// Applies a map, and tells whether its results are all finite. Only moments check that.
@@ -240,7 +242,8 @@ impl Rows {
                     }
                     for i in 0..N {
                         if i < self.kept {
-                            results[i].store_up_to(to.at(0, i), count);
+                            let to = to.at(0, i);
+                            self.finish.apply(simd, results[i], to, count).store_up_to(to, count);
                         }
                     }
                 }
@@ -343,7 +346,7 @@ impl Transform {
     #[inline]
     pub unsafe fn enter(&self, to: Grid, from: Grid, channels: usize) {
         // SAFETY: the caller's promise.
-        unsafe { self.apply(to, from, channels, self.to, None) };
+        unsafe { self.apply(to, from, channels, self.to, (None, Finish::NOTHING)) };
     }
 
     /// Takes one tile out of the points, as far as `kept` rows and columns. Is `false` if a point
@@ -358,9 +361,9 @@ impl Transform {
         from: Grid,
         channels: usize,
         kept: [usize; 2],
-        bias: Option<*const f32>,
+        (bias, finish): (Option<*const f32>, Finish<f32>),
     ) -> bool {
-        let along_rows = Rows { to, from, rows: kept[0], channels, kept: kept[1], bias };
+        let along_rows = Rows { to, from, rows: kept[0], channels, kept: kept[1], bias, finish };
         let down_columns = Rows {
             to: to.transposed(),
             from: from.transposed(),
@@ -387,7 +390,14 @@ impl Transform {
                 let from = down_columns.from.offset(channel as isize);
                 first(
                     self.isa,
-                    &Rows { to: between.transposed(), from, channels, bias: None, ..down_columns },
+                    &Rows {
+                        to: between.transposed(),
+                        from,
+                        channels,
+                        bias: None,
+                        finish: Finish::NOTHING,
+                        ..down_columns
+                    },
                 );
                 finite &= second(
                     self.isa,

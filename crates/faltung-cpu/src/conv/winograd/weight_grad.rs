@@ -14,7 +14,7 @@ use crate::conv::partial::{self, Summand};
 use crate::conv::problem::Problem;
 use crate::copy::copy_strided;
 use crate::threads::share;
-use crate::tile::{self, Addend, Left, Panels, Right, Sums};
+use crate::tile::{self, Addend, Finish, Left, Panels, Right, Sums};
 use crate::walk::fill_offsets;
 
 /// The tiles that one product sums, whose panel of `y` then stays in L1.
@@ -200,6 +200,7 @@ impl Summand<f32> for Job<'_> {
                             rows: &worker.sum_rows,
                             columns: w.row,
                             addend: Addend::of_term(first, None),
+                            finish: Finish::NOTHING,
                         };
                         tile::multiply(tiling.cpu.isa, left, right, sums);
                     }
@@ -226,7 +227,7 @@ impl Summand<f32> for Job<'_> {
             unsafe {
                 tiling.each_kernel(&kernels, inputs.len(), |to, segment, input| {
                     let from = tiling.grid(w, segment * inputs.len() + input);
-                    if !self.moments.apply(to, from, outputs.len(), taps, None) {
+                    if !self.moments.apply(to, from, outputs.len(), taps, (None, Finish::NOTHING)) {
                         self.finite.store(false, Relaxed);
                     }
                 });

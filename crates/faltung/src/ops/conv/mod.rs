@@ -9,9 +9,10 @@ use faltung_core::{ConvGeometry, Pass, Result, ensure};
 pub use options::Conv;
 pub(super) use options::signed;
 pub(super) use primitive::Convolution;
+use primitive::Epilogue;
 
 use super::{batched, named, same_floats};
-use crate::{Activation, Create, Tensor};
+use crate::{Activation, Create, Tensor, is_grad_enabled};
 
 impl Tensor {
     /// Convolves `[batch, in, length]` with a weight `[out, in / groups, taps]`, and adds a bias
@@ -150,15 +151,22 @@ impl Tensor {
         activation: Activation,
     ) -> Result<Tensor> {
         named("fused_conv", || {
-            let mut sum = self.convolve(
-                spatial_rank(weight.shape())?,
-                Pass::Forward,
-                weight,
-                bias,
-                &options,
-            )?;
+            let (rank, pass) = (spatial_rank(weight.shape())?, Pass::Forward);
+            let is_tracked =
+                [self, weight].into_iter().chain(bias).chain(residual).any(Tensor::is_tracked);
+            if options.is_plain() && self.rank() == rank + 2 && !(is_tracked && is_grad_enabled()) {
+                let convolution = checked(pass, self, weight, bias, &options)?;
+                let shape = convolution.geometry.result_shape(pass);
+                if residual.is_none_or(|own| *own.shape() == *shape && own.dtype() == self.dtype())
+                {
+                    let epilogue = Epilogue { bias, residual, activation: activation.kernel().0 };
+                    return convolution.compute(pass, [self, weight], epilogue);
+                }
+            }
+            let mut sum = self.convolve(rank, pass, weight, bias, &options)?;
             residual.into_iter().try_for_each(|residual| sum.add_(residual))?;
-            activation.apply(&sum)
+            sum.activate_(activation)?;
+            Ok(sum)
         })
     }
 }
@@ -247,7 +255,13 @@ fn checked(
             "the result has {channels} channels, but the bias has the shape {shape:?}"
         );
     }
-    Ok(Convolution { geometry, weight_layout: weight.layout().clone(), direct: options.direct })
+    let lasting_weight = !input.is_tracked() && !weight.is_tracked();
+    Ok(Convolution {
+        geometry,
+        weight_layout: weight.layout().clone(),
+        direct: options.direct,
+        lasting_weight,
+    })
 }
 
 /// The geometry in which the batch `input` meets `weight`: as its input, or its output if

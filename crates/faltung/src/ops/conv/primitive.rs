@@ -1,11 +1,11 @@
 //! The three passes over one geometry. The derivatives of each are the other two.
 
-use faltung_core::{Array, ConvCall, ConvGeometry, Layout, Pass, PerDim, Result};
+use faltung_core::{Array, ConvCall, ConvGeometry, Layout, Map, Pass, PerDim, Result};
 use smallvec::SmallVec;
 
-use crate::Tensor;
 use crate::autograd::Record;
 use crate::device::dispatch;
+use crate::{Tensor, profile};
 
 #[derive(Clone)]
 pub(in crate::ops) struct Convolution {
@@ -13,6 +13,16 @@ pub(in crate::ops) struct Convolution {
     /// The weight's, whose memory order its gradient gets.
     pub weight_layout: Layout,
     pub direct: bool,
+    /// Whether nothing is tracked, so that the weight is not being trained.
+    pub lasting_weight: bool,
+}
+
+/// What is added to the sums of a pass, and what is then applied.
+#[derive(Clone, Copy, Default)]
+pub(in crate::ops) struct Epilogue<'a> {
+    pub bias: Option<&'a Tensor>,
+    pub residual: Option<&'a Tensor>,
+    pub activation: Option<Map>,
 }
 
 impl Convolution {
@@ -26,7 +36,7 @@ impl Convolution {
 
     fn call<'a>(&'a self, pass: Pass, operands: [&'a Array; 2]) -> ConvCall<'a> {
         let mut call = ConvCall::new(pass, &self.geometry, operands);
-        call.direct = self.direct;
+        (call.direct, call.lasting_weight) = (self.direct, self.lasting_weight);
         call
     }
 
@@ -36,16 +46,32 @@ impl Convolution {
         operands[0].device().with_backend(|backend| Ok(backend.conv_algorithm(&call, &layout)))
     }
 
-    /// The result of `pass`, with `bias` added to its channels.
-    pub fn run(&self, pass: Pass, [a, b]: [&Tensor; 2], bias: Option<&Tensor>) -> Result<Tensor> {
-        let layout = &self.layout(pass)?;
-        let inputs: SmallVec<[&Tensor; 3]> = [a, b].into_iter().chain(bias).collect();
+    /// The untracked result of `pass`.
+    pub fn compute(&self, pass: Pass, [a, b]: [&Tensor; 2], epilogue: Epilogue) -> Result<Tensor> {
+        let (Epilogue { bias, residual, activation }, layout) = (epilogue, &self.layout(pass)?);
+        profile::describe(|| {
+            let role = match pass {
+                Pass::Forward => "",
+                Pass::InputGrad => "transposed, ",
+                Pass::WeightGrad => "of the weight, ",
+            };
+            format!("{role}{}", self.algorithm(pass, [a, b]).unwrap_or_default())
+        });
+        let inputs: SmallVec<[&Tensor; 4]> =
+            [a, b].into_iter().chain(bias).chain(residual).collect();
         let [result] = dispatch(&inputs, |backend, arrays| {
             let mut call = self.call(pass, [arrays[0], arrays[1]]);
-            call.bias = arrays.get(2).copied();
+            (call.bias, call.residual) =
+                (bias.map(|_| arrays[2]), residual.and(arrays.last().copied()));
+            call.activation = activation;
             Ok([Array::new(backend.conv(&call, layout)?, a.dtype(), layout.clone())])
         })?;
+        Ok(result)
+    }
 
+    /// The result of `pass`, with `bias` added to its channels.
+    pub fn run(&self, pass: Pass, [a, b]: [&Tensor; 2], bias: Option<&Tensor>) -> Result<Tensor> {
+        let result = self.compute(pass, [a, b], Epilogue { bias, ..Epilogue::default() })?;
         let (name, of_a, of_b) = match pass {
             Pass::Forward => ("conv", Pass::InputGrad, Pass::WeightGrad),
             Pass::InputGrad => ("conv_input_grad", Pass::Forward, Pass::WeightGrad),
@@ -67,7 +93,7 @@ impl Convolution {
         );
         if let Some(bias) = bias {
             let others: PerDim<isize> =
-                (0..layout.rank() as isize).filter(|&dim| dim != 1).collect();
+                (0..result.rank() as isize).filter(|&dim| dim != 1).collect();
             record = record.input(bias, [], move |grad, []| grad.sum(&others[..]));
         }
         record.finish()

@@ -208,7 +208,12 @@ impl Pool {
             .to_device(like.device())?;
         ensure!(self.divisor != Some(0.0), Argument, "the divisor must not be 0");
         Ok((
-            Convolution { geometry, weight_layout: ones.layout().clone(), direct: true },
+            Convolution {
+                geometry,
+                weight_layout: ones.layout().clone(),
+                direct: true,
+                lasting_weight: false,
+            },
             ones,
             counts,
         ))

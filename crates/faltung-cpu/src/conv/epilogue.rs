@@ -1,0 +1,67 @@
+//! What happens to each sum of a forward pass: `activation(sum + bias + residual)`.
+
+use faltung_core::{Array, Map, Result};
+
+use super::window::Target;
+use crate::address::Address;
+use crate::simd::{Float, Isa};
+use crate::tile::Finish;
+use crate::{Cpu, map};
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Epilogue {
+    /// One value of the kernel's type for each channel of the result.
+    pub bias: Option<Address>,
+    /// The first elements of the result and of the residual, which have one layout and dtype.
+    pub residual: Option<[Address; 2]>,
+    pub activation: Option<Map>,
+}
+
+impl Epilogue {
+    /// Whether there is no more to it than the bias.
+    pub fn is_plain(self) -> bool {
+        self.residual.is_none() && self.activation.is_none()
+    }
+
+    pub fn bias<T>(self, channel: usize) -> Option<*const T> {
+        self.bias.map(|start| start.cast::<T>().wrapping_add(channel).cast_const())
+    }
+
+    /// The part that is done in registers, to results that are written in place.
+    pub fn finish<T: Float>(self) -> Finish<T> {
+        let ceiling = match self.activation {
+            Some(Map::Relu) => Some(f64::INFINITY),
+            Some(Map::Relu6) => Some(6.0),
+            _ => None,
+        };
+        Finish::new(self.residual.map(|starts| starts.map(Address::cast)), ceiling.map(T::narrow))
+    }
+
+    /// The rest, which is done while a block is in the cache. Then it goes to its image.
+    ///
+    /// # Safety
+    /// As for [`Target::finish`].
+    pub unsafe fn deliver<T: Float>(self, isa: Isa, target: Target<T>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if let Some(op) = self.activation.filter(|op| !matches!(op, Map::Relu | Map::Relu6)) {
+                map::update_strided::<T>(isa, op, Address::new(target.start), target.dims())?;
+            }
+            target.finish(isa);
+        }
+        Ok(())
+    }
+}
+
+/// Adds the residual and applies the activation in passes of their own.
+pub(super) fn afterwards(
+    cpu: Cpu,
+    result: &mut Array,
+    residual: Option<&Array>,
+    activation: Option<Map>,
+) -> Result<()> {
+    residual
+        .into_iter()
+        .try_for_each(|residual| map::update(cpu, Map::Add, result, &[residual]))?;
+    activation.into_iter().try_for_each(|op| map::update(cpu, op, result, &[]))
+}

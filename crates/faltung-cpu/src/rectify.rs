@@ -1,0 +1,155 @@
+//! `relu` that notes in one bit for each element whether the gradient passes, and its gradient.
+
+use std::ops::Range;
+
+use faltung_core::{Array, Buffer, Layout, Result, ensure};
+
+use crate::Cpu;
+use crate::address::Address;
+use crate::copy::GRAIN;
+use crate::memory::Output;
+use crate::number::{Stored, wide, with_float};
+use crate::simd::{Float, Simd, Vector, vectorize};
+use crate::stream::{BLOCK, Block, Stream};
+
+/// The elements whose bits make a word, and so belong to one thread.
+const WORD: usize = 32;
+
+pub(crate) fn rectify(cpu: Cpu, array: &mut Array, ceiling: f64) -> Result<Buffer> {
+    let (len, layout) = (array.layout.numel(), array.layout.dense_like(array.shape())?);
+    let output = Output::of_bytes(4 * len.div_ceil(WORD))?;
+    let words = output.address();
+    // SAFETY: each word is written by the one thread that has its elements.
+    unsafe {
+        with_float!(array.dtype, |T| rewrite::<T>(cpu, array, layout, |from, to, range| {
+            let words = words.cast::<u32>().add(range.start / WORD);
+            vectorize!(cpu.isa, |simd| clip(simd, from, to, words, range.len(), T::narrow(ceiling)))
+        })?);
+        Ok(output.finish())
+    }
+}
+
+pub(crate) fn mask(cpu: Cpu, array: &mut Array, bits: &Array, layout: &Layout) -> Result<()> {
+    assert!(layout.shape() == array.shape() && bits.layout.is_contiguous());
+    assert!(bits.layout.numel() * bits.dtype.size() == 4 * layout.numel().div_ceil(WORD));
+    let words = Address::of(bits);
+    // SAFETY: there is a word for each 32 elements.
+    unsafe {
+        with_float!(array.dtype, |T| rewrite::<T>(cpu, array, layout.clone(), |from, to, range| {
+            let words = words.cast::<u32>().add(range.start / WORD);
+            vectorize!(cpu.isa, |simd| pass(simd, from, to, words, range.len()))
+        }))
+    }
+}
+
+/// Replaces `array` by one in the dense `layout`, in the same memory if it may. `change(from, to,
+/// range)` writes a range that starts at a word, where both addresses may be the same.
+///
+/// # Safety
+/// `change` reads and writes just the range's elements, and writes them all.
+unsafe fn rewrite<T: Float>(
+    cpu: Cpu,
+    array: &mut Array,
+    layout: Layout,
+    change: impl Fn(*const T, *mut T, Range<usize>) + Sync,
+) -> Result<()> {
+    let (dtype, len) = (array.dtype, layout.numel());
+    ensure!(dtype == T::DTYPE && dtype == wide(dtype), Unsupported, "masks take f32 or f64");
+    let own = if array.layout.lies_as(&layout) { Address::for_writing(array) } else { None };
+    let output = own.is_none().then(|| Output::new(dtype, &layout)).transpose()?;
+    let to = own.or(output.as_ref().map(Output::address)).expect("it is one or the other");
+    let dims =
+        layout.order().into_iter().map(|dim| (array.shape()[dim], array.layout.strides()[dim]));
+    let source = Stream::new(Address::of(array), dims);
+    cpu.split(len.div_ceil(BLOCK), GRAIN / BLOCK, |blocks| {
+        let mut staged = Block::<T>::EMPTY;
+        for range in blocks.map(|block| block * BLOCK..len.min((block + 1) * BLOCK)) {
+            let from = source.in_place::<T>(range.start, range.len()).unwrap_or_else(|| {
+                // SAFETY: the range lies in the array.
+                unsafe {
+                    source.copy_out(cpu.isa, range.start, range.len(), &mut staged).as_mut_ptr()
+                }
+            });
+            change(from, to.cast::<T>().wrapping_add(range.start), range);
+        }
+        Ok(())
+    })?;
+    if let Some(output) = output {
+        // SAFETY: the ranges cover the layout.
+        *array = Array::new(unsafe { output.finish() }, dtype, layout);
+    }
+    Ok(())
+}
+
+/// Calls `visit(word, count)` for each word, with a constant count for all whole ones.
+#[inline(always)]
+fn each_word(len: usize, mut visit: impl FnMut(usize, usize)) {
+    (0..len / WORD).for_each(
+        #[inline(always)]
+        |word| visit(word, WORD),
+    );
+    if !len.is_multiple_of(WORD) {
+        visit(len / WORD, len % WORD);
+    }
+}
+
+#[inline(always)]
+unsafe fn clip<T: Float, S: Simd>(
+    simd: S,
+    from: *const T,
+    to: *mut T,
+    words: *mut u32,
+    len: usize,
+    ceiling: T,
+) {
+    let (zero, top) = (Vector::zero(simd), Vector::splat(simd, ceiling));
+    // An infinite input passes its gradient if there is no ceiling, and NaN always does.
+    let limit = Vector::splat(
+        simd,
+        if ceiling.to_f64().is_finite() { ceiling } else { T::narrow(f64::NAN) },
+    );
+    each_word(
+        len,
+        #[inline(always)]
+        |word, count| {
+            let (mut blocked, mut lane) = (0, 0);
+            // SAFETY: only the word's `count` elements are touched.
+            unsafe {
+                while lane < count {
+                    let at = word * WORD + lane;
+                    let x = Vector::load_up_to(simd, from.add(at), count - lane);
+                    blocked |= x.outside(zero, limit) << lane;
+                    x.clamp(zero, top).store_up_to(to.add(at), count - lane);
+                    lane += Vector::<T, S>::LANES;
+                }
+                words.add(word).write(!blocked);
+            }
+        },
+    );
+}
+
+#[inline(always)]
+unsafe fn pass<T: Float, S: Simd>(
+    simd: S,
+    from: *const T,
+    to: *mut T,
+    words: *const u32,
+    len: usize,
+) {
+    each_word(
+        len,
+        #[inline(always)]
+        |word, count| {
+            // SAFETY: only the word's `count` elements are touched.
+            unsafe {
+                let (bits, mut lane) = (words.add(word).read(), 0);
+                while lane < count {
+                    let at = word * WORD + lane;
+                    let x = Vector::load_up_to(simd, from.add(at), count - lane);
+                    x.keep(bits >> lane).store_up_to(to.add(at), count - lane);
+                    lane += Vector::<T, S>::LANES;
+                }
+            }
+        },
+    );
+}
