@@ -52,10 +52,17 @@ fn a_messy_folder_gives_a_model_that_classifies() {
     {
         fs::write(class.join(litter), "no picture").unwrap();
     }
+    let whole = fs::read(class.join("été 1.JPG")).unwrap();
+    fs::write(class.join("cut.jpg"), &whole[..whole.len() - 40]).unwrap();
     let text = printed(&mut faltung(home, &format!("{TRAIN} --epochs 5")), 0);
     assert!(text.contains("24 training and 6 validation pictures of 16x16 in 3 classes"), "{text}");
     assert!(text.contains("2/2  grün") && text.contains("validation accuracy 100.0%"), "{text}");
-    assert!(text.matches("warning").count() == 1 && text.contains("broken.jpg"), "{text}");
+    assert!(
+        text.matches("warning").count() == 2
+            && text.contains("broken.jpg")
+            && text.contains("cut.jpg"),
+        "{text}"
+    );
     let report = fs::read_to_string(home.join("photos-model/report.svg")).unwrap();
     assert!(report.contains("&lt;bleu &amp; &quot;ciel&quot;&gt;"));
 
@@ -76,9 +83,14 @@ fn a_messy_folder_gives_a_model_that_classifies() {
     assert!(
         printed(&mut faltung(home, "train photos --resume --batch 5"), 1).contains("--batch 4")
     );
-    assert!(
-        printed(&mut faltung(home, "train photos --resume --epochs 6"), 0).contains("epoch 6/6")
-    );
+    fs::remove_file(home.join("photos-model/config.json")).unwrap();
+    assert!(printed(&mut faltung(home, "train photos --resume"), 0).contains("already done"));
+    printed(faltung(home, "classify --model photos-model").arg(class.join("été 1.JPG")), 0);
+    let text = printed(&mut faltung(home, "train photos --resume --epochs 6 --profile=trace"), 0);
+    assert!(text.contains("epoch 6/6") && text.contains("conv backward: of the weight"), "{text}");
+    let trace: serde_json::Value =
+        serde_json::from_slice(&fs::read(home.join("trace")).unwrap()).unwrap();
+    assert!(trace["traceEvents"].as_array().unwrap().iter().any(|event| event["name"] == "AdamW"));
     printed(&mut faltung(home, "train photos --model photos-model --out again --epochs 1"), 0);
     fs::remove_file(class.join("été 0.png")).unwrap();
     assert!(
@@ -88,12 +100,13 @@ fn a_messy_folder_gives_a_model_that_classifies() {
 
 #[test]
 fn a_ready_made_split_is_used() {
-    let home = photos(&["Train", "val"]);
+    let home = photos(&["seg_Train", "val", "test"]);
     let text = printed(&mut faltung(home.path(), &format!("{TRAIN} --epochs 1")), 0);
     assert!(
         text.contains("30 training and 30 validation pictures of 16x16 in 3 classes"),
         "{text}"
     );
+    assert!(text.contains("test is not used"), "{text}");
     let text = printed(&mut faltung(home.path(), "train photos/val/grün"), 1);
     assert!(text.contains("at least two subfolders"), "{text}");
 }
@@ -151,7 +164,6 @@ mod interruptions {
             (home.path(), home.path().join("photos-model/checkpoint.safetensors"));
         printed(&mut faltung(home, &format!("{TRAIN} --epochs 1")), 0);
         let before = fs::read(&checkpoint).unwrap();
-        // Files may be large enough for the model, which is a third of the checkpoint.
         let limited = format!(
             "trap '' XFSZ; ulimit -f {}; exec \"$0\" train photos --resume --epochs 2",
             before.len() / 1200

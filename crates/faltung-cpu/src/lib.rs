@@ -40,10 +40,3 @@ mod walk;
 pub use cpu::Cpu;
 pub use memory::memory_in_use;
 pub use random::Distribution;
-
-pub(crate) fn tune(index: usize, default: f64) -> f64 {
-    static T: std::sync::LazyLock<Vec<Option<f64>>> = std::sync::LazyLock::new(|| {
-        (0..10).map(|i| std::env::var(format!("T{i}")).ok().map(|v| v.parse().unwrap())).collect()
-    });
-    T[index].unwrap_or(default)
-}

@@ -45,7 +45,7 @@ impl Source {
             }
             _ => bail!(
                 Io,
-                "there is no such folder, and it is no Hugging Face name like owner/model"
+                "there is no such folder, and it is no Hugging Face name, which starts with an owner such as timm/"
             ),
         }
     }
@@ -70,7 +70,7 @@ impl Source {
                 )
             })?,
         };
-        found.map_or_else(|| bail!(Io, "there is no {}", names[0]), Ok)
+        found.map_or_else(|| bail!(Io, "there is no such model, or it has no {}", names[0]), Ok)
     }
 
     pub fn json<T: DeserializeOwned>(&self, name: &str) -> Result<T> {

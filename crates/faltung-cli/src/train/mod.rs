@@ -4,6 +4,7 @@ mod data;
 mod folder;
 mod idx;
 mod output;
+mod pictures;
 mod progress;
 mod report;
 mod settings;
@@ -25,10 +26,19 @@ use serde::{Deserialize, Serialize};
 pub use settings::Arguments;
 use settings::Settings;
 
+use crate::printable;
+
 /// The most work that a crash can cost within an epoch.
 const SAVE_EVERY: Duration = Duration::from_secs(120);
 /// The new last layer of a pretrained network has everything to learn.
 const HEAD_LR_SCALE: f64 = 10.0;
+
+/// Prints a line. Training goes on even if nobody reads it.
+macro_rules! say {
+    ($($format:tt)+) => {
+        _ = writeln!(stdout(), $($format)+)
+    };
+}
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
@@ -63,15 +73,16 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let (mut run, data) = Run::start(arguments, found)?;
     let (Settings { epochs, model, .. }, [height, width]) =
         (run.settings.clone(), run.model.preprocess.size);
-    writeln!(
-        stdout(),
+    say!(
         "{} training and {} {} pictures of {width}x{height} in {} classes; model: {model}; threads: {}",
         data.train.len(),
         data.held_out.len(),
         data.held_out_name,
         data.labels.len(),
         faltung::num_threads()
-    )?;
+    );
+    let more = if data.labels.len() > 20 { ", …" } else { "" };
+    say!("classes: {}{more}", printable(&data.labels[..data.labels.len().min(20)].join(", ")));
     if run.output.is_some() {
         // A second Ctrl-C does not wait for the checkpoint.
         ctrlc::set_handler(|| {
@@ -85,14 +96,21 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     while run.position.history.len() < epochs {
         last = Some(run.epoch(&data)?);
     }
-    let scores = last.map_or_else(|| run.evaluate(&data), Ok)?;
-    writeln!(stdout(), "trained in {:.1} s", start.elapsed().as_secs_f64())?;
+    let scores = if let Some(scores) = last {
+        say!("trained in {:.1} s", start.elapsed().as_secs_f64());
+        scores
+    } else {
+        say!("{} epochs are already done; give more --epochs to go on", run.position.history.len());
+        run.output.iter().try_for_each(|output| output.save_model(&run.model))?;
+        run.evaluate(&data)?
+    };
     if let Some(output) = &run.output {
         output.save_report(&report::draw(&run.position.history, &scores, &data)?)?;
-        writeln!(stdout(), "the model and report.svg are in {output}")?;
+        say!("the model and report.svg are in {output}");
     }
-    write!(stdout(), "{}", scores.table(&data.labels))?;
-    Ok(writeln!(stdout(), "{} accuracy {:.1}%", data.held_out_name, 100.0 * scores.accuracy())?)
+    say!("{}", scores.table(&data.labels).trim_end());
+    say!("{} accuracy {:.1}%", data.held_out_name, 100.0 * scores.accuracy());
+    Ok(())
 }
 
 impl Run {
@@ -101,9 +119,10 @@ impl Run {
         let output = Output::open(arguments, &found)?;
         let saved = output.as_ref().filter(|_| arguments.resume).map(Output::load).transpose()?;
         let (settings, model) = match &saved {
-            Some(saved) => (saved.settings.resumed(arguments)?, saved.model.clone()),
+            Some(saved) => (saved.settings.resumed(arguments)?, saved.settings.blank_model()?),
             None => Settings::new(arguments, &found)?,
         };
+        output.iter().try_for_each(Output::create)?;
         let data = found.load(&model.preprocess, settings.seed)?;
         ensure!(
             saved.as_ref().is_none_or(|saved| saved.fingerprint == data.fingerprint),
@@ -167,7 +186,8 @@ impl Run {
         history.push(Epoch { loss, held_out_loss: scores.loss, accuracy: scores.accuracy() });
         self.position.history = history;
         self.save(data)?;
-        writeln!(stdout(), "{line}  {} {:.1}%", data.held_out_name, 100.0 * scores.accuracy())?;
+        self.output.iter().try_for_each(|output| output.save_model(&self.model))?;
+        say!("{line}  {} {:.1}%", data.held_out_name, 100.0 * scores.accuracy());
         Ok(scores)
     }
 

@@ -1,6 +1,5 @@
 //! The folder that a run writes to.
 
-use std::cell::Cell;
 use std::fmt;
 use std::fs;
 use std::path::PathBuf;
@@ -18,14 +17,11 @@ const REPORT: &str = "report.svg";
 
 pub struct Output {
     folder: PathBuf,
-    /// Whether the folder may still hold another run.
-    is_stale: Cell<bool>,
 }
 
 /// A run as it was last saved.
 pub struct Saved {
     pub settings: Settings,
-    pub model: Classifier,
     pub fingerprint: u32,
     checkpoint: Checkpoint,
 }
@@ -39,7 +35,7 @@ impl Output {
             (None, None) if arguments.resume => bail!("--resume needs the --out of the run"),
             (None, None) => return Ok(None),
         };
-        let output = Output { folder, is_stale: Cell::new(!arguments.resume) };
+        let output = Output { folder };
         let has = |name: &&str| output.folder.join(name).exists();
         if arguments.resume {
             ensure!(has(&CHECKPOINT), "there is no {CHECKPOINT} in {output} to resume");
@@ -51,16 +47,27 @@ impl Output {
                 "{output} already has a {name}; give --resume, --overwrite or another --out"
             );
         }
-        fs::create_dir_all(&output.folder)
-            .with_context(|| format!("cannot make the folder {output}"))?;
         Ok(Some(output))
     }
 
+    /// Makes the folder, and finds out before any training whether it can be written to.
+    pub fn create(&self) -> Result<()> {
+        let probe = self.folder.join(".faltung-probe");
+        let created = fs::create_dir_all(&self.folder).and_then(|()| fs::write(&probe, ""));
+        created
+            .and_then(|()| fs::remove_file(probe))
+            .with_context(|| format!("cannot write in {self}"))
+    }
+
+    /// Writes the model, and removes the report on the one before.
+    pub fn save_model(&self, model: &Classifier) -> Result<()> {
+        model.save_folder(&self.folder)?;
+        _ = fs::remove_file(self.folder.join(REPORT));
+        Ok(())
+    }
+
+    /// Writes the checkpoint, which alone is enough to resume from.
     pub fn save(&self, run: &Run, fingerprint: u32) -> Result<()> {
-        run.model.save_folder(&self.folder)?;
-        if self.is_stale.take() {
-            _ = fs::remove_file(self.folder.join(REPORT));
-        }
         let checkpoint = Checkpoint::new()
             .model("model", &run.model)
             .optimizer("optimizer", &run.optimizer)
@@ -73,8 +80,7 @@ impl Output {
     pub fn load(&self) -> Result<Saved> {
         let checkpoint = Checkpoint::load(self.folder.join(CHECKPOINT))?;
         let settings = serde_json::from_str(&checkpoint.get::<String>("settings")?)?;
-        let (model, fingerprint) = (Classifier::load(&self.folder)?, checkpoint.get("data")?);
-        Ok(Saved { settings, model, fingerprint, checkpoint })
+        Ok(Saved { settings, fingerprint: checkpoint.get("data")?, checkpoint })
     }
 
     pub fn save_report(&self, svg: &str) -> Result<()> {

@@ -150,6 +150,11 @@ fn confusion(area: &Area<'_>, scores: &Scores, labels: &[String]) -> Result<()> 
         }
     }
     let end = start(labels.len());
+    for edge in (1..labels.len()).map(start) {
+        for line in [[(MARGIN, edge), (end, edge)], [(edge, MARGIN), (edge, end)]] {
+            area.draw(&PathElement::new(line, BLACK.mix(0.1)))?;
+        }
+    }
     Ok(area.draw(&Rectangle::new([(MARGIN, MARGIN), (end, end)], BLACK))?)
 }
 

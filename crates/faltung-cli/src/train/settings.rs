@@ -4,7 +4,8 @@ use std::fmt::Display;
 use std::num::NonZero;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use faltung::Interpolation;
 use faltung::image::Preprocess;
 use faltung_models::Classifier;
 use serde::{Deserialize, Serialize};
@@ -73,7 +74,12 @@ pub struct Settings {
     pub batch: usize,
     pub lr: f64,
     pub seed: u64,
+    architecture: String,
+    /// The fields of the model's preprocessing.
     size: [usize; 2],
+    crop: f64,
+    interpolation: String,
+    statistics: [Vec<f64>; 2],
 }
 
 impl Settings {
@@ -107,8 +113,18 @@ impl Settings {
             batch: arguments.batch.map_or(if idx.is_some() { 64 } else { 16 }, NonZero::get),
             lr: arguments.lr.unwrap_or(lr),
             seed,
+            architecture: model.architecture().into(),
             size: model.preprocess.size,
+            crop: model.preprocess.crop,
+            interpolation: format!("{:?}", model.preprocess.interpolation),
+            statistics: [model.preprocess.mean.clone(), model.preprocess.std.clone()],
         };
+        ensure!(
+            settings.batch > 1
+                || settings.architecture == "small"
+                || settings.size.iter().any(|&side| side > 32),
+            "at this --size, a ResNet needs a --batch of at least 2"
+        );
         Ok((settings, model))
     }
 
@@ -120,6 +136,17 @@ impl Settings {
         same("size", arguments.size.map(usize::from), self.size[0])?;
         same("seed", arguments.seed, self.seed)?;
         Ok(Settings { epochs: arguments.epochs.map_or(self.epochs, NonZero::get), ..self.clone() })
+    }
+
+    /// The model of these settings, whose labels and weights are still to set.
+    pub fn blank_model(&self) -> Result<Classifier> {
+        let modes = [Interpolation::Cubic, Interpolation::Linear, Interpolation::NearestExact];
+        let mode = modes.into_iter().find(|mode| format!("{mode:?}") == self.interpolation);
+        let mut preprocess = Preprocess::new(self.size);
+        preprocess.interpolation = mode.context("the checkpoint has an unknown interpolation")?;
+        preprocess.crop = self.crop;
+        [preprocess.mean, preprocess.std] = self.statistics.clone();
+        Ok(Classifier::new(&self.architecture, preprocess, Vec::new())?)
     }
 
     pub fn is_pretrained(&self) -> bool {

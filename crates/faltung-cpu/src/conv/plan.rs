@@ -133,7 +133,7 @@ impl Planner {
 
     /// Fetching a vector of weights that were packed long ago.
     fn streaming(self) -> f64 {
-        self.lanes as f64 * crate::tune(0, 0.5)
+        self.lanes as f64 * 0.8
     }
 
     /// A product on the register tile. One that is a single vector wide waits for its loads.

@@ -93,7 +93,7 @@ impl Call<'_> {
         unsafe {
             let [input] = self.checked::<T, 1>([all], &[all]);
             self.each_row(|_, range| {
-                vectorize!(self.cpu.isa, |_| {
+                vectorize!(self.cpu.isa, |simd| {
                     let x = [&input[range.clone()]; 3];
                     // A NaN that this skips still reaches the sum.
                     let largest = fold(x, T::LOWEST, |x, _, _| x, |a, b| if b > a { b } else { a });
@@ -101,11 +101,11 @@ impl Call<'_> {
                         self.output(0, range.clone()),
                         x,
                         #[inline(always)]
-                        |x, _, _| (x - largest).exp(),
+                        |x, _, _| (x - largest).exp(simd),
                     );
                     let total = sum([&*y; 3], |y, _, _| y);
                     if log {
-                        let total = total.log();
+                        let total = total.log(simd);
                         write(self.output(0, range.clone()), x, |x, _, _| x - largest - total);
                     } else {
                         let scale = T::ONE / total;
@@ -122,7 +122,7 @@ impl Call<'_> {
         unsafe {
             let [grad, output] = self.checked::<T, 2>([all, all], &[all]);
             self.each_row(|_, range| {
-                vectorize!(self.cpu.isa, |_| {
+                vectorize!(self.cpu.isa, |simd| {
                     let (rows, to) = (
                         [&grad[range.clone()], &output[range.clone()], &output[range.clone()]],
                         self.output(0, range.clone()),
@@ -133,7 +133,7 @@ impl Call<'_> {
                             to,
                             rows,
                             #[inline(always)]
-                            |g, y, _| g - y.exp() * total,
+                            |g, y, _| g - y.exp(simd) * total,
                         );
                     } else {
                         let total = sum(rows, |g, y, _| g * y);

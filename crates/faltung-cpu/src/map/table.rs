@@ -7,7 +7,7 @@ use faltung_core::{Map, Result, bail, ensure};
 
 use crate::math::Real;
 use crate::number::Number;
-use crate::simd::{Isa, vectorize};
+use crate::simd::{Isa, Simd, vectorize};
 
 pub(super) const MAX_OPERANDS: usize = 5;
 
@@ -69,26 +69,31 @@ fn on_numbers<T: Number>(op: Map, operands: &Operands<T>, results: &mut [MaybeUn
 }
 
 #[inline(always)]
-fn on_reals<T: Real>(op: Map, operands: &Operands<T>, results: &mut [MaybeUninit<T>]) -> bool {
+fn on_reals<T: Real>(
+    simd: impl Simd,
+    op: Map,
+    operands: &Operands<T>,
+    results: &mut [MaybeUninit<T>],
+) -> bool {
     let (of, zero, one) = (T::narrow::<f64>, T::ZERO, T::ONE);
     table! { op, operands, results;
         Map::Neg => |a| -a,
         Map::Abs => |a| a.abs(),
         Map::Sqrt => |a| a.sqrt(),
         Map::Rsqrt => |a| one / a.sqrt(),
-        Map::Exp => |a| a.exp(),
-        Map::Log => |a| a.log(),
-        Map::Log1p => |a| a.log1p(),
-        Map::Tanh => |a| a.tanh(),
-        Map::Sigmoid => |a| sigmoid(a),
-        Map::Erf => |a| a.erf(),
+        Map::Exp => |a| a.exp(simd),
+        Map::Log => |a| a.log(simd),
+        Map::Log1p => |a| a.log1p(simd),
+        Map::Tanh => |a| a.tanh(simd),
+        Map::Sigmoid => |a| sigmoid(simd, a),
+        Map::Erf => |a| a.erf(simd),
         Map::Floor => |a| a.floor(),
         Map::Ceil => |a| -(-a).floor(),
         Map::Round => |a| a.round(),
-        Map::Elu(alpha) => |a| if a <= zero { of(alpha) * a.expm1() } else { a },
-        Map::Gelu => |a| a * normal(a).0,
-        Map::GeluTanh => |a| a * sigmoid(gelu_argument(a).0),
-        Map::Silu => |a| a * sigmoid(a),
+        Map::Elu(alpha) => |a| if a <= zero { of(alpha) * a.expm1(simd) } else { a },
+        Map::Gelu => |a| a * normal(simd, a).0,
+        Map::GeluTanh => |a| a * sigmoid(simd, gelu_argument(a).0),
+        Map::Silu => |a| a * sigmoid(simd, a),
         Map::Hardswish => |a| a * (a + of(3.0)).maximum(zero).minimum(of(6.0)) / of(6.0),
         Map::LeakyRelu(slope) => |a| if a > zero { a } else { of(slope) * a },
         Map::LeakyReluGrad(slope) => |a, b| if b > zero { a } else { of(slope) * a },
@@ -100,9 +105,9 @@ fn on_reals<T: Real>(op: Map, operands: &Operands<T>, results: &mut [MaybeUninit
         Map::Relu6Grad => |a, b| if (b <= zero) | (b >= of(6.0)) { zero } else { a },
         Map::TanhGrad => |a, b| a * (one - b * b),
         Map::SigmoidGrad => |a, b| a * (one - b) * b,
-        Map::GeluGrad => |a, b| a * (normal(b).0 + b * normal(b).1),
-        Map::GeluTanhGrad => |a, b| a * gate_slope(b, gelu_argument(b)),
-        Map::SiluGrad => |a, b| a * gate_slope(b, (b, one)),
+        Map::GeluGrad => |a, b| a * (normal(simd, b).0 + b * normal(simd, b).1),
+        Map::GeluTanhGrad => |a, b| a * gate_slope(simd, b, gelu_argument(b)),
+        Map::SiluGrad => |a, b| a * gate_slope(simd, b, (b, one)),
         Map::HardswishGrad => |a, b| if b <= of(-3.0) { zero }
             else if b < of(3.0) { a * (b / of(3.0) + of(0.5)) } else { a },
     }
@@ -127,7 +132,12 @@ fn on_reals_slowly<T: Real>(
 }
 
 #[inline(always)]
-fn on_integers(op: Map, operands: &Operands<i64>, results: &mut [MaybeUninit<i64>]) -> bool {
+fn on_integers(
+    _: impl Simd,
+    op: Map,
+    operands: &Operands<i64>,
+    results: &mut [MaybeUninit<i64>],
+) -> bool {
     table! { op, operands, results;
         Map::Neg => |a| a.wrapping_neg(),
         Map::Abs => |a| a.wrapping_abs(),
@@ -147,14 +157,14 @@ fn on_integers_slowly(op: Map, operands: &Operands<i64>, results: &mut [MaybeUni
 }
 
 #[inline(always)]
-fn sigmoid<T: Real>(x: T) -> T {
-    T::ONE / (T::ONE + (-x).exp())
+fn sigmoid<T: Real>(simd: impl Simd, x: T) -> T {
+    T::ONE / (T::ONE + (-x).exp(simd))
 }
 
 /// The standard normal distribution's function and its density.
 #[inline(always)]
-fn normal<T: Real>(x: T) -> (T, T) {
-    let (tail, bell) = (x.abs() * T::narrow(FRAC_1_SQRT_2)).erfc_and_bell();
+fn normal<T: Real>(simd: impl Simd, x: T) -> (T, T) {
+    let (tail, bell) = (x.abs() * T::narrow(FRAC_1_SQRT_2)).erfc_and_bell(simd);
     let tail = tail * T::narrow(0.5);
     (
         if x < T::ZERO { tail } else { T::ONE - tail },
@@ -172,8 +182,8 @@ fn gelu_argument<T: Real>(x: T) -> (T, T) {
 
 /// The slope of `x sigmoid(argument)`, from the argument and its slope.
 #[inline(always)]
-fn gate_slope<T: Real>(x: T, (argument, slope): (T, T)) -> T {
-    let gate = sigmoid(argument);
+fn gate_slope<T: Real>(simd: impl Simd, x: T, (argument, slope): (T, T)) -> T {
+    let gate = sigmoid(simd, argument);
     gate * (T::ONE + x * (T::ONE - gate) * slope)
 }
 
@@ -217,7 +227,7 @@ macro_rules! apply {
                 ensure!(!(divides && is_integer && operands[1].contains(&<$type>::ZERO)), Argument,
                     "an integer is divided by zero");
                 let fast = vectorize!(isa,
-                    |_| on_numbers(op, operands, results) || $own(op, operands, results));
+                    |simd| on_numbers(op, operands, results) || $own(simd, op, operands, results));
                 if !fast && !$slow(op, operands, results) {
                     bail!(Unsupported, "{op:?} is not defined on {}", stringify!($type));
                 }

@@ -5,6 +5,8 @@ use faltung::{Interpolation, Result};
 use faltung_core::{bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::source::Source;
+
 const IMAGENET: &str = include_str!("../../data/imagenet.txt");
 
 const MODES: [(&str, Interpolation); 3] = [
@@ -13,7 +15,7 @@ const MODES: [(&str, Interpolation); 3] = [
     ("nearest", Interpolation::NearestExact),
 ];
 
-#[derive(Deserialize, Serialize)]
+#[derive(Deserialize, PartialEq, Serialize)]
 pub(super) struct Config {
     pub architecture: String,
     num_classes: usize,
@@ -21,7 +23,7 @@ pub(super) struct Config {
     pretrained_cfg: Pretrained,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Deserialize, PartialEq, Serialize)]
 struct Pretrained {
     input_size: [usize; 3],
     interpolation: String,
@@ -34,6 +36,16 @@ struct Pretrained {
 }
 
 impl Config {
+    pub fn read(source: &Source) -> Result<Config> {
+        let value: serde_json::Value = source.json("config.json")?;
+        ensure!(
+            value.get("pretrained_cfg").is_some(),
+            Format,
+            "its config.json is not in timm's form; only timm's ResNets and what faltung saved load"
+        );
+        serde_json::from_value(value).or_else(|error| bail!(Format, "config.json: {error}"))
+    }
+
     pub fn new(architecture: &str, preprocess: &Preprocess, labels: &[String]) -> Result<Config> {
         let Preprocess { size: [height, width], interpolation, crop, mean, std, .. } =
             preprocess.clone();

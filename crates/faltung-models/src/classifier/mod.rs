@@ -1,12 +1,13 @@
 mod config;
 
+use std::fs;
 use std::path::Path;
 
 use config::Config;
 use faltung::image::Preprocess;
 use faltung::nn::{Linear, Module, Visitor};
-use faltung::{Result, Tensor, io, no_grad};
-use faltung_core::{bail, ensure};
+use faltung::{Error, ErrorKind, Result, Tensor, io, no_grad};
+use faltung_core::ensure;
 
 use crate::ResNet;
 use crate::small::SmallNet;
@@ -86,7 +87,7 @@ impl Classifier {
     /// ImageNet's names.
     pub fn load(model: impl AsRef<Path>) -> Result<Classifier> {
         Source::read(model.as_ref(), |source| {
-            let config: Config = source.json("config.json")?;
+            let config = Config::read(source)?;
             let classifier =
                 Classifier::new(&config.architecture, config.preprocess()?, config.labels()?)?;
             classifier.load_state_dict(&source.weights()?)?;
@@ -104,12 +105,22 @@ impl Classifier {
             Argument,
             "a folded ResNet would not load again; save the one that it was made from"
         );
-        let config =
-            serde_json::json!(Config::new(&self.architecture, &self.preprocess, &self.labels)?);
-        std::fs::create_dir_all(folder)
-            .or_else(|error| bail!(Io, "cannot make the folder {}: {error}", folder.display()))?;
-        io::save(folder.join("model.safetensors"), &state)?;
-        io::save_bytes(folder.join("config.json"), format!("{config:#}\n").as_bytes())
+        let config = Config::new(&self.architecture, &self.preprocess, &self.labels)?;
+        let failed = |error| {
+            Error::new(ErrorKind::Io, format!("{}: {error}", folder.display()))
+                .during("save_folder")
+        };
+        fs::create_dir_all(folder).map_err(failed)?;
+        let [weights, json, next] =
+            ["model.safetensors", "config.json", ".next.safetensors"].map(|name| folder.join(name));
+        if Config::read(&Source::Folder(folder.into())).is_ok_and(|old| old == config) {
+            return io::save(weights, &state);
+        }
+        // At no moment do the labels of one model stand beside the weights of another.
+        io::save(&next, &state)?;
+        _ = fs::remove_file(&json);
+        fs::rename(next, weights).map_err(failed)?;
+        io::save_bytes(json, format!("{:#}\n", serde_json::json!(config)).as_bytes())
     }
 
     /// One of the [`ARCHITECTURES`](Classifier::ARCHITECTURES).

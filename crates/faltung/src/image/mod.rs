@@ -51,6 +51,8 @@ pub fn decode(bytes: &[u8]) -> Result<Tensor> {
             Format,
             "it is not a JPEG, PNG or WebP picture"
         );
+        let is_cut = reader.format() == Some(ImageFormat::Jpeg) && !jpeg_has_end(bytes);
+        ensure!(!is_cut, Format, "the picture is truncated");
         let mut decoder = reader.into_decoder().map_err(undecodable)?;
         let (width, height) = decoder.dimensions();
         let pixels = u64::from(width) * u64::from(height);
@@ -65,6 +67,21 @@ pub fn decode(bytes: &[u8]) -> Result<Tensor> {
         };
         Tensor::from_slice(&colours, shape)?.permute([2, 0, 1])
     })
+}
+
+/// Whether the marker that ends a picture follows its first scan. The decoder would paint what is
+/// missing grey. Segments before the scan are skipped, as a thumbnail there has an end of its own.
+fn jpeg_has_end(mut bytes: &[u8]) -> bool {
+    loop {
+        bytes = match *bytes {
+            [] => return false,
+            [0xff, 0xda, ..] => return bytes.windows(2).any(|pair| pair == [0xff, 0xd9]),
+            [0xff, 0xc0..=0xcf | 0xdb..=0xfe, high, low, ..] => {
+                bytes.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default()
+            }
+            _ => &bytes[1..],
+        }
+    }
 }
 
 fn over_white([red, green, blue, alpha]: [u8; 4]) -> [u8; 3] {

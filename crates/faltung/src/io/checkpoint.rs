@@ -8,7 +8,7 @@ use super::safetensors::{self, Notes};
 use super::{about, atomic, damaged, in_file, open, under};
 use crate::nn::{Module, StateDict};
 use crate::ops::named;
-use crate::optim::{Optimizer, Rule};
+use crate::optim::Optimizer;
 use crate::{Generator, context};
 
 /// The note that marks a checkpoint, and holds the version of its format.
@@ -68,8 +68,8 @@ impl Checkpoint {
     }
 
     /// Adds the [state](Optimizer::state_dict) of an optimizer as it is now.
-    pub fn optimizer<R: Rule>(self, name: &str, optimizer: &Optimizer<R>) -> Checkpoint {
-        self.part(name, R::NAME, optimizer.state_dict())
+    pub fn optimizer(self, name: &str, optimizer: &Optimizer) -> Checkpoint {
+        self.part(name, optimizer.name(), optimizer.state_dict())
     }
 
     fn part(mut self, name: &str, kind: &str, state: StateDict) -> Checkpoint {
@@ -122,13 +122,9 @@ impl Checkpoint {
     }
 
     /// Gives `optimizer` the state that was saved under `name`.
-    pub fn restore_optimizer<R: Rule>(
-        &self,
-        name: &str,
-        optimizer: &mut Optimizer<R>,
-    ) -> Result<()> {
+    pub fn restore_optimizer(&self, name: &str, optimizer: &mut Optimizer) -> Result<()> {
         named("restore_optimizer", || {
-            about(name, || optimizer.load_state_dict(&self.state(name, R::NAME)?))
+            about(name, || optimizer.load_state_dict(&self.state(name, optimizer.name())?))
         })
     }
 

@@ -73,7 +73,7 @@ fn read_file(path: &Path) -> Result<StateDict> {
         start if start.starts_with(b"version https://git-lfs") => {
             bail!(Format, "it is only a pointer to the real file; fetch that with `git lfs pull`")
         }
-        _ => bail!(Format, "it is not a safetensors, .npz or PyTorch file"),
+        _ => bail!(Format, "it is not a safetensors, NumPy or PyTorch file"),
     }
 }
 
@@ -104,7 +104,8 @@ pub fn save(path: impl AsRef<Path>, state: &StateDict) -> Result<()> {
     })
 }
 
-/// Reads a `.npy` file, in either byte order and either order of elements.
+/// Reads a `.npy` file, in either byte order and either order of elements, or a lone tensor that
+/// PyTorch saved.
 ///
 /// ```
 /// # use faltung::*;
@@ -115,7 +116,15 @@ pub fn save(path: impl AsRef<Path>, state: &StateDict) -> Result<()> {
 /// # Ok::<(), Error>(())
 /// ```
 pub fn load_tensor(path: impl AsRef<Path>) -> Result<Tensor> {
-    in_file("load_tensor", path.as_ref(), || numpy::read(open(path.as_ref())?))
+    let path = path.as_ref();
+    in_file("load_tensor", path, || {
+        let mut file = open(path)?;
+        if file.fill_buf().map_err(failed)?.starts_with(numpy::MAGIC) {
+            return numpy::read(file);
+        }
+        let lone = read_file(path)?.remove("");
+        lone.map_or_else(|| bail!(Format, "it holds tensors by name; read it with io::load"), Ok)
+    })
 }
 
 /// Writes a `.npy` file. NumPy has no `bf16`, so that is written as `f32`.
@@ -130,7 +139,10 @@ pub fn load_tensor(path: impl AsRef<Path>) -> Result<Tensor> {
 /// ```
 pub fn save_tensor(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
     let path = path.as_ref();
-    in_file("save_tensor", path, || atomic::write(path, |file| numpy::write(file, tensor)))
+    in_file("save_tensor", path, || {
+        ensure!(has_extension(path, "npy"), Argument, "the name must end in .npy");
+        atomic::write(path, |file| numpy::write(file, tensor))
+    })
 }
 
 /// Writes any file atomically, such as a model's configuration.

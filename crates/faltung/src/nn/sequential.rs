@@ -79,6 +79,20 @@ impl Sequential {
         self.then(Function(Arc::new(function)))
     }
 
+    /// The layers in their order, such as to freeze some, or to run them one by one.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// use nn::Module;
+    /// let net = nn::Sequential::new().then(nn::Linear::new(2, 2)?).then(nn::Linear::new(2, 1)?);
+    /// net.layers()[..1].freeze();
+    /// assert!(net.summary().ends_with("9 parameters, 6 frozen"));
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn layers(&self) -> Vec<&dyn Layer> {
+        self.0.iter().map(|layer| &**layer as &dyn Layer).collect()
+    }
+
     /// Runs all layers.
     ///
     /// ```

@@ -1,5 +1,6 @@
 //! The one walk over a module's fields, on which all of [`Module`] is written.
 
+use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
 use super::state::Cell;
@@ -110,7 +111,8 @@ impl Visitor<'_> {
 /// Makes a struct a [`Module`](crate::nn::Module), with its parameters named after these fields.
 ///
 /// A field may be a [`Param`](crate::nn::Param), a [`Buffer`](crate::nn::Buffer), a
-/// [`Mode`](crate::nn::Mode), another module, or an `Option`, `Box`, `Vec`, array or pair of those.
+/// [`Mode`](crate::nn::Mode), another module, or an `Option`, `Box`, `Vec`, `BTreeMap`, array or pair
+/// of those.
 /// Fields that are not listed are neither trained nor saved.
 ///
 /// ```
@@ -173,6 +175,12 @@ impl<M: Module> Module for Option<M> {
 impl<M: Module> Module for [M] {
     fn visit(&self, visitor: &mut Visitor<'_>) {
         self.iter().enumerate().for_each(|(index, module)| visitor.field(index, module));
+    }
+}
+
+impl<K: Display, M: Module> Module for BTreeMap<K, M> {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        self.iter().for_each(|(name, module)| visitor.field(name, module));
     }
 }
 

@@ -48,7 +48,8 @@ impl<L: Weighted> WeightNorm<L> {
         WeightNorm::new_with(layer, Some(0))
     }
 
-    /// With one norm for each index of `dim`, or with `None`, one for the whole weight.
+    /// With one norm for each index of `dim`, or one for the whole weight with `None` and, as in
+    /// PyTorch, with -1.
     ///
     /// ```
     /// # use faltung::*;
@@ -60,7 +61,11 @@ impl<L: Weighted> WeightNorm<L> {
     pub fn new_with(layer: L, dim: Option<isize>) -> Result<Self> {
         named("WeightNorm", || {
             let weight = layer.parts().0.get();
-            let others = match dim.map(|dim| resolve_dim(dim, weight.rank())).transpose()? {
+            let others = match dim
+                .filter(|&dim| dim != -1)
+                .map(|dim| resolve_dim(dim, weight.rank()))
+                .transpose()?
+            {
                 Some(dim) => {
                     keep(Dims::from_mask(&Vec::from_iter((0..weight.rank()).map(|own| own != dim))))
                 }

@@ -3,9 +3,12 @@
 use faltung_core::{Array, Layout, PerDim, Result, broadcast_shapes, ensure};
 
 use super::{named, same_floats};
-use crate::Tensor;
 use crate::autograd::Record;
 use crate::device::dispatch;
+use crate::{Conv, Tensor};
+
+/// From so many rows on, planning a convolution takes no time to speak of.
+const MANY_ROWS: usize = 512;
 
 impl Tensor {
     /// The matrix product over the last two dimensions; those before them broadcast. A vector on
@@ -87,6 +90,18 @@ impl Tensor {
                 Shape,
                 "the input {input:?} must end in {inputs} features for the weight {shape:?}"
             );
+            // A convolution adds the bias as it goes, and shares out many rows better.
+            if let &[outputs, _] = shape
+                && inputs > 0
+                && let rows = self.numel() / inputs
+                && outputs > 0
+                && rows >= inputs.max(outputs).max(MANY_ROWS)
+                && bias.is_none_or(|bias| bias.shape() == [outputs])
+            {
+                let pixels = self.reshaped(&[1, rows, inputs])?.transpose(1, 2)?;
+                let sums = pixels.conv1d(&weight.unsqueeze(2)?, bias, Conv::new())?;
+                return sums.transpose(1, 2)?.reshaped(&self.shape_with(self.rank() - 1, outputs));
+            }
             let mut output = self.matmul(&weight.transpose(0, -1)?)?;
             if let Some(bias) = bias {
                 output.add_(bias)?;

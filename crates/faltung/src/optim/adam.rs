@@ -63,7 +63,9 @@ impl<const DECOUPLED: bool> Optimizer<AdamRule<DECOUPLED>> {
 }
 
 impl<const DECOUPLED: bool> Rule for AdamRule<DECOUPLED> {
-    const NAME: &'static str = if DECOUPLED { "AdamW" } else { "Adam" };
+    fn name(&self) -> &'static str {
+        if DECOUPLED { "AdamW" } else { "Adam" }
+    }
 
     fn check(&self) -> Result<()> {
         let betas = self.betas;

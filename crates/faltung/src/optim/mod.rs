@@ -35,16 +35,28 @@ use crate::{Grads, Tensor};
 /// A step updates each parameter in its own memory, unless some tensor still shares that. Of a
 /// table with a [sparse](crate::Lookup::sparse) gradient, it touches only the rows that were looked
 /// up.
+///
+/// Without its parameter, this type stands for any optimizer:
+///
+/// ```
+/// # use faltung::*;
+/// let w = nn::Param::new(Tensor::new(0.)?)?;
+/// let choices: [Box<optim::Optimizer>; 2] = [Box::new(optim::Sgd::new(&w)), Box::new(optim::Adam::new(&w))];
+/// for mut optimizer in choices {
+///     optimizer.step(&w.get().backward()?)?;
+/// }
+/// assert!((w.get().item::<f64>()? + 0.002).abs() < 1e-9);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug)]
 #[must_use]
-pub struct Optimizer<R> {
-    rule: R,
+pub struct Optimizer<R: ?Sized = dyn Rule> {
     rates: Rates,
     entries: Vec<Entry>,
+    rule: R,
 }
 
-pub(crate) use sealed::Rule;
-use sealed::{Rates, Step};
+use sealed::{Rates, Rule, Step};
 
 mod sealed {
     use super::*;
@@ -64,9 +76,8 @@ mod sealed {
         pub sparse: bool,
     }
 
-    pub trait Rule {
-        const NAME: &'static str;
-
+    pub trait Rule: std::fmt::Debug + Send + Sync {
+        fn name(&self) -> &'static str;
         /// Checks the rule's own options.
         fn check(&self) -> Result<()>;
         /// PyTorch's names for the running averages that it keeps of each parameter.
@@ -97,7 +108,7 @@ impl Entry {
         Entry { name, param, group: Group::new(), steps: 0, moments: Vec::new() }
     }
 
-    fn step(&mut self, rule: &impl Rule, rates: Rates, grads: &Grads) -> Result<()> {
+    fn step(&mut self, rule: &(impl Rule + ?Sized), rates: Rates, grads: &Grads) -> Result<()> {
         let (ids, gradient) = match grads.rows(&self.param) {
             Some((ids, rows)) => (Some(ids), rows.detach()),
             None => (None, grads.get(&self.param)?.detach()),
@@ -149,6 +160,22 @@ impl<R: Rule> Optimizer<R> {
         self
     }
 
+    /// Sets how strongly each step pulls the parameters toward zero.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let w = nn::Param::new(Tensor::new(1.)?)?;
+    /// optim::Sgd::new(&w).lr(0.5).weight_decay(0.5).step(&w.get().mul(0)?.backward()?)?;
+    /// assert_eq!(w.get(), 0.75);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn weight_decay(mut self, weight_decay: f64) -> Self {
+        self.rates.weight_decay = weight_decay;
+        self
+    }
+}
+
+impl<R: Rule + ?Sized> Optimizer<R> {
     /// Changes the learning rate for the steps to come.
     ///
     /// ```
@@ -164,18 +191,19 @@ impl<R: Rule> Optimizer<R> {
         self.rates.lr = lr;
     }
 
-    /// Sets how strongly each step pulls the parameters toward zero.
+    /// The learning rate of the next step.
     ///
     /// ```
     /// # use faltung::*;
-    /// let w = nn::Param::new(Tensor::new(1.)?)?;
-    /// optim::Sgd::new(&w).lr(0.5).weight_decay(0.5).step(&w.get().mul(0)?.backward()?)?;
-    /// assert_eq!(w.get(), 0.75);
+    /// assert_eq!(optim::Sgd::new(&nn::Linear::new(1, 1)?).lr(0.5).current_lr(), 0.5);
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn weight_decay(mut self, weight_decay: f64) -> Self {
-        self.rates.weight_decay = weight_decay;
-        self
+    pub fn current_lr(&self) -> f64 {
+        self.rates.lr
+    }
+
+    pub(crate) fn name(&self) -> &'static str {
+        self.rule.name()
     }
 
     /// Updates each parameter that has a gradient in `grads`. It is an error if none has.
@@ -188,7 +216,7 @@ impl<R: Rule> Optimizer<R> {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn step(&mut self, grads: &Grads) -> Result<()> {
-        named(R::NAME, || {
+        named(self.name(), || {
             not_negative("lr", self.rates.lr)?;
             not_negative("weight_decay", self.rates.weight_decay)?;
             self.rule.check()?;

@@ -63,7 +63,9 @@ impl Sgd {
 }
 
 impl Rule for SgdRule {
-    const NAME: &'static str = "Sgd";
+    fn name(&self) -> &'static str {
+        "Sgd"
+    }
 
     fn check(&self) -> Result<()> {
         ensure!(!self.nesterov || self.momentum > 0.0, Argument, "nesterov needs a momentum");

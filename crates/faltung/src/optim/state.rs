@@ -13,7 +13,7 @@ impl Entry {
     }
 }
 
-impl<R: Rule> Optimizer<R> {
+impl<R: Rule + ?Sized> Optimizer<R> {
     /// The learning rate as `lr`, and for each parameter that has had a step, their number and its
     /// running averages under PyTorch's names. Other options are the program's to set.
     ///
@@ -76,7 +76,7 @@ impl<R: Rule> Optimizer<R> {
                 loaded.push((steps as u64, moments));
             }
             let extra = Vec::from_iter(left.into_keys()).join(", ");
-            ensure!(extra.is_empty(), Shape, "this {} has no place for {extra}", R::NAME);
+            ensure!(extra.is_empty(), Shape, "this {} has no place for {extra}", self.name());
             self.rates.lr = lr;
             for (entry, loaded) in self.entries.iter_mut().zip(loaded) {
                 (entry.steps, entry.moments) = loaded;

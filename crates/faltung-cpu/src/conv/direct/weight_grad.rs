@@ -43,7 +43,8 @@ pub(in crate::conv) unsafe fn weight_grad<T: Float>(cpu: Cpu, problem: &Problem)
 
     let units = groups * chunks * slices;
     let (parts, pitch) = (partial::parts(cpu, units), cpu.pitch::<T>(inputs.div_ceil(chunks)));
-    let most = MAX_POSITIONS;
+    // Each panel passes over the block of `y`, which has to stay in L2 beside the next.
+    let most = (room / (inputs.div_ceil(chunks) + columns)).clamp(DEPTH, MAX_POSITIONS);
     let fits = |size| {
         staged_pixels(&axes, size).saturating_mul(pitch) <= room && blocks::volume(size) <= most
     };

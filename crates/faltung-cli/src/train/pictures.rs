@@ -1,0 +1,162 @@
+//! The pictures of a folder as examples.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use faltung::Tensor;
+use faltung::data::Dataset;
+use faltung::image::{self, Preprocess};
+use flate2::Crc;
+
+use super::data::{Data, Examples};
+use super::folder::{Classes, Listing, name_of};
+use super::progress;
+use crate::printable;
+
+/// Beyond so many bytes, scaled pictures are not kept, but decoded again for each epoch.
+const CACHE_BYTES: usize = 2 << 30;
+/// One in so many pictures of each class is held out.
+const HOLD_OUT: usize = 5;
+
+impl Listing {
+    /// Reads each picture once, to leave out those that are unreadable.
+    pub fn load(self, preprocess: &Preprocess, seed: u64) -> Result<Data> {
+        let mut room = CACHE_BYTES;
+        let mut train = read(self.train, preprocess, &mut room)?;
+        ensure!(
+            train.len() > 1,
+            "fewer than two classes in {} have a picture that can be read",
+            self.folder.display()
+        );
+        let (held_out, held_out_name) = match self.held_out {
+            Some((classes, name)) => (read(classes, preprocess, &mut room)?, name),
+            None => (hold_out(&mut train, seed)?, "validation"),
+        };
+        ensure!(
+            !held_out.is_empty(),
+            "there is no picture to validate on; add more to {}",
+            self.folder.display()
+        );
+
+        let (labels, mut checksum) = (Vec::from_iter(train.keys().cloned()), Crc::new());
+        let mut examples = |classes: BTreeMap<String, Vec<Picture>>, augment| {
+            let mut pictures = Vec::new();
+            for (name, own) in classes {
+                let label = labels.binary_search(&name).ok();
+                let label = label.with_context(|| {
+                    format!(
+                        "{} is of the class {name:?}, which is none of those to train on: {}",
+                        own[0].path.display(),
+                        labels.join(", ")
+                    )
+                })?;
+                own.iter().for_each(|own| {
+                    checksum.update(format!("{name}/{}", name_of(&own.path)).as_bytes())
+                });
+                pictures.extend(own.into_iter().map(|picture| (picture, label as i64)));
+            }
+            anyhow::Ok(Arc::new(Pictures { pictures, preprocess: preprocess.clone(), augment })
+                as Examples)
+        };
+        let (train, held_out) = (examples(train, true)?, examples(held_out, false)?);
+        Ok(Data { train, held_out, held_out_name, labels, fingerprint: checksum.sum() })
+    }
+}
+
+struct Picture {
+    path: PathBuf,
+    scaled: Option<Tensor>,
+}
+
+fn scaled(path: &Path, preprocess: &Preprocess) -> faltung::Result<Tensor> {
+    preprocess.scale(&image::read(path)?).map_err(|error| error.about(path.display()))
+}
+
+/// The readable pictures of the classes that have any. They are kept while there is `room`.
+fn read(
+    classes: Classes,
+    preprocess: &Preprocess,
+    room: &mut usize,
+) -> Result<BTreeMap<String, Vec<Picture>>> {
+    let files =
+        classes.iter().flat_map(|(class, paths)| paths.iter().map(move |path| (class, path)));
+    let paths =
+        Arc::new(Files(files.clone().map(|(_, path)| path.clone()).collect(), preprocess.clone()));
+    let bar = progress::bar("reading".into(), paths.len())?;
+    let mut readable = BTreeMap::<_, Vec<_>>::new();
+    for ((class, path), outcome) in files.zip(paths.batches(1).workers(faltung::num_threads())) {
+        bar.inc(1);
+        match outcome.and_then(|batch| batch.squeeze(0)) {
+            Ok(picture) => {
+                *room = room.saturating_sub(picture.numel());
+                let picture =
+                    Picture { path: path.clone(), scaled: (*room > 0).then_some(picture) };
+                readable.entry(class.clone()).or_default().push(picture);
+            }
+            Err(error) => bar.suspend(|| crate::warn_skipped(&error)),
+        }
+    }
+    Ok(readable)
+}
+
+/// Takes a random part out of each class that has more than one picture.
+fn hold_out(
+    classes: &mut BTreeMap<String, Vec<Picture>>,
+    seed: u64,
+) -> Result<BTreeMap<String, Vec<Picture>>> {
+    let (mut held_out, mut generator) = (BTreeMap::new(), faltung::Generator::new(seed));
+    for (name, pictures) in classes {
+        if pictures.len() == 1 {
+            eprintln!(
+                "warning: the class {} has one picture, so none is held out",
+                printable(name)
+            );
+            continue;
+        }
+        let ranks = faltung::with_generator(&mut generator, || Tensor::randperm(pictures.len()))?;
+        let (mut ranks, count) =
+            (ranks.to_vec::<i64>()?.into_iter(), (pictures.len() / HOLD_OUT).max(1));
+        let taken =
+            pictures.extract_if(.., |_| ranks.next().is_some_and(|rank| rank < count as i64));
+        held_out.insert(name.clone(), taken.collect());
+    }
+    Ok(held_out)
+}
+
+/// Files as scaled pictures, each of its own size.
+struct Files(Vec<PathBuf>, Preprocess);
+
+impl Dataset for Files {
+    type Item = Tensor;
+
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn get(&self, index: usize) -> faltung::Result<Tensor> {
+        scaled(&self.0[index], &self.1)
+    }
+}
+
+struct Pictures {
+    pictures: Vec<(Picture, i64)>,
+    preprocess: Preprocess,
+    augment: bool,
+}
+
+impl Dataset for Pictures {
+    type Item = (Tensor, Tensor);
+
+    fn len(&self) -> usize {
+        self.pictures.len()
+    }
+
+    fn get(&self, index: usize) -> faltung::Result<(Tensor, Tensor)> {
+        let (Picture { path, scaled: kept }, label) = &self.pictures[index];
+        let picture = kept.clone().map_or_else(|| scaled(path, &self.preprocess), Ok)?;
+        let prepare = if self.augment { Preprocess::augment } else { Preprocess::apply };
+        Ok((prepare(&self.preprocess, &picture)?, Tensor::new(*label)?))
+    }
+}
