@@ -13,6 +13,7 @@ mod copy;
 mod cpu;
 mod descent;
 mod fft;
+mod finish;
 mod fork;
 mod fused;
 mod index;

@@ -7,11 +7,12 @@ use faltung_core::{Array, Buffer, Layout, PerDim, Result};
 use crate::Cpu;
 use crate::address::Address;
 use crate::copy::{self, Matrix, copy_matrix};
+use crate::finish::Finish;
 use crate::memory::{Output, Scratch};
 use crate::number::with_float;
 use crate::simd::Float;
 use crate::threads::{pieces, share};
-use crate::tile::{self, Addend, Finish, Left, Panels, Right, Sums};
+use crate::tile::{self, Addend, Left, Panels, Right, Sums};
 use crate::walk::{self, Dim, fill_offsets};
 
 /// The multiplications that make a thread worth waking.

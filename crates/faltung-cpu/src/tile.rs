@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::address::Address;
 use crate::copy::{Matrix, copy_matrix};
+use crate::finish::Finish;
 use crate::simd::{Float, Isa, Simd, Vector, vectorize};
 use crate::threads::share;
 
@@ -134,60 +135,6 @@ pub(crate) struct Sums<'a, T> {
     pub columns: usize,
     pub addend: Addend<T>,
     pub finish: Finish<T>,
-}
-
-/// What is done to a complete sum before it is stored: a residual is added, and it is held between
-/// zero and a ceiling.
-#[derive(Clone, Copy)]
-pub(crate) struct Finish<T> {
-    /// Moved by a result's address, this points at its residual.
-    residual: Option<*const T>,
-    ceiling: Option<T>,
-}
-
-impl<T: Float> Finish<T> {
-    pub const NOTHING: Finish<T> = Finish { residual: None, ceiling: None };
-
-    /// `starts` are those of the result and of the residual, which have one layout.
-    pub fn new(starts: Option<[*mut T; 2]>, ceiling: Option<T>) -> Finish<T> {
-        let residual =
-            starts.map(|[result, residual]| residual.wrapping_byte_sub(result.addr()).cast_const());
-        Finish { residual, ceiling }
-    }
-
-    /// This for the last of several terms, and nothing for the others.
-    #[inline(always)]
-    pub fn if_last(self, is_last: bool) -> Finish<T> {
-        if is_last { self } else { Finish::NOTHING }
-    }
-
-    #[inline(always)]
-    pub fn is_nothing(self) -> bool {
-        self.residual.is_none() && self.ceiling.is_none()
-    }
-
-    /// The values to store for `count` sums whose place is `to`.
-    ///
-    /// # Safety
-    /// Those are elements of the result that `new` was given.
-    #[inline(always)]
-    pub unsafe fn apply<S: Simd>(
-        self,
-        simd: S,
-        mut sums: Vector<T, S>,
-        to: *mut T,
-        count: usize,
-    ) -> Vector<T, S> {
-        if let Some(residual) = self.residual {
-            // SAFETY: the residual has each element that the result has.
-            sums = sums
-                + unsafe { Vector::load_up_to(simd, residual.wrapping_byte_add(to.addr()), count) };
-        }
-        match self.ceiling {
-            Some(ceiling) => sums.clamp(Vector::zero(simd), Vector::splat(simd, ceiling)),
-            None => sums,
-        }
-    }
 }
 
 /// What a product is added to.
@@ -348,19 +295,12 @@ impl<T: Float> Product<'_, T> {
                     }
                 }
             }
-            if !sums.finish.is_nothing() {
-                for row in 0..ROWS {
-                    for v in 0..VECTORS {
-                        let to = results[row].add(v * lanes);
-                        tile[row][v] = sums.finish.apply(simd, tile[row][v], to, filled(v));
-                    }
-                }
-            }
-            for row in 0..ROWS {
-                for v in 0..VECTORS {
-                    tile[row][v].store_up_to(results[row].add(v * lanes), filled(v));
-                }
-            }
+            sums.finish.store(
+                simd,
+                tile,
+                #[inline(always)]
+                |row, v| (results[row].add(v * lanes), filled(v)),
+            );
         }
     }
 }

@@ -4,8 +4,8 @@ use faltung_core::{Array, Map, Result};
 
 use super::window::Target;
 use crate::address::Address;
+use crate::finish::Finish;
 use crate::simd::{Float, Isa};
-use crate::tile::Finish;
 use crate::{Cpu, map};
 
 #[derive(Clone, Copy, Default)]

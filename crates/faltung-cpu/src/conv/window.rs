@@ -103,10 +103,12 @@ impl Region<'_> {
     /// # Safety
     /// As for [`stage`](Self::stage).
     pub unsafe fn open<T: Float>(&self, isa: Isa, scratch: &mut Scratch<T>) -> Result<Window<T>> {
+        // A picture's few planes stay apart, since interleaving them would take longer than the work.
+        let is_planar = self.channels.len() <= 4 && self.image.channel != 1;
         match self.in_place() {
             Some(window) if window.channel_stride == 1 || self.channels.len() <= 4 => Ok(window),
             // SAFETY: the caller's promise.
-            _ => unsafe { self.stage(isa, self.channels.len(), scratch) },
+            _ => unsafe { self.stage_as(isa, self.channels.len(), is_planar, scratch) },
         }
     }
 
@@ -150,11 +152,24 @@ impl Region<'_> {
         pitch: usize,
         scratch: &mut Scratch<T>,
     ) -> Result<Window<T>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.stage_as(isa, pitch, false, scratch) }
+    }
+
+    /// [`stage`](Self::stage), or with room for `pitch` planes.
+    unsafe fn stage_as<T: Float>(
+        &self,
+        isa: Isa,
+        pitch: usize,
+        is_planar: bool,
+        scratch: &mut Scratch<T>,
+    ) -> Result<Window<T>> {
         let Region { axes, block, .. } = *self;
         let reach: [Reach; AXES] =
             array::from_fn(|axis| Reach::new(&axes[axis], block[axis].len()));
-        let start =
-            scratch.reserve(staged_pixels(axes, blocks::size(block)).saturating_mul(pitch))?;
+        let pixels = staged_pixels(axes, blocks::size(block));
+        let start = scratch.reserve(pixels.saturating_mul(pitch))?;
+        let (pitch, channel_stride) = if is_planar { (1, pixels as isize) } else { (pitch, 1) };
         let strides = dense_strides(reach.map(|reach| reach.runs * reach.len), pitch);
         for mut index in 0..blocks::volume(reach.map(|reach| reach.runs)) {
             let (mut to, mut first) = (Address::new(start), [0; AXES]);
@@ -165,12 +180,12 @@ impl Region<'_> {
                 first[axis] = axes[axis].source(block[axis].start, run);
             }
             // SAFETY: the caller's promise, and the scratch has room for all the runs.
-            unsafe { self.copy_padded(isa, to, strides, first, &reach) };
+            unsafe { self.copy_padded(isa, to, (strides, channel_stride), first, &reach) };
         }
         let steps = |which: usize| {
             array::from_fn(|axis| strides[axis] * reach[axis].strides[which] as isize)
         };
-        Ok(Window { start, position_strides: steps(0), tap_strides: steps(1), channel_stride: 1 })
+        Ok(Window { start, position_strides: steps(0), tap_strides: steps(1), channel_stride })
     }
 
     /// Copies one run on each axis, from the pixel `first` on, with zeros outside the image.
@@ -178,7 +193,7 @@ impl Region<'_> {
         &self,
         isa: Isa,
         mut to: Address,
-        strides: [isize; AXES],
+        (strides, channel_stride): ([isize; AXES], isize),
         first: [isize; AXES],
         reach: &[Reach; AXES],
     ) {
@@ -190,7 +205,12 @@ impl Region<'_> {
                 // SAFETY: the box lies in the run, and is read from the image only where that is
                 // inside.
                 unsafe {
-                    copy_strided(isa, to, from, pixels.chain([(self.channels.len(), 1, channel)]))
+                    copy_strided(
+                        isa,
+                        to,
+                        from,
+                        pixels.chain([(self.channels.len(), channel_stride, channel)]),
+                    )
                 }
             };
         // Each axis in turn zeros the slabs at its two ends, and leaves the rest to the next.

@@ -199,6 +199,13 @@ pub(crate) trait Simd: pulp::Simd {
         result[0]
     }
 
+    /// For `[x, low, high]` of `f32`, `x` held between the others with NaN kept, if there are
+    /// instructions for that.
+    #[inline(always)]
+    fn clamp(self, _vectors: [Self::u32s; 3]) -> Option<Self::u32s> {
+        None
+    }
+
     /// For `[x, low, high]` of `f32`, a bit for each lane where `x <= low` or `x >= high`, if there
     /// are instructions for that.
     #[inline(always)]

@@ -71,6 +71,14 @@ impl Simd for V4 {
     }
 
     #[inline(always)]
+    fn clamp(self, [x, low, high]: [Self::u32s; 3]) -> Option<Self::u32s> {
+        // Given NaN, both instructions return their second operand.
+        Some(cast(
+            self.avx512f._mm512_min_ps(cast(high), self.avx512f._mm512_max_ps(cast(low), cast(x))),
+        ))
+    }
+
+    #[inline(always)]
     fn outside(self, [x, low, high]: [Self::u32s; 3]) -> Option<u32> {
         let below = self.avx512f._mm512_cmp_ps_mask::<_CMP_LE_OQ>(cast(x), cast(low));
         let above = self.avx512f._mm512_cmp_ps_mask::<_CMP_LE_OQ>(cast(high), cast(x));
@@ -128,6 +136,12 @@ impl Simd for V3 {
     #[inline(always)]
     fn permute(self, vector: Self::u32s, sources: Self::u32s) -> Self::u32s {
         cast(self.avx2._mm256_permutevar8x32_ps(cast(vector), cast(sources)))
+    }
+
+    #[inline(always)]
+    fn clamp(self, [x, low, high]: [Self::u32s; 3]) -> Option<Self::u32s> {
+        // Given NaN, both instructions return their second operand.
+        Some(cast(self.avx._mm256_min_ps(cast(high), self.avx._mm256_max_ps(cast(low), cast(x)))))
     }
 
     #[inline(always)]

@@ -20,10 +20,11 @@ use crate::conv::blocks::{self, Block, Blocks};
 use crate::conv::problem::{AXES, Problem};
 use crate::conv::window::{Region, Target};
 use crate::copy::{GRAIN, Matrix, copy_strided};
+use crate::finish::Finish;
 use crate::memory::Scratch;
 use crate::simd::{Float, Simd, Vector, vectorize};
 use crate::threads::pieces;
-use crate::tile::{self, Addend, Finish, Left, Panels, Right, Sums};
+use crate::tile::{self, Addend, Left, Panels, Right, Sums};
 use crate::walk::fill_offsets;
 
 /// Computes `x`.

@@ -13,10 +13,11 @@ use crate::conv::partial::{self, Summand};
 use crate::conv::problem::Problem;
 use crate::conv::window::{Region, staged_pixels};
 use crate::copy::copy_strided;
+use crate::finish::Finish;
 use crate::memory::Scratch;
 use crate::simd::{Float, vectorize};
 use crate::threads::{pieces, share};
-use crate::tile::{self, Addend, Finish, Left, Panels, Right, Sums};
+use crate::tile::{self, Addend, Left, Panels, Right, Sums};
 use crate::walk::{self, Dim, fill_offsets};
 
 /// The most positions in a block, and in one product, whose panel of `y` then stays in L1.

@@ -3,8 +3,8 @@
 
 use crate::Cpu;
 use crate::conv::problem::AXES;
+use crate::finish::Finish;
 use crate::simd::{Float, Permutation, Simd, Vector, vectorize};
-use crate::tile::Finish;
 
 /// The other two operands of a block, from its first channel on.
 #[derive(Clone, Copy)]
@@ -179,15 +179,29 @@ impl<T: Float> Strip<T> {
                         },
                     );
                 }
-                for (position, value) in held.iter().enumerate().take(if GRADIENT { 0 } else { N })
-                {
-                    let y = y.offset(position as isize * y_step);
-                    let sum = if self.adds {
-                        *value + Vector::load_up_to(simd, y, filled)
-                    } else {
-                        *value
-                    };
-                    finish.apply(simd, sum, y, filled).store_up_to(y, filled);
+                if !GRADIENT {
+                    let at = |position| y.wrapping_offset(position as isize * y_step);
+                    if self.adds {
+                        unroll!(position in [0 1 2 3 4 5 6 7] {
+                            if position < N {
+                                held[position] = held[position] + Vector::load_up_to(simd, at(position), filled);
+                            }
+                        });
+                    }
+                    match filled == Vector::<T, S>::LANES {
+                        true => finish.store(
+                            simd,
+                            [held],
+                            #[inline(always)]
+                            |_, v| (at(v), Vector::<T, S>::LANES),
+                        ),
+                        false => finish.store(
+                            simd,
+                            [held],
+                            #[inline(always)]
+                            |_, v| (at(v), filled),
+                        ),
+                    }
                 }
             }
             (group, w) = (group + groups, w.wrapping_add(w_len));

@@ -14,10 +14,10 @@ use crate::conv::partial::{self, Summand};
 use crate::conv::problem::Problem;
 use crate::conv::window::Region;
 use crate::copy::copy_strided;
+use crate::finish::Finish;
 use crate::memory::Scratch;
 use crate::simd::Float;
 use crate::threads::share;
-use crate::tile::Finish;
 
 /// Computes `w`.
 ///

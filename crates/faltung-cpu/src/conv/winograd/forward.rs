@@ -17,9 +17,10 @@ use crate::conv::problem::{AXES, Problem};
 use crate::conv::weights;
 use crate::conv::window::Target;
 use crate::copy::{GRAIN, copy_strided};
+use crate::finish::Finish;
 use crate::memory::Scratch;
 use crate::threads::share;
-use crate::tile::{self, Addend, Finish, Left, Panels, Right, Sums};
+use crate::tile::{self, Addend, Left, Panels, Right, Sums};
 use crate::walk::fill_offsets;
 
 /// Up to so many tiles, a task takes them all.

@@ -12,8 +12,8 @@
 
 #![expect(clippy::needless_range_loop, reason = "constant indices keep the arrays in registers")]
 
+use crate::finish::Finish;
 use crate::simd::{Isa, MAX_LANES, Simd, Vector, vectorize};
-use crate::tile::Finish;
 
 type Lanes<S> = Vector<f32, S>;
 
@@ -240,10 +240,23 @@ impl Rows {
                             results[i] = results[i] + bias;
                         }
                     }
-                    for i in 0..N {
-                        if i < self.kept {
-                            let to = to.at(0, i);
-                            self.finish.apply(simd, results[i], to, count).store_up_to(to, count);
+                    if self.kept == N {
+                        self.finish.store(
+                            simd,
+                            [results],
+                            #[inline(always)]
+                            |_, i| (to.at(0, i), count),
+                        );
+                    } else {
+                        for i in 0..N - 1 {
+                            if i < self.kept {
+                                self.finish.store(
+                                    simd,
+                                    [[results[i]]],
+                                    #[inline(always)]
+                                    |_, _| (to.at(0, i), count),
+                                );
+                            }
                         }
                     }
                 }

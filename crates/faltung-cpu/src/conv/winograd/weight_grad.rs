@@ -13,8 +13,9 @@ use crate::conv::blocks::{self, Block, Blocks};
 use crate::conv::partial::{self, Summand};
 use crate::conv::problem::Problem;
 use crate::copy::copy_strided;
+use crate::finish::Finish;
 use crate::threads::share;
-use crate::tile::{self, Addend, Finish, Left, Panels, Right, Sums};
+use crate::tile::{self, Addend, Left, Panels, Right, Sums};
 use crate::walk::fill_offsets;
 
 /// The tiles that one product sums, whose panel of `y` then stays in L1.
