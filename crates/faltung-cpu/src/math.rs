@@ -32,21 +32,21 @@ pub(crate) trait Real:
     fn tan(self) -> Self;
     fn tanh<S: Simd>(self, simd: S) -> Self;
     fn erf<S: Simd>(self, simd: S) -> Self;
-    /// `1 - erf(x)` and `exp(-x²)`, for an `x` that is not negative.
-    fn erfc_and_bell<S: Simd>(self, simd: S) -> (Self, Self);
+    /// `1 - erf(x)` for an `x` that is not negative, given the `bell` `exp(-x²)`.
+    fn erfc<S: Simd>(self, simd: S, bell: Self) -> Self;
     fn pow(self, exponent: Self) -> Self;
     fn fmod(self, divisor: Self) -> Self;
 }
 
 macro_rules! real {
-    ($type:ident, |$simd:ident, $x:ident| $($name:ident -> $result:ty = $formula:expr;)*) => {
+    ($type:ident, |$simd:ident, $x:ident| $($name:ident($($more:ident)?) = $formula:expr;)*) => {
         impl Real for $type {
             real!(@std $type: abs abs, floor floor, trunc trunc, round round_ties_even, sqrt sqrt,
                 sin sin, cos cos, tan tan);
 
             $(
                 #[inline(always)]
-                fn $name<S: Simd>(self, $simd: S) -> $result {
+                fn $name<S: Simd>(self, $simd: S $(, $more: Self)?) -> Self {
                     let $x = self;
                     $formula
                 }
@@ -70,22 +70,22 @@ macro_rules! real {
 }
 
 real! { f64, |_simd, x|
-    exp -> f64 = f64::exp(x);
-    expm1 -> f64 = x.exp_m1();
-    log -> f64 = x.ln();
-    log1p -> f64 = x.ln_1p();
-    tanh -> f64 = f64::tanh(x);
-    erf -> f64 = libm::erf(x);
-    erfc_and_bell -> (f64, f64) = (libm::erfc(x), f64::exp(-x * x));
+    exp() = f64::exp(x);
+    expm1() = x.exp_m1();
+    log() = x.ln();
+    log1p() = x.ln_1p();
+    tanh() = f64::tanh(x);
+    erf() = libm::erf(x);
+    erfc(_bell) = libm::erfc(x);
 }
 real! { f32, |_simd, x|
-    exp -> f32 = exp::<S>(x);
-    expm1 -> f32 = expm1::<S>(x);
-    log -> f32 = log::<S>(x);
-    log1p -> f32 = log1p::<S>(x);
-    tanh -> f32 = tanh::<S>(x);
-    erf -> f32 = erf::<S>(x);
-    erfc_and_bell -> (f32, f32) = erfc_and_bell::<S>(x);
+    exp() = exp::<S>(x);
+    expm1() = expm1::<S>(x);
+    log() = log::<S>(x);
+    log1p() = log1p::<S>(x);
+    tanh() = tanh::<S>(x);
+    erf() = erf::<S>(x);
+    erfc(bell) = erfc::<S>(x, bell);
 }
 
 /// `ln 2` in two parts. The first has so few bits that its small multiples are exact.
@@ -186,26 +186,20 @@ fn tanh<S: Simd>(x: f32) -> f32 {
 
 /// `erfc(x) exp(x²)` is nearly linear in `1 / (1 + x / 2)`.
 #[inline(always)]
-fn erfc_and_bell<S: Simd>(x: f32) -> (f32, f32) {
-    let (t, bell) = (2.0 / (2.0 + x), exp::<S>(-x * x));
-    (
-        bell * t
-            * polynomial::<S, _>(
-                t,
-                [
-                    0.28208622,
-                    0.2823789,
-                    0.2430777,
-                    0.20278965,
-                    -0.026867535,
-                    0.2784165,
-                    -0.48750356,
-                    0.28472072,
-                    -0.05909864,
-                ],
-            ),
-        bell,
-    )
+fn erfc<S: Simd>(x: f32, bell: f32) -> f32 {
+    const TERMS: [f32; 9] = [
+        0.28208622,
+        0.2823789,
+        0.2430777,
+        0.20278965,
+        -0.026867535,
+        0.2784165,
+        -0.48750356,
+        0.28472072,
+        -0.05909864,
+    ];
+    let t = 2.0 / (2.0 + x);
+    bell * t * polynomial::<S, _>(t, TERMS)
 }
 
 #[inline(always)]
@@ -221,7 +215,7 @@ fn erf<S: Simd>(x: f32) -> f32 {
             -0.0006090308,
         ],
     );
-    if x.abs() < 0.9 { near } else { (1.0 - erfc_and_bell::<S>(x.abs()).0).copysign(x) }
+    if x.abs() < 0.9 { near } else { (1.0 - erfc::<S>(x.abs(), exp::<S>(-x * x))).copysign(x) }
 }
 
 #[cfg(test)]

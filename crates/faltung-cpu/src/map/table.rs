@@ -76,6 +76,20 @@ fn on_reals<T: Real>(
     results: &mut [MaybeUninit<T>],
 ) -> bool {
     let (of, zero, one) = (T::narrow::<f64>, T::ZERO, T::ONE);
+    match op {
+        Map::Gelu => {
+            return with_normal(simd, [operands[0]; 2], results, |_, x, (share, _)| x * share);
+        }
+        Map::GeluGrad => {
+            return with_normal(
+                simd,
+                [operands[0], operands[1]],
+                results,
+                |a, x, (share, density)| a * (share + x * density),
+            );
+        }
+        _ => {}
+    }
     table! { op, operands, results;
         Map::Neg => |a| -a,
         Map::Abs => |a| a.abs(),
@@ -91,7 +105,6 @@ fn on_reals<T: Real>(
         Map::Ceil => |a| -(-a).floor(),
         Map::Round => |a| a.round(),
         Map::Elu(alpha) => |a| if a <= zero { of(alpha) * a.expm1(simd) } else { a },
-        Map::Gelu => |a| a * normal(simd, a).0,
         Map::GeluTanh => |a| a * sigmoid(simd, gelu_argument(a).0),
         Map::Silu => |a| a * sigmoid(simd, a),
         Map::Hardswish => |a| a * (a + of(3.0)).maximum(zero).minimum(of(6.0)) / of(6.0),
@@ -105,7 +118,6 @@ fn on_reals<T: Real>(
         Map::Relu6Grad => |a, b| if (b <= zero) | (b >= of(6.0)) { zero } else { a },
         Map::TanhGrad => |a, b| a * (one - b * b),
         Map::SigmoidGrad => |a, b| a * (one - b) * b,
-        Map::GeluGrad => |a, b| a * (normal(simd, b).0 + b * normal(simd, b).1),
         Map::GeluTanhGrad => |a, b| a * gate_slope(simd, b, gelu_argument(b)),
         Map::SiluGrad => |a, b| a * gate_slope(simd, b, (b, one)),
         Map::HardswishGrad => |a, b| if b <= of(-3.0) { zero }
@@ -161,15 +173,26 @@ fn sigmoid<T: Real>(simd: impl Simd, x: T) -> T {
     T::ONE / (T::ONE + (-x).exp(simd))
 }
 
-/// The standard normal distribution's function and its density.
+/// Writes `formula` of `a`, `x`, and the standard normal distribution's function and density at
+/// `x`. Two short loops are faster than a long one, of which a processor overlaps too few turns.
 #[inline(always)]
-fn normal<T: Real>(simd: impl Simd, x: T) -> (T, T) {
-    let (tail, bell) = (x.abs() * T::narrow(FRAC_1_SQRT_2)).erfc_and_bell(simd);
-    let tail = tail * T::narrow(0.5);
-    (
-        if x < T::ZERO { tail } else { T::ONE - tail },
-        bell * T::narrow(FRAC_2_SQRT_PI * FRAC_1_SQRT_2 / 2.0),
-    )
+fn with_normal<T: Real>(
+    simd: impl Simd,
+    [a, x]: [&[T]; 2],
+    results: &mut [MaybeUninit<T>],
+    formula: impl Fn(T, T, (T, T)) -> T,
+) -> bool {
+    let (a, x) = (&a[..results.len()], &x[..results.len()]);
+    for (bell, &x) in results.iter_mut().zip(x) {
+        bell.write((T::narrow(-0.5) * x * x).exp(simd));
+    }
+    // SAFETY: all were just written.
+    for ((result, &a), &x) in unsafe { results.assume_init_mut() }.iter_mut().zip(a).zip(x) {
+        let tail = T::narrow(0.5) * (x.abs() * T::narrow(FRAC_1_SQRT_2)).erfc(simd, *result);
+        let density = *result * T::narrow(FRAC_2_SQRT_PI * FRAC_1_SQRT_2 / 2.0);
+        *result = formula(a, x, (if x < T::ZERO { tail } else { T::ONE - tail }, density));
+    }
+    true
 }
 
 /// The argument of the sigmoid that stands in for the normal distribution, and its slope.
