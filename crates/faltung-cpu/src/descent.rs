@@ -1,16 +1,16 @@
 //! An optimizer's step on one parameter, in a single pass over it and its running averages.
 
-use std::ops::Range;
-use std::slice::{from_raw_parts, from_raw_parts_mut};
+use std::slice::from_raw_parts_mut;
 
 use faltung_core::{Array, Descent, Result, bail, ensure};
 use smallvec::SmallVec;
 
 use crate::Cpu;
 use crate::address::Address;
-use crate::copy::{self, GRAIN};
+use crate::copy::GRAIN;
 use crate::number::{wide, with_float};
 use crate::simd::{Float, vectorize};
+use crate::stream::{BLOCK, Block, Stream};
 
 pub(crate) fn descend(
     cpu: Cpu,
@@ -25,31 +25,35 @@ pub(crate) fn descend(
         Unsupported,
         "a fused step takes f32 or f64 in one dense order"
     );
-    let gradient = copy::arranged(cpu, gradient, dtype, layout)?;
     let starts: SmallVec<[Address; 3]> = targets
         .iter_mut()
         .map(|target| Address::for_writing(target).expect("it has one owner"))
         .collect();
-    let gradient = Address::of(&gradient);
-    // SAFETY: all arrays have as many adjacent elements, no two share any, and ranges are disjoint.
-    cpu.split(layout.numel(), GRAIN / 2, |range| unsafe {
-        with_float!(dtype, |T| step::<T>(cpu, op, &starts, gradient, range))
+    let gradients = Stream::in_order_of(layout, gradient);
+    cpu.split(layout.numel(), GRAIN / 2, |range| {
+        with_float!(dtype, |T| {
+            let mut block = Block::<T>::EMPTY;
+            // SAFETY: all arrays have as many elements, no two share any, and ranges are disjoint.
+            range.clone().step_by(BLOCK).try_for_each(|first| unsafe {
+                let gradients =
+                    gradients.read(cpu.isa, first, BLOCK.min(range.end - first), &mut block);
+                step(cpu, op, &starts, first, gradients)
+            })
+        })
     })
 }
 
+/// Updates the elements from `first` on, one for each gradient.
 unsafe fn step<T: Float>(
     cpu: Cpu,
     op: Descent,
     targets: &[Address],
-    gradient: Address,
-    range: Range<usize>,
+    first: usize,
+    gradients: &[T],
 ) -> Result<()> {
     // SAFETY: the caller's promise; each target is borrowed once.
-    let (gradients, own) = unsafe {
-        let own = |index: usize| {
-            from_raw_parts_mut(targets[index].cast::<T>().add(range.start), range.len())
-        };
-        (from_raw_parts(gradient.cast::<T>().add(range.start), range.len()), own)
+    let own = |index: usize| unsafe {
+        from_raw_parts_mut(targets[index].cast::<T>().add(first), gradients.len())
     };
     let of = T::narrow::<f64>;
     // Without decay, an infinite value must not turn its gradient into NaN.

@@ -58,9 +58,7 @@ unsafe fn rewrite<T: Float>(
     let own = if array.layout.lies_as(&layout) { Address::for_writing(array) } else { None };
     let output = own.is_none().then(|| Output::new(dtype, &layout)).transpose()?;
     let to = own.or(output.as_ref().map(Output::address)).expect("it is one or the other");
-    let dims =
-        layout.order().into_iter().map(|dim| (array.shape()[dim], array.layout.strides()[dim]));
-    let source = Stream::new(Address::of(array), dims);
+    let source = Stream::in_order_of(&layout, array);
     cpu.split(len.div_ceil(BLOCK), GRAIN / BLOCK, |blocks| {
         let mut staged = Block::<T>::EMPTY;
         for range in blocks.map(|block| block * BLOCK..len.min((block + 1) * BLOCK)) {

@@ -5,7 +5,7 @@
 
 use std::mem::MaybeUninit;
 
-use faltung_core::PerDim;
+use faltung_core::{Array, Layout, PerDim};
 
 use crate::address::Address;
 use crate::copy::{Matrix, copy_matrix};
@@ -52,6 +52,14 @@ impl Stream {
         let mut outer = walk::coalesce(dims);
         let run = outer.pop().unwrap_or(Dim { size: 1, strides: [1] });
         Stream { start, outer, run }
+    }
+
+    /// The elements of `array` in the memory order of `layout`, which has its shape.
+    pub fn in_order_of(layout: &Layout, array: &Array) -> Stream {
+        assert!(layout.shape() == array.shape());
+        let dims =
+            layout.order().into_iter().map(|dim| (array.shape()[dim], array.layout.strides()[dim]));
+        Stream::new(Address::of(array), dims)
     }
 
     /// `len` elements that are `stride` apart.

@@ -109,7 +109,12 @@ pub fn array(values: &[f64], dtype: DType, layout: &Layout) -> Array {
 /// mean square in `f32`, or what that amounts to in another dtype. A few sums may all cancel, so
 /// the root mean square counts as at least 1, which is that of one product.
 pub fn compare(got: &Array, want: &[f64]) -> Result<(), String> {
-    let finite = || want.iter().filter(|value| value.is_finite());
+    compare_at_scale_of(want, got, want)
+}
+
+/// [`compare`] with the root mean square of `sums`.
+pub fn compare_at_scale_of(sums: &[f64], got: &Array, want: &[f64]) -> Result<(), String> {
+    let finite = || sums.iter().filter(|value| value.is_finite());
     let scale = (finite().map(|value| value * value).sum::<f64>() / finite().count() as f64)
         .sqrt()
         .max(1.0);

@@ -43,6 +43,28 @@ proptest! {
     #![proptest_config(testing::config(150))]
 
     #[test]
+    fn rectifying_and_masking(shape in shapes(0..5), dtype in select(&[DType::F32, DType::F64][..]),
+        ceiling in select(&[1.0, f64::INFINITY][..]), machine in machines(), seeds: [u64; 2]) {
+        let [x, grad] = seeds.map(|seed| random_view(&shape, dtype, seed));
+        let (xs, grads) = (values(&x), values(&grad));
+        let clipped: Vec<f64> = xs.iter().map(|x| x.clamp(0.0, ceiling)).collect();
+        let passed = |(&x, &grad): (&f64, &f64)| if x > 0.0 && x < ceiling { grad } else { 0.0 };
+        let passed: Vec<f64> = xs.iter().zip(&grads).map(passed).collect();
+        for (cpu, shared) in cpus(machine).flat_map(|cpu| [(cpu, true), (cpu, false)]) {
+            let [mut y, mut masked] = match shared {
+                true => [x.clone(), grad.clone()],
+                false => seeds.map(|seed| random_view(&shape, dtype, seed)),
+            };
+            let words = Layout::contiguous(&[xs.len().div_ceil(32)])?;
+            let bits = Array::new(cpu.rectify(&mut y, ceiling)?, DType::I32, words);
+            cpu.mask(&mut masked, &bits, &y.layout)?;
+            check(y, &clipped)?;
+            check(masked, &passed)?;
+        }
+        prop_assert!(values(&x) == xs && values(&grad) == grads);
+    }
+
+    #[test]
     fn maps_and_updates(shape in shapes(0..5), dtypes in [numbers(), numbers()],
         machine in machines(), seeds: [u64; 3]) {
         let [a, b] = [0, 1].map(|i| random_view(&shape, dtypes[i], seeds[i]));

@@ -6,7 +6,7 @@ use pyo3::types::PyTuple;
 
 use crate::convert::raise;
 
-/// Times the operations in a `with` block. Print it afterwards for a table.
+/// Times this thread's operations in a `with` block. Print it afterwards for a table.
 #[pyclass(module = "faltung", unsendable)]
 #[derive(Default)]
 pub struct Profiler {

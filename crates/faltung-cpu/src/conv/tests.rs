@@ -1,12 +1,14 @@
 //! Every algorithm, pass and instruction set against the definition in `f64`.
 
-use faltung_core::{Axis, ConvGeometry};
+use faltung_core::{Axis, ConvGeometry, Map};
 use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::*;
 use crate::Distribution;
-use crate::testing::{self, array, compare, cpus, dense_layout, machines, random_view, values};
+use crate::testing::{
+    self, array, compare, compare_at_scale_of, cpus, dense_layout, machines, random_view, values,
+};
 
 /// The result of `pass` on operands in row-major order, one product at a time.
 fn reference(
@@ -70,7 +72,20 @@ fn check_algorithms(
     seed: u64,
 ) -> Result<(), TestCaseError> {
     let ([a, b], bias) = (call.operands.map(values), call.bias.map(values));
-    let want = reference(call.geometry, call.pass, [&a, &b], bias.as_deref());
+    let mut want = reference(call.geometry, call.pass, [&a, &b], bias.as_deref());
+    for (sum, term) in want.iter_mut().zip(call.residual.map(values).unwrap_or_default()) {
+        *sum += term;
+    }
+    // The errors of sums that an activation hides still reach those that it passes.
+    let sums = want.clone();
+    for sum in &mut want {
+        *sum = match call.activation {
+            Some(Map::Relu) => sum.clamp(0.0, f64::INFINITY),
+            Some(Map::Relu6) => sum.clamp(0.0, 6.0),
+            Some(Map::LeakyRelu(slope)) if *sum < 0.0 => slope * *sum,
+            _ => *sum,
+        };
+    }
     let (layout, dtype) =
         (dense_layout(&call.geometry.result_shape(call.pass), seed), call.operands[0].dtype);
     for cpu in cpus(machine) {
@@ -86,7 +101,8 @@ fn check_algorithms(
             algorithms.into_iter().enumerate().filter(picked).map(|(_, algorithm)| Some(algorithm));
         for algorithm in forced.chain((count == 0).then_some(None)) {
             let buffer = conv_by(cpu, call, &layout, |_, _, _| (cpu, algorithm.unwrap()))?;
-            let outcome = compare(&Array::new(buffer, dtype, layout.clone()), &want);
+            let outcome =
+                compare_at_scale_of(&sums, &Array::new(buffer, dtype, layout.clone()), &want);
             prop_assert!(
                 outcome.is_ok(),
                 "{:?} by {algorithm:?} on {}: {outcome:?}",
@@ -110,7 +126,16 @@ fn check_passes(
         let bias = random_view(&geometry.result_shape(pass)[1..2], dtype, seeds[2]);
         let mut call = ConvCall::new(pass, geometry, [&a, &b]);
         call.bias = (pass != Pass::WeightGrad && seeds[2] >> 63 == 0).then_some(&bias);
+        // One weight meets all algorithms, so forms that were packed for one must not reach another.
+        call.lasting_weight = seeds[3] >> 63 == 0;
         check_algorithms(machine, &call, seeds[3])?;
+        if pass == Pass::Forward && dtype.size() > 2 {
+            let residual = random_view(&geometry.result_shape(pass), dtype, seeds[3]);
+            call.residual = (seeds[1] >> 63 == 0).then_some(&residual);
+            call.activation = [None, Some(Map::Relu), Some(Map::Relu6), Some(Map::LeakyRelu(0.5))]
+                [(seeds[0] >> 62) as usize];
+            check_algorithms(machine, &call, seeds[1])?;
+        }
     }
     Ok(())
 }

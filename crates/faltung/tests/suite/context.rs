@@ -110,3 +110,24 @@ fn a_task_wakes_whoever_awaits_it() {
     rung.recv().unwrap();
     assert!(matches!(task.poll(context), Poll::Ready(Ok(Ok(7)))));
 }
+
+#[test]
+fn a_profiler_sees_its_thread_and_what_that_spawns() -> Result<()> {
+    let (x, profiler) = (Tensor::ones([3])?, faltung::Profiler::start());
+    let own = x.clone();
+    faltung::spawn(move || own.exp()).wait()?;
+    std::thread::scope(|scope| scope.spawn(|| x.sin()).join().unwrap())?;
+    let inner = faltung::Profiler::start();
+    x.cos()?;
+    let inner = inner.finish().to_string();
+    x.tanh()?;
+    let outer = profiler.finish().to_string();
+    let lists = |table: &str| {
+        ["exp", "sin", "cos", "tanh"].map(|name| table.lines().any(|line| line.ends_with(name)))
+    };
+    assert_eq!(
+        [lists(&outer), lists(&inner)],
+        [[true, false, false, true], [false, false, true, false]]
+    );
+    Ok(())
+}

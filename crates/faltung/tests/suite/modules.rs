@@ -157,3 +157,22 @@ fn batch_norm_folds_into_a_grouped_transposed_convolution() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn steps_in_half_precision_follow_the_fused_ones() -> Result<()> {
+    let run = |dtype, make: fn(&Param) -> Box<optim::Optimizer>| {
+        let w = Param::new(Tensor::linspace(-2., 2., 40)?.to_dtype(dtype)?)?;
+        let mut optimizer = make(&w);
+        (0..3).try_for_each(|_| optimizer.step(&w.get().square()?.sum(..)?.backward()?))?;
+        Ok::<_, faltung::Error>(w.get())
+    };
+    let choices: [fn(&Param) -> Box<optim::Optimizer>; 3] = [
+        |w| Box::new(optim::Sgd::new(w).lr(0.1).momentum(0.9).nesterov(true).weight_decay(0.5)),
+        |w| Box::new(optim::Adam::new(w).lr(0.1).betas(0.5, 0.5).weight_decay(0.5)),
+        |w| Box::new(optim::AdamW::new(w).lr(0.1).betas(0.5, 0.5).weight_decay(0.5)),
+    ];
+    for make in choices {
+        assert_close(&run(faltung::DType::F16, make)?, &run(faltung::DType::F32, make)?, 1e-2);
+    }
+    Ok(())
+}
