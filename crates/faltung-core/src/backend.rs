@@ -111,7 +111,8 @@ pub trait Backend: Send + Sync {
         unsupported()
     }
 
-    /// One pass of a convolution.
+    /// One pass of a convolution. A device that does not apply a call's bias, residual or activation
+    /// must answer that it is not supported.
     fn conv(&self, call: &ConvCall<'_>, output: &Layout) -> Result<Buffer> {
         unsupported()
     }

@@ -7,7 +7,7 @@ use pyo3::types::PyTuple;
 use crate::convert::raise;
 
 /// Times this thread's operations in a `with` block. Print it afterwards for a table.
-#[pyclass(module = "faltung", unsendable)]
+#[pyclass(module = "faltung")]
 #[derive(Default)]
 pub struct Profiler {
     running: Option<faltung::Profiler>,

@@ -1,4 +1,4 @@
-//! What an operation on tiny tensors costs: `cargo bench -p faltung`.
+//! What an operation on tiny tensors costs: `cargo bench -p faltung --bench overhead`.
 
 use std::hint::black_box;
 use std::time::Instant;

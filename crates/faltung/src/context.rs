@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use faltung_cpu::Cpu;
 
 use crate::autograd::Saving;
-use crate::profile::{self, Profiler, Recorder};
+use crate::profile::{self, Recorder};
 use crate::{Generator, Result};
 
 struct Context {
@@ -232,7 +232,7 @@ impl Inherited {
 
     pub fn run<R>(self, work: impl FnOnce() -> R) -> R {
         let Inherited { grad, mut threads, mut generator, mut replaying, recorder } = self;
-        let _profiler = recorder.map(Profiler::resume);
+        recorder.into_iter().for_each(Recorder::join);
         let work = || with_grad_enabled(grad, || with_generator(&mut generator, work));
         swapped(
             |context| &context.threads,

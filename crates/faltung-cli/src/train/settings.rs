@@ -48,7 +48,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N")]
     batch: Option<NonZero<usize>>,
 
-    /// The highest learning rate [default: 0.0003 to fine-tune, else 0.001, or for IDX files, 0.003]
+    /// The highest learning rate [default: 0.001, or for IDX files, 0.003]
     #[arg(long, value_name = "RATE", value_parser = positive)]
     lr: Option<f64>,
 
@@ -94,7 +94,7 @@ impl Settings {
         let size = arguments.size.map(|side| [side.into(); 2]);
         faltung::manual_seed(seed);
         let (model, epochs, lr) = match (Classifier::ARCHITECTURES.contains(&name), idx) {
-            (false, _) => (pretrained(name, size)?, 8, 3e-4),
+            (false, _) => (pretrained(name, size)?, 8, 1e-3),
             (true, Some([channels, height, width])) => {
                 let mut preprocess = Preprocess::new(size.unwrap_or([height, width]));
                 let channels = if name == "small" { channels } else { 3 };

@@ -42,7 +42,7 @@ struct Body {
 module!(Body { feature_extractor, feature_projection, encoder });
 
 impl Wav2Vec2 {
-    /// A model from a folder or a Hugging Face repository, with `config.json`,
+    /// A [frozen](Module::freeze) model from a folder or a Hugging Face repository, with `config.json`,
     /// `preprocessor_config.json`, `vocab.json` and the weights.
     pub fn load(model: impl AsRef<Path>) -> Result<Wav2Vec2> {
         Source::read(model.as_ref(), |source| {
@@ -62,7 +62,9 @@ impl Wav2Vec2 {
             let mut weights = source.weights()?;
             // It stands in for masked frames.
             weights.remove("wav2vec2.masked_spec_embed");
-            model.load_state_dict(&weights).map(|()| model)
+            model.load_state_dict(&weights)?;
+            model.freeze();
+            Ok(model)
         })
     }
 

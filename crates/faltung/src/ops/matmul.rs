@@ -3,9 +3,9 @@
 use faltung_core::{Array, Layout, PerDim, Result, broadcast_shapes, ensure};
 
 use super::{named, same_floats};
+use crate::Tensor;
 use crate::autograd::Record;
 use crate::device::dispatch;
-use crate::{Conv, Tensor};
 
 /// From so many rows on, planning a convolution takes no time to speak of.
 const MANY_ROWS: usize = 512;
@@ -98,9 +98,8 @@ impl Tensor {
                 && rows >= inputs.max(outputs).max(MANY_ROWS)
                 && bias.is_none_or(|bias| bias.shape() == [outputs])
             {
-                let pixels = self.reshaped(&[1, rows, inputs])?.transpose(1, 2)?;
-                let sums = pixels.conv1d(&weight.unsqueeze(2)?, bias, Conv::new())?;
-                return sums.transpose(1, 2)?.reshaped(&self.shape_with(self.rank() - 1, outputs));
+                let sums = self.reshaped(&[rows, inputs])?.pointwise(weight, bias)?;
+                return sums.reshaped(&self.shape_with(self.rank() - 1, outputs));
             }
             let mut output = self.matmul(&weight.transpose(0, -1)?)?;
             if let Some(bias) = bias {

@@ -208,8 +208,13 @@ impl Tensor {
         for (role, statistic) in ["mean", "variance"].into_iter().zip(running.iter().flatten()) {
             parameter(role, statistic, self, channels)?;
         }
-        let (output, [mean, variance]) =
-            standardise(input, reduced, [&weight?, &bias?], options.eps)?;
+        let (output, [mean, variance]) = standardise(
+            if over_batch { "batch_norm" } else { "instance_norm" },
+            input,
+            reduced,
+            [&weight?, &bias?],
+            options.eps,
+        )?;
         if let Some(running) = running.filter(|_| self.numel() > 0 && !context::is_replaying()) {
             let unbiased = variance.mul(count as f64 / (count as f64 - 1.0))?;
             for (running, own) in running.into_iter().zip([mean, unbiased]) {
@@ -245,6 +250,7 @@ impl Tensor {
                 .affine(self, input, &[channels])?
                 .map(|value| value.reshaped(&[groups, channels / groups, 1]));
             let (output, _) = standardise(
+                "group_norm",
                 &input.reshaped(&grouped)?,
                 smallvec![false, false, true, true],
                 [&weight?, &bias?],
@@ -325,6 +331,7 @@ fn gradients(
 /// Normalises over the `reduced` dimensions, with a weight and a bias that are constant over the
 /// pixels. Also returns the mean and the variance.
 fn standardise(
+    name: &'static str,
     input: &Tensor,
     reduced: PerDim<bool>,
     [weight, bias]: [&Tensor; 2],
@@ -334,7 +341,7 @@ fn standardise(
     let scale = variance.add(eps)?.rsqrt()?;
     let slope = scale.mul(weight.detach())?;
     let output = &map(Map::MulAdd, &[input, &slope, &bias.detach().sub(mean.mul(&slope)?)?])?;
-    let record = Record::new("normalise", output).inputs(
+    let record = Record::new(name, output).inputs(
         &[input, weight, bias],
         &[input, weight, &mean, &scale],
         move |mut given| {

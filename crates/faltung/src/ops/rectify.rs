@@ -1,6 +1,6 @@
 //! `relu` and `relu6`, which save one bit of each element for their gradient.
 
-use faltung_core::{Array, DType, Layout, Map, Result};
+use faltung_core::{Array, DType, Layout, Map, Result, ensure};
 
 use super::activation::gate;
 use super::elementwise::map;
@@ -69,7 +69,7 @@ fn masking<'a>(record: Record<'a>, input: &Tensor, bits: &Tensor, layout: &Layou
     record.consuming(input, [bits], move |mut grad, [bits]| {
         let before = grad.place_in_graph();
         let done = grad.try_replace(|backend, array| backend.mask(array, bits.array(), &layout))?;
-        done.expect("a device that makes masks applies them");
+        ensure!(done.is_some(), Device, "the device made a mask, but does not apply it");
         masking(Record::new("gate", &grad), &before, bits, &layout)
             .input(bits, [], |grad, []| grad.zeros_like())
             .finish()

@@ -4,9 +4,8 @@ mod report;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::marker::PhantomData;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use faltung_core::Array;
@@ -29,15 +28,11 @@ const MAX_EVENTS: usize = 1 << 20;
 /// # Ok::<(), Error>(())
 /// ```
 #[must_use]
-pub struct Profiler {
-    recorder: Recorder,
-    outer: Option<Recorder>,
-    /// It restores the state of the thread that started it.
-    on_thread: PhantomData<*const ()>,
-}
+pub struct Profiler(Recorder);
 
+/// When a profiler started, and its figures until it ends.
 #[derive(Clone)]
-pub(crate) struct Recorder(Arc<(Instant, Mutex<Profile>)>);
+pub(crate) struct Recorder(Arc<(Instant, Mutex<Option<Profile>>)>);
 
 /// An operation that is under way.
 struct Frame {
@@ -50,7 +45,8 @@ struct Frame {
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
-    static RECORDER: RefCell<Option<Recorder>> = const { RefCell::new(None) };
+    /// The innermost is last. Those that have ended are dropped when they are next met.
+    static RECORDERS: RefCell<Vec<Recorder>> = const { RefCell::new(Vec::new()) };
     static FRAMES: RefCell<Vec<Frame>> = const { RefCell::new(Vec::new()) };
     static THREAD: usize = {
         static COUNT: AtomicUsize = AtomicUsize::new(1);
@@ -63,38 +59,49 @@ impl Profiler {
     pub fn start() -> Profiler {
         let profile =
             Profile { rows: BTreeMap::new(), events: Vec::new(), elapsed: Duration::ZERO, peak: 0 };
-        Profiler::resume(Recorder(Arc::new((Instant::now(), Mutex::new(profile)))))
-    }
-
-    /// Has this thread record for a profiler that another started.
-    pub(crate) fn resume(recorder: Recorder) -> Profiler {
+        let recorder = Recorder(Arc::new((Instant::now(), Mutex::new(Some(profile)))));
+        recorder.clone().join();
         RUNNING.fetch_add(1, Relaxed);
-        Profiler {
-            outer: RECORDER.replace(Some(recorder.clone())),
-            recorder,
-            on_thread: PhantomData,
-        }
+        Profiler(recorder)
     }
 
     /// Stops the clock, and gives the figures.
     pub fn finish(self) -> Profile {
-        let (start, profile) = &*self.recorder.0;
-        let mut profile = profile.lock().unwrap_or_else(PoisonError::into_inner);
-        let (rows, events) =
-            (std::mem::take(&mut profile.rows), std::mem::take(&mut profile.events));
-        Profile { rows, events, elapsed: start.elapsed(), peak: profile.peak }
+        let profile = self.0.profile().take().expect("only its profiler ends a recorder");
+        Profile { elapsed: self.0.start().elapsed(), ..profile }
     }
 }
 
 impl Drop for Profiler {
     fn drop(&mut self) {
-        _ = RECORDER.try_with(|recorder| recorder.replace(self.outer.take()));
+        self.0.profile().take();
         RUNNING.fetch_sub(1, Relaxed);
     }
 }
 
+impl Recorder {
+    /// Has this thread record here.
+    pub fn join(self) {
+        RECORDERS.with_borrow_mut(|all| {
+            all.retain(|own| own.profile().is_some());
+            all.push(self);
+        });
+    }
+
+    fn start(&self) -> Instant {
+        self.0.0
+    }
+
+    fn profile(&self) -> MutexGuard<'_, Option<Profile>> {
+        self.0.1.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
 pub(crate) fn recorder() -> Option<Recorder> {
-    RECORDER.with_borrow(Clone::clone)
+    RECORDERS.with_borrow_mut(|all| {
+        all.retain(|own| own.profile().is_some());
+        all.last().cloned()
+    })
 }
 
 #[inline]
@@ -152,18 +159,18 @@ pub(crate) fn allocated(arrays: &[Array]) {
 impl Drop for Span {
     #[cold]
     fn drop(&mut self) {
-        let (duration, (origin, profile)) = (self.1.elapsed(), &*self.0.0);
+        let duration = self.1.elapsed();
         let Frame { label, children, bytes, .. } = FRAMES.with_borrow_mut(|frames| {
             let frame = frames.pop().expect("a span has a frame");
             frames.last_mut().into_iter().for_each(|parent| parent.children += duration);
             frame
         });
         let in_use = faltung_cpu::memory_in_use();
-        let mut profile = profile.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some(profile) = &mut *self.0.profile() else { return };
         profile.peak = profile.peak.max(in_use);
         if profile.events.len() < MAX_EVENTS {
             let (label, start, thread) =
-                (label.clone(), self.1 - *origin, THREAD.with(|&thread| thread));
+                (label.clone(), self.1 - self.0.start(), THREAD.with(|&thread| thread));
             profile.events.push(Event { label, start, duration, thread, bytes, in_use });
         }
         let row = profile.rows.entry(label).or_default();

@@ -121,7 +121,10 @@ fn a_profiler_sees_its_thread_and_what_that_spawns() -> Result<()> {
     x.cos()?;
     let inner = inner.finish().to_string();
     x.tanh()?;
+    let last = faltung::Profiler::start();
     let outer = profiler.finish().to_string();
+    x.log()?;
+    assert!(last.finish().to_string().contains("log"));
     let lists = |table: &str| {
         ["exp", "sin", "cos", "tanh"].map(|name| table.lines().any(|line| line.ends_with(name)))
     };

@@ -134,7 +134,19 @@ impl Tensor {
         }
     }
 
-    /// `activation(convolution + bias + residual)`, in the rank that the weight has.
+    /// [`linear`](Tensor::linear) of a matrix, as a convolution with one tap.
+    pub(super) fn pointwise(&self, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+        let (pixels, weight) = (&self.transpose(0, 1)?.unsqueeze(0)?, &weight.unsqueeze(2)?);
+        let own = checked(Pass::Forward, pixels, weight, bias, &Conv::new())?;
+        let convolution = Convolution { lasting_weight: false, name: Some("linear"), ..own };
+        convolution.run(Pass::Forward, [pixels, weight], bias)?.squeeze(0)?.transpose(0, 1)
+    }
+
+    /// `activation(convolution + bias + residual)`, in the rank that the weight has, and in one
+    /// pass unless a gradient is recorded.
+    ///
+    /// Like any convolution, it keeps the weight in a packed form for the next call if neither the
+    /// weight nor the input is tracked. So [`freeze`](crate::nn::Module::freeze) a network to serve it.
     ///
     /// ```
     /// # use faltung::*;
@@ -261,6 +273,7 @@ fn checked(
         weight_layout: weight.layout().clone(),
         direct: options.direct,
         lasting_weight,
+        name: None,
     })
 }
 

@@ -15,6 +15,8 @@ pub(in crate::ops) struct Convolution {
     pub direct: bool,
     /// Whether nothing is tracked, so that the weight is not being trained.
     pub lasting_weight: bool,
+    /// What its node is called, if it stands for another operation.
+    pub name: Option<&'static str>,
 }
 
 /// What is added to the sums of a pass, and what is then applied.
@@ -86,15 +88,16 @@ impl Convolution {
                 convolution.run(wanted, operands, None)
             }
         };
-        let mut record = Record::new(name, &result).input(a, [b], rule(of_a, of_b)).input(
-            b,
-            [a],
-            rule(of_b, of_a),
-        );
+        let mut record = Record::new(self.name.unwrap_or(name), &result)
+            .input(a, [b], rule(of_a, of_b))
+            .input(b, [a], rule(of_b, of_a));
         if let Some(bias) = bias {
             let others: PerDim<isize> =
                 (0..result.rank() as isize).filter(|&dim| dim != 1).collect();
-            record = record.input(bias, [], move |grad, []| grad.sum(&others[..]));
+            record = record.input(bias, [], move |grad, []| {
+                profile::describe(|| "of the bias".into());
+                grad.sum(&others[..])
+            });
         }
         record.finish()
     }

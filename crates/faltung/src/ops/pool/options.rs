@@ -213,6 +213,7 @@ impl Pool {
                 weight_layout: ones.layout().clone(),
                 direct: true,
                 lasting_weight: false,
+                name: Some("avg_pool"),
             },
             ones,
             counts,
