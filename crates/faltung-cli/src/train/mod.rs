@@ -193,7 +193,8 @@ impl Run {
 
     fn evaluate(&self, data: &Data) -> Result<Scores> {
         let (model, mut scores) = (self.model.folded()?, Scores::new(data.labels.len()));
-        for batch in data.held_out.batches(self.settings.batch) {
+        // With a seed, a pass that is cut short and repeated leaves no trace in the random state.
+        for batch in data.held_out.batches(self.settings.batch).seed(0) {
             if INTERRUPTED.load(Relaxed) {
                 return Err(self.stop(data));
             }
