@@ -114,9 +114,15 @@ pub(crate) fn native<const N: usize>(
             .inspect(|results| profile::allocated(results))
             .map(|results| results.map(|array| Tensor::from_array(array, device))),
     };
-    match results {
+    if_supported(results)
+}
+
+/// What a kernel gave, or `None` if its device does not support the call.
+#[inline]
+pub(crate) fn if_supported<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
         Err(error) if error.kind() == ErrorKind::Unsupported => Ok(None),
-        results => results.map(Some),
+        result => result.map(Some),
     }
 }
 

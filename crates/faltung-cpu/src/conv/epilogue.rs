@@ -27,14 +27,21 @@ impl Epilogue {
         self.bias.map(|start| start.cast::<T>().wrapping_add(channel).cast_const())
     }
 
+    /// The upper bound, if the activation only holds values between zero and that.
+    fn ceiling(self) -> Option<f64> {
+        match self.activation? {
+            Map::Relu => Some(f64::INFINITY),
+            Map::Relu6 => Some(6.0),
+            _ => None,
+        }
+    }
+
     /// The part that is done in registers, to results that are written in place.
     pub fn finish<T: Float>(self) -> Finish<T> {
-        let ceiling = match self.activation {
-            Some(Map::Relu) => Some(f64::INFINITY),
-            Some(Map::Relu6) => Some(6.0),
-            _ => None,
-        };
-        Finish::new(self.residual.map(|starts| starts.map(Address::cast)), ceiling.map(T::narrow))
+        Finish::new(
+            self.residual.map(|starts| starts.map(Address::cast)),
+            self.ceiling().map(T::narrow),
+        )
     }
 
     /// The rest, which is done while a block is in the cache. Then it goes to its image.
@@ -44,7 +51,7 @@ impl Epilogue {
     pub unsafe fn deliver<T: Float>(self, isa: Isa, target: Target<T>) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            if let Some(op) = self.activation.filter(|op| !matches!(op, Map::Relu | Map::Relu6)) {
+            if let Some(op) = self.activation.filter(|_| self.ceiling().is_none()) {
                 map::update_strided::<T>(isa, op, Address::new(target.start), target.dims())?;
             }
             target.finish(isa);

@@ -43,11 +43,11 @@ impl Packed {
         pack(&elements)?;
         let mut forms = self.forms();
         if find(&forms).is_none() {
-            let mut bytes = len * size_of::<T>();
+            let bytes = len * size_of::<T>();
             forms.push_back(Form { key: key.into(), bytes, elements: elements.clone() });
-            bytes = forms.iter().map(|form| form.bytes).sum();
-            while forms.len() > 1 && bytes > stored.saturating_mul(MAX_GROWTH).max(MIN_ROOM) {
-                bytes -= forms.pop_front().map_or(0, |form| form.bytes);
+            let mut total: usize = forms.iter().map(|form| form.bytes).sum();
+            while forms.len() > 1 && total > stored.saturating_mul(MAX_GROWTH).max(MIN_ROOM) {
+                total -= forms.pop_front().map_or(0, |form| form.bytes);
             }
         }
         Ok(elements)

@@ -159,10 +159,11 @@ impl Classifier {
 
     /// A frozen copy that is faster to evaluate: see [`ResNet::folded`].
     pub fn folded(&self) -> Result<Classifier> {
-        let mut copy = self.snapshot();
-        if let Net::Res(net) = &mut copy.net {
-            **net = net.folded()?;
-        }
+        let net = match &self.net {
+            Net::Res(net) => Net::Res(net.folded()?.into()),
+            Net::Small(net) => Net::Small(net.snapshot()),
+        };
+        let copy = Classifier { net, ..self.clone() };
         copy.freeze();
         Ok(copy)
     }

@@ -2,7 +2,7 @@
 
 use faltung_core::{DType, Result, bail, ensure};
 
-use crate::ops::named;
+use crate::ops::{batched, named};
 use crate::{Interpolation, Resize, Tensor};
 
 /// The height and the width of a picture, or of a batch of them.
@@ -28,15 +28,18 @@ fn size_of(picture: &Tensor) -> Result<[usize; 2]> {
 /// ```
 pub fn resize(picture: &Tensor, size: [usize; 2], mode: Interpolation) -> Result<Tensor> {
     named("image::resize", || {
-        let (old, is_single) = (size_of(picture)?, picture.rank() == 3);
+        let [height, _] = size_of(picture)?;
         let smooth = matches!(mode, Interpolation::Linear | Interpolation::Cubic);
-        let mut batch = if is_single { picture.unsqueeze(0)? } else { picture.clone() };
-        for size in [[old[0], size[1]], size] {
-            if size_of(&batch)? != size {
-                batch = batch.interpolate(Resize::to(size).mode(mode).antialias(smooth))?;
+        let [resized] = batched(picture, 2, |batch| {
+            let mut batch = batch.clone();
+            for size in [[height, size[1]], size] {
+                if size_of(&batch)? != size {
+                    batch = batch.interpolate(Resize::to(size).mode(mode).antialias(smooth))?;
+                }
             }
-        }
-        if is_single { batch.squeeze(0) } else { Ok(batch) }
+            Ok([batch])
+        })?;
+        Ok(resized)
     })
 }
 

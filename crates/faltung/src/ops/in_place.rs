@@ -1,12 +1,13 @@
 //! Operations that replace one tensor's value, and reuse its memory if nothing else can see that.
 
-use faltung_core::{Array, Backend, DType, Descent, ErrorKind, Layout, Map, Result, bail, ensure};
+use faltung_core::{Array, Backend, DType, Descent, Layout, Map, Result, bail, ensure};
 use smallvec::SmallVec;
 
 use super::arithmetic::{check_factor, check_subtraction};
 use super::elementwise::{as_float, kind, map_into, promoted};
 use super::named;
 use crate::autograd::Record;
+use crate::device::if_supported;
 use crate::{Device, Tensor, is_grad_enabled, profile};
 
 impl Tensor {
@@ -184,10 +185,7 @@ impl Tensor {
             return Ok(false);
         };
         let arrays: SmallVec<[_; 2]> = others.iter().map(|other| other.array()).collect();
-        match device.with_backend(|backend| kernel(backend, target, &arrays)) {
-            Err(error) if error.kind() == ErrorKind::Unsupported => Ok(false),
-            result => result.map(|()| true),
-        }
+        Ok(if_supported(device.with_backend(|backend| kernel(backend, target, &arrays)))?.is_some())
     }
 
     /// Lets `kernel` replace the array, which keeps its place in the graph. Is `None` if the device
@@ -200,10 +198,7 @@ impl Tensor {
         if !array.buffer.is_unique() {
             profile::allocated(std::slice::from_ref(array));
         }
-        match device.with_backend(|backend| kernel(backend, array)) {
-            Err(error) if error.kind() == ErrorKind::Unsupported => Ok(None),
-            result => result.map(Some),
-        }
+        if_supported(device.with_backend(|backend| kernel(backend, array)))
     }
 
     /// Runs an optimizer's step on a value and its running averages, in one pass. Is `false` if the
@@ -221,10 +216,9 @@ impl Tensor {
             }
             targets.push(target.array_mut().expect("a copy has one owner"));
         }
-        match device.with_backend(|backend| backend.descend(op, &mut targets, gradient.array())) {
-            Err(error) if error.kind() == ErrorKind::Unsupported => Ok(false),
-            result => result.map(|()| true),
-        }
+        let result =
+            device.with_backend(|backend| backend.descend(op, &mut targets, gradient.array()));
+        Ok(if_supported(result)?.is_some())
     }
 
     /// Makes a `write` that has no functional twin succeed: in this tensor's memory, else in a

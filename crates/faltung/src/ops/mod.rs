@@ -69,7 +69,7 @@ fn same_floats<'a>(operands: impl IntoIterator<Item = (&'a str, &'a Tensor)>) ->
 
 /// Runs `body` on `[batch, channel, ..]` with `rank` spatial axes, which `input` may be without its
 /// batch. Then so are the results.
-fn batched<const N: usize>(
+pub(crate) fn batched<const N: usize>(
     input: &Tensor,
     rank: usize,
     body: impl FnOnce(&Tensor) -> Result<[Tensor; N]>,
