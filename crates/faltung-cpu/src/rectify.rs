@@ -32,10 +32,11 @@ pub(crate) fn rectify(cpu: Cpu, array: &mut Array, ceiling: f64) -> Result<Buffe
 pub(crate) fn mask(cpu: Cpu, array: &mut Array, bits: &Array, layout: &Layout) -> Result<()> {
     assert!(layout.shape() == array.shape() && bits.layout.is_contiguous());
     assert!(bits.layout.numel() * bits.dtype.size() == 4 * layout.numel().div_ceil(WORD));
-    let words = Address::of(bits);
+    // What was rectified in place may have started anywhere in its buffer.
+    let (words, layout) = (Address::of(bits), layout.dense_like(layout.shape())?);
     // SAFETY: there is a word for each 32 elements.
     unsafe {
-        with_float!(array.dtype, |T| rewrite::<T>(cpu, array, layout.clone(), |from, to, range| {
+        with_float!(array.dtype, |T| rewrite::<T>(cpu, array, layout, |from, to, range| {
             let words = words.cast::<u32>().add(range.start / WORD);
             vectorize!(cpu.isa, |simd| pass(simd, from, to, words, range.len()))
         }))

@@ -44,3 +44,12 @@ fn a_number_that_is_changed_or_tracked_keeps_its_precision() -> Result<()> {
     assert_eq!(Tensor::from(0.1).requires_grad()?.mul(2.0)?.item::<f64>()?, 0.2);
     Ok(())
 }
+
+#[test]
+fn relu_in_place_on_a_slice_that_owns_its_memory_has_a_gradient() -> Result<()> {
+    let x = Tensor::new([5., -1., 2.])?.requires_grad()?;
+    let mut y = x.mul(1)?.narrow(0, 1, 2)?;
+    y.activate_(faltung::Activation::Relu)?;
+    assert_eq!(y.sum(..)?.backward()?.get(&x)?, [0., 0., 1.]);
+    Ok(())
+}
