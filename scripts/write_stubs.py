@@ -4,6 +4,7 @@
 import argparse
 import subprocess
 import sys
+import textwrap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,18 +13,15 @@ from faltung import _native
 
 PACKAGE = Path(__file__).resolve().parents[1] / "python/faltung"
 MARKER = "# The rest is written by scripts/write_stubs.py.\n"
-OPERAND = "(self, other: Tensor | builtins.float, /) -> Tensor"
 
 
 def declarations(namespace: Mapping[str, Any], indent: str = "") -> Iterator[str]:
     for name, function in sorted(namespace.items()):
         if not hasattr(function, "_annotated") or isinstance(function, type):
             continue
-        signature = function._annotated
-        if name.startswith("__") and not signature.startswith("(self)"):
-            signature = OPERAND
         note = "  # type: ignore[override]" if name in ("__eq__", "__ne__") else ""
-        yield f"{indent}def {name}{signature}: ...{note}\n"
+        doc = f"\n{indent}    ".join(textwrap.wrap(function.__doc__, 85))
+        yield f'{indent}def {name}{function._annotated}:{note}\n{indent}    """{doc}"""\n'
 
 
 def rewritten(path: Path, lines: list[str]) -> str:
@@ -37,7 +35,8 @@ def main() -> None:
     parser.add_argument("--check", action="store_true", help="only fail if they are out of date")
     check = parser.parse_args().check
     methods = declarations(vars(_native.Tensor), indent="    ")
-    stubs = {PACKAGE / "_native.pyi": [*methods, *declarations(vars(_native))]}
+    exports = f"__all__ = {sorted(_native.__all__)}\n"
+    stubs = {PACKAGE / "_native.pyi": [*methods, *declarations(vars(_native)), exports]}
     for module, functions in _native._modules.items():
         stubs[PACKAGE / f"{module.replace('.', '/')}.pyi"] = list(declarations(functions))
     for path, lines in stubs.items():

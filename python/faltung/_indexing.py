@@ -1,13 +1,15 @@
-"""`tensor[key]`, as in PyTorch."""
+"""`tensor[key]` and `tensor[key] = value`, as in PyTorch."""
 
+import math
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from . import _native
+from ._arrays import tensor as to_tensor
 from ._native import Tensor
-from ._numpy import tensor as to_tensor
 
 
 def get_item(tensor: Tensor, key: Any) -> Tensor:
@@ -46,6 +48,54 @@ def get_item(tensor: Tensor, key: Any) -> Tensor:
         else view.reshape(view.shape)
         if view is tensor
         else view
+    )
+
+
+def set_item(tensor: Tensor, key: Any, value: Any) -> None:
+    """Changes this one tensor, as the methods that end in `_` do. Of repeated indices the last wins."""
+    items = [_parsed(item) for item in (key if isinstance(key, tuple) else (key,))]
+    shape = get_item(_native.zeros(()).expand(tensor.shape), tuple(items)).shape
+    if not isinstance(value, Tensor):
+        value = to_tensor(value, tensor.dtype)
+    while value.ndim > len(shape) and value.shape[0] == 1:
+        value = value.squeeze(0)
+    value = value.to(tensor.device, tensor.dtype).expand(shape)
+    if any(isinstance(item, Tensor) for item in items):
+        _scatter(tensor, tuple(items), value)
+    else:
+        _assign(tensor, _slices(tensor.shape, items), value)
+
+
+def _slices(shape: tuple[int, ...], items: list[Any]) -> list[tuple[int, int, int, int]]:
+    """The dimension, start, end and step of each slice that leaves something out."""
+    items = [item for item in items if item is not None]
+    if Ellipsis in items:
+        at = items.index(Ellipsis)
+        items[at : at + 1] = [slice(None)] * (len(shape) - len(items) + 1)
+    ranges: Iterator[tuple[int, int, int]] = (
+        (item % size, item % size + 1, 1) if isinstance(item, int) else item.indices(size)
+        for item, size in zip(items, shape)
+    )
+    return [(dim, *own) for dim, own in enumerate(ranges) if own != (0, shape[dim], 1)]
+
+
+def _assign(tensor: Tensor, slices: list[tuple[int, int, int, int]], value: Tensor) -> None:
+    if not slices:
+        tensor.copy_(value.reshape(tensor.shape))
+        return
+    part = tensor.slice(*slices[0]).clone()
+    _assign(part, slices[1:], value)
+    tensor.slice_scatter_(part, *slices[0])
+
+
+def _scatter(tensor: Tensor, key: tuple[Any, ...], value: Tensor) -> None:
+    count = math.prod(tensor.shape)
+    positions = get_item(_native.arange(count, device=tensor.device).reshape(tensor.shape), key)
+    sources = np.arange(count)
+    sources[positions.cpu().numpy().ravel()] = np.arange(count, count + value.numel())
+    both = _native.cat([tensor.flatten(), value.flatten()])
+    tensor.copy_(
+        both.index_select(0, to_tensor(sources, device=tensor.device)).reshape(tensor.shape)
     )
 
 

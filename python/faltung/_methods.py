@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import _native
-from ._indexing import get_item
+from ._indexing import get_item, set_item
 from ._native import Tensor
 
 
@@ -40,10 +40,6 @@ def tolist(self: Tensor) -> Any:
     return (self.double() if self.dtype.is_floating_point else self).detach().numpy().tolist()
 
 
-def _set_item(self: Tensor, key: Any, value: Any) -> None:
-    raise TypeError("nothing writes through a view; see slice_scatter_, masked_fill and index_add")
-
-
 def _iterate(self: Tensor) -> Iterator[Tensor]:
     if not self.ndim:
         raise TypeError("a tensor without dimensions has nothing to iterate over")
@@ -74,7 +70,7 @@ def install() -> None:
         **methods,
         "T": property(lambda self: self.permute(range(self.ndim)[::-1])),
         "__getitem__": get_item,
-        "__setitem__": _set_item,
+        "__setitem__": set_item,
         "__iter__": _iterate,
         "__format__": _format,
         "__index__": _index,

@@ -1,7 +1,7 @@
 import builtins
 from collections.abc import Callable, Iterator, Sequence
 from os import PathLike
-from typing import Any, NamedTuple, TypeAlias, final
+from typing import Any, ClassVar, NamedTuple, TypeAlias, final
 
 from numpy.typing import NDArray
 
@@ -39,6 +39,26 @@ def set_num_threads(threads: builtins.int) -> None: ...
 def get_num_threads() -> builtins.int: ...
 def manual_seed(seed: builtins.int) -> None: ...
 def is_grad_enabled() -> builtins.bool: ...
+def save(tensors: dict[str, Tensor], path: str | PathLike[str]) -> None: ...
+def load(path: str | PathLike[str]) -> dict[str, Tensor]: ...
+def _from_array(array: NDArray[Any], dtype: _DType) -> Tensor: ...
+def _from_capsule(capsule: object) -> Tensor: ...
+def _step(
+    name: str,
+    settings: list[builtins.float],
+    number: builtins.int,
+    parameter: Tensor,
+    gradient: Tensor,
+    moments: list[Tensor],
+) -> list[Tensor]: ...
+def _use_torch_threads(address: builtins.int) -> None: ...
+def _convolve(
+    capsules: list[Any],
+    wanted: tuple[str, list[builtins.int], builtins.bool],
+    steps: list[tuple[builtins.int, builtins.int, builtins.int]],
+    groups: builtins.int,
+    threads: builtins.int,
+) -> Any: ...
 def _set_grad_enabled(enabled: builtins.bool) -> None: ...
 def _grad(
     outputs: list[Tensor],
@@ -69,6 +89,7 @@ class Generator:
 
 @final
 class Tensor:
+    __array_priority__: ClassVar[builtins.int]
     grad: Tensor | None
     requires_grad: builtins.bool
     @property
@@ -82,7 +103,16 @@ class Tensor:
     @staticmethod
     def _from_bytes(bytes: bytes, dtype: _DType, shape: Sequence[builtins.int]) -> Tensor: ...
     def _to_bytes(self) -> bytes: ...
-    def _note_array(self, array: NDArray[Any]) -> None: ...
+    def stride(self) -> tuple[builtins.int, ...]: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: builtins.int | None = None,
+        max_version: tuple[builtins.int, builtins.int] | None = None,
+        dl_device: tuple[builtins.int, builtins.int] | None = None,
+        copy: builtins.bool | None = None,
+    ) -> Any: ...
+    def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]: ...
     def numpy(self) -> NDArray[Any]: ...
     def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> NDArray[Any]: ...
     def item(self) -> builtins.float: ...
@@ -104,6 +134,7 @@ class Tensor:
     def numel(self) -> builtins.int: ...
     def tolist(self) -> Any: ...
     def __getitem__(self, key: Any, /) -> Tensor: ...
+    def __setitem__(self, key: Any, value: Any, /) -> None: ...
     def __iter__(self) -> Iterator[Tensor]: ...
     def __index__(self) -> builtins.int: ...
     def __len__(self) -> builtins.int: ...
@@ -112,115 +143,195 @@ class Tensor:
     def __int__(self) -> builtins.int: ...
     def __hash__(self) -> builtins.int: ...
     # The rest is written by scripts/write_stubs.py.
-    def __abs__(self) -> Tensor: ...
-    def __add__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __and__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __eq__(self, other: Tensor | builtins.float, /) -> Tensor: ...  # type: ignore[override]
-    def __floordiv__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __ge__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __gt__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __iadd__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __imul__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __invert__(self) -> Tensor: ...
-    def __isub__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __itruediv__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __le__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __lt__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __matmul__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __mod__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __mul__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __ne__(self, other: Tensor | builtins.float, /) -> Tensor: ...  # type: ignore[override]
-    def __neg__(self) -> Tensor: ...
-    def __or__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __pow__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __radd__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __rand__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __rfloordiv__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __rmod__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __rmul__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __ror__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __rpow__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __rsub__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __rtruediv__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __rxor__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __sub__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __truediv__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def __xor__(self, other: Tensor | builtins.float, /) -> Tensor: ...
-    def abs(self) -> Tensor: ...
-    def add(self, other: Tensor | builtins.float, alpha: builtins.float = 1) -> Tensor: ...
-    def add_(self, other: Tensor | builtins.float, alpha: builtins.float = 1) -> Tensor: ...
+    def __abs__(self) -> Tensor:
+        """The magnitude of each element."""
+    def __add__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input + alpha * other`"""
+    def __and__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input & other`, on bools."""
+    def __eq__(self, other: Tensor | builtins.float, /) -> Tensor:  # type: ignore[override]
+        """`input == other`"""
+    def __floordiv__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input // other`"""
+    def __ge__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input >= other`"""
+    def __gt__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input > other`"""
+    def __iadd__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """Adds `alpha * other`."""
+    def __imul__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """Multiplies by `other`."""
+    def __invert__(self) -> Tensor:
+        """`~input`, on bools."""
+    def __isub__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """Subtracts `alpha * other`."""
+    def __itruediv__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """Divides by `other`."""
+    def __le__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input <= other`"""
+    def __lt__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input < other`"""
+    def __matmul__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """The matrix product over the last two dimensions; those before them broadcast."""
+    def __mod__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input % other`"""
+    def __mul__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input * other`"""
+    def __ne__(self, other: Tensor | builtins.float, /) -> Tensor:  # type: ignore[override]
+        """`input != other`"""
+    def __neg__(self) -> Tensor:
+        """Each element with the opposite sign."""
+    def __or__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input | other`, on bools."""
+    def __pow__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input ** exponent`"""
+    def __radd__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input + alpha * other`"""
+    def __rand__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input & other`, on bools."""
+    def __rfloordiv__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input // other`"""
+    def __rmod__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input % other`"""
+    def __rmul__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input * other`"""
+    def __ror__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input | other`, on bools."""
+    def __rpow__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input ** exponent`"""
+    def __rsub__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input - alpha * other`"""
+    def __rtruediv__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input / other`, in floats unless the quotient is rounded."""
+    def __rxor__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input ^ other`, on bools."""
+    def __sub__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input - alpha * other`"""
+    def __truediv__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input / other`, in floats unless the quotient is rounded."""
+    def __xor__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input ^ other`, on bools."""
+    def abs(self) -> Tensor:
+        """The magnitude of each element."""
+    def add(self, other: Tensor | builtins.float, alpha: builtins.float = 1) -> Tensor:
+        """`input + alpha * other`"""
+    def add_(self, other: Tensor | builtins.float, alpha: builtins.float = 1) -> Tensor:
+        """Adds `alpha * other`."""
     def all(
         self,
         dim: builtins.int | Sequence[builtins.int] | None = None,
         keepdim: builtins.bool = False,
-    ) -> Tensor: ...
+    ) -> Tensor:
+        """Whether no element over `dim` is zero."""
     def amax(
         self,
         dim: builtins.int | Sequence[builtins.int] | None = None,
         keepdim: builtins.bool = False,
-    ) -> Tensor: ...
+    ) -> Tensor:
+        """The largest element over `dim`. Ties share the gradient."""
     def amin(
         self,
         dim: builtins.int | Sequence[builtins.int] | None = None,
         keepdim: builtins.bool = False,
-    ) -> Tensor: ...
+    ) -> Tensor:
+        """The smallest element over `dim`. Ties share the gradient."""
     def any(
         self,
         dim: builtins.int | Sequence[builtins.int] | None = None,
         keepdim: builtins.bool = False,
-    ) -> Tensor: ...
-    def argmax(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Tensor: ...
-    def argmin(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Tensor: ...
+    ) -> Tensor:
+        """Whether any element over `dim` is not zero."""
+    def argmax(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Tensor:
+        """The index of the first largest element along `dim`, or among all."""
+    def argmin(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Tensor:
+        """The index of the first smallest element along `dim`, or among all."""
     def argsort(
         self,
         dim: builtins.int = -1,
         descending: builtins.bool = False,
         stable: builtins.bool = False,
-    ) -> Tensor: ...
-    def bfloat16(self) -> Tensor: ...
-    def bool(self) -> Tensor: ...
-    def byte(self) -> Tensor: ...
-    def ceil(self) -> Tensor: ...
-    def chunk(self, chunks: builtins.int, dim: builtins.int = 0) -> Sequence[Tensor]: ...
+    ) -> Tensor:
+        """The indices of `sort`."""
+    def bfloat16(self) -> Tensor:
+        """The tensor as bfloat16."""
+    def bool(self) -> Tensor:
+        """The tensor as bool."""
+    def byte(self) -> Tensor:
+        """The tensor as uint8."""
+    def ceil(self) -> Tensor:
+        """Each element rounded up."""
+    def chunk(self, chunks: builtins.int, dim: builtins.int = 0) -> Sequence[Tensor]:
+        """At most `chunks` views along `dim`."""
     def clamp(
         self, min: Tensor | builtins.float | None = None, max: Tensor | builtins.float | None = None
-    ) -> Tensor: ...
-    def clone(self) -> Tensor: ...
-    def contiguous(self) -> Tensor: ...
-    def copy_(self, src: Tensor | builtins.float) -> Tensor: ...
-    def cos(self) -> Tensor: ...
-    def cpu(self) -> Tensor: ...
-    def cumsum(self, dim: builtins.int, dtype: _DType | None = None) -> Tensor: ...
-    def detach(self) -> Tensor: ...
-    def div(self, other: Tensor | builtins.float, rounding_mode: str | None = None) -> Tensor: ...
-    def div_(self, other: Tensor | builtins.float) -> Tensor: ...
-    def double(self) -> Tensor: ...
-    def eq(self, other: Tensor | builtins.float) -> Tensor: ...
-    def erf(self) -> Tensor: ...
-    def exp(self) -> Tensor: ...
-    def expand(self, *size: builtins.int | Sequence[builtins.int]) -> Tensor: ...
-    def fill_(self, value: Tensor | builtins.float) -> Tensor: ...
-    def flatten(self, start_dim: builtins.int = 0, end_dim: builtins.int = -1) -> Tensor: ...
-    def flip(self, *dims: builtins.int | Sequence[builtins.int]) -> Tensor: ...
-    def float(self) -> Tensor: ...
-    def floor(self) -> Tensor: ...
-    def floor_divide(self, other: Tensor | builtins.float) -> Tensor: ...
-    def fmod(self, other: Tensor | builtins.float) -> Tensor: ...
-    def gather(self, dim: builtins.int, index: Tensor) -> Tensor: ...
-    def ge(self, other: Tensor | builtins.float) -> Tensor: ...
-    def gt(self, other: Tensor | builtins.float) -> Tensor: ...
-    def half(self) -> Tensor: ...
+    ) -> Tensor:
+        """Each element held between `min` and `max`."""
+    def clone(self) -> Tensor:
+        """The elements in memory of their own."""
+    def contiguous(self) -> Tensor:
+        """The elements in row-major order, copied only if they are not."""
+    def copy_(self, src: Tensor | builtins.float) -> Tensor:
+        """Takes the elements of `src`."""
+    def cos(self) -> Tensor:
+        """The cosine of each element."""
+    def cpu(self) -> Tensor:
+        """The tensor in main memory."""
+    def cumsum(self, dim: builtins.int, dtype: _DType | None = None) -> Tensor:
+        """The running sum along `dim`."""
+    def detach(self) -> Tensor:
+        """The same elements, untracked."""
+    def div(self, other: Tensor | builtins.float, rounding_mode: str | None = None) -> Tensor:
+        """`input / other`, in floats unless the quotient is rounded."""
+    def div_(self, other: Tensor | builtins.float) -> Tensor:
+        """Divides by `other`."""
+    def double(self) -> Tensor:
+        """The tensor as float64."""
+    def eq(self, other: Tensor | builtins.float) -> Tensor:
+        """`input == other`"""
+    def erf(self) -> Tensor:
+        """The error function of each element."""
+    def exp(self) -> Tensor:
+        """The exponential of each element."""
+    def expand(self, *size: builtins.int | Sequence[builtins.int]) -> Tensor:
+        """The view that repeats dimensions of size 1. A size of -1 stays as it is."""
+    def fill_(self, value: Tensor | builtins.float) -> Tensor:
+        """Sets every element to `value`."""
+    def flatten(self, start_dim: builtins.int = 0, end_dim: builtins.int = -1) -> Tensor:
+        """The dimensions from `start_dim` to `end_dim` as one."""
+    def flip(self, *dims: builtins.int | Sequence[builtins.int]) -> Tensor:
+        """The elements in reverse order along `dims`."""
+    def float(self) -> Tensor:
+        """The tensor as float32."""
+    def floor(self) -> Tensor:
+        """Each element rounded down."""
+    def floor_divide(self, other: Tensor | builtins.float) -> Tensor:
+        """`input // other`"""
+    def fmod(self, other: Tensor | builtins.float) -> Tensor:
+        """What a division toward zero leaves over."""
+    def gather(self, dim: builtins.int, index: Tensor) -> Tensor:
+        """The elements that `index` names along `dim`."""
+    def ge(self, other: Tensor | builtins.float) -> Tensor:
+        """`input >= other`"""
+    def gt(self, other: Tensor | builtins.float) -> Tensor:
+        """`input > other`"""
+    def half(self) -> Tensor:
+        """The tensor as float16."""
     def index_add(
         self,
         dim: builtins.int,
         index: Tensor,
         source: Tensor,
         alpha: Tensor | builtins.float | None = None,
-    ) -> Tensor: ...
-    def index_select(self, dim: builtins.int, index: Tensor) -> Tensor: ...
-    def int(self) -> Tensor: ...
-    def isfinite(self) -> Tensor: ...
-    def isnan(self) -> Tensor: ...
+    ) -> Tensor:
+        """The tensor with each slice of `alpha * source` added where the vector `index` says."""
+    def index_select(self, dim: builtins.int, index: Tensor) -> Tensor:
+        """The slices along `dim` that the vector `index` names."""
+    def int(self) -> Tensor:
+        """The tensor as int32."""
+    def isfinite(self) -> Tensor:
+        """Whether each element is neither infinite nor NaN."""
+    def isnan(self) -> Tensor:
+        """Whether each element is NaN."""
     def istft(
         self,
         n_fft: builtins.int,
@@ -230,96 +341,143 @@ class Tensor:
         center: builtins.bool = True,
         normalized: builtins.bool = False,
         length: builtins.int | None = None,
-    ) -> Tensor: ...
-    def le(self, other: Tensor | builtins.float) -> Tensor: ...
-    def log(self) -> Tensor: ...
-    def log1p(self) -> Tensor: ...
-    def log_softmax(self, dim: builtins.int, dtype: _DType | None = None) -> Tensor: ...
-    def logical_and(self, other: Tensor) -> Tensor: ...
-    def logical_not(self) -> Tensor: ...
-    def logical_or(self, other: Tensor) -> Tensor: ...
-    def logical_xor(self, other: Tensor) -> Tensor: ...
+    ) -> Tensor:
+        """The inverse of `stft`."""
+    def le(self, other: Tensor | builtins.float) -> Tensor:
+        """`input <= other`"""
+    def log(self) -> Tensor:
+        """The natural logarithm of each element."""
+    def log1p(self) -> Tensor:
+        """`log(1 + input)`"""
+    def log_softmax(self, dim: builtins.int, dtype: _DType | None = None) -> Tensor:
+        """The logarithm of the softmax along `dim`."""
+    def logical_and(self, other: Tensor) -> Tensor:
+        """Whether both of each pair are not zero."""
+    def logical_not(self) -> Tensor:
+        """Whether each element is zero."""
+    def logical_or(self, other: Tensor) -> Tensor:
+        """Whether either of each pair is not zero."""
+    def logical_xor(self, other: Tensor) -> Tensor:
+        """Whether exactly one of each pair is not zero."""
     def logsumexp(
         self, dim: builtins.int | Sequence[builtins.int] | None, keepdim: builtins.bool = False
-    ) -> Tensor: ...
-    def long(self) -> Tensor: ...
-    def lt(self, other: Tensor | builtins.float) -> Tensor: ...
-    def masked_fill(self, mask: Tensor, value: Tensor | builtins.float) -> Tensor: ...
-    def masked_select(self, mask: Tensor) -> Tensor: ...
-    def matmul(self, other: Tensor) -> Tensor: ...
-    def max(
-        self, dim: builtins.int | Tensor | None = None, keepdim: builtins.bool = False
-    ) -> Any: ...
-    def maximum(self, other: Tensor | builtins.float) -> Tensor: ...
+    ) -> Tensor:
+        """The logarithm of the sum of the exponentials over `dim`."""
+    def long(self) -> Tensor:
+        """The tensor as int64."""
+    def lt(self, other: Tensor | builtins.float) -> Tensor:
+        """`input < other`"""
+    def masked_fill(self, mask: Tensor, value: Tensor | builtins.float) -> Tensor:
+        """The tensor with `value` wherever `mask` holds."""
+    def masked_select(self, mask: Tensor) -> Tensor:
+        """The elements where `mask` holds, as a vector."""
+    def matmul(self, other: Tensor) -> Tensor:
+        """The matrix product over the last two dimensions; those before them broadcast."""
+    def max(self, dim: builtins.int | Tensor | None = None, keepdim: builtins.bool = False) -> Any:
+        """The largest element; the values and indices along `dim`; or the maximum with a
+        tensor."""
+    def maximum(self, other: Tensor | builtins.float) -> Tensor:
+        """The larger of each pair, or NaN if either is."""
     def mean(
         self,
         dim: builtins.int | Sequence[builtins.int] | None = None,
         keepdim: builtins.bool = False,
         dtype: _DType | None = None,
-    ) -> Tensor: ...
-    def min(
-        self, dim: builtins.int | Tensor | None = None, keepdim: builtins.bool = False
-    ) -> Any: ...
-    def minimum(self, other: Tensor | builtins.float) -> Tensor: ...
-    def mul(self, other: Tensor | builtins.float) -> Tensor: ...
-    def mul_(self, other: Tensor | builtins.float) -> Tensor: ...
+    ) -> Tensor:
+        """The mean over `dim`, or over all elements."""
+    def min(self, dim: builtins.int | Tensor | None = None, keepdim: builtins.bool = False) -> Any:
+        """The smallest element; the values and indices along `dim`; or the minimum with a
+        tensor."""
+    def minimum(self, other: Tensor | builtins.float) -> Tensor:
+        """The smaller of each pair, or NaN if either is."""
+    def mul(self, other: Tensor | builtins.float) -> Tensor:
+        """`input * other`"""
+    def mul_(self, other: Tensor | builtins.float) -> Tensor:
+        """Multiplies by `other`."""
     def multinomial(
         self,
         num_samples: builtins.int,
         replacement: builtins.bool = False,
         generator: Generator | None = None,
-    ) -> Tensor: ...
+    ) -> Tensor:
+        """Draws indices with chances in proportion to the elements of each row."""
     def nan_to_num(
         self,
         nan: builtins.float | None = 0.0,
         posinf: builtins.float | None = None,
         neginf: builtins.float | None = None,
-    ) -> Tensor: ...
-    def narrow(self, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor: ...
-    def ne(self, other: Tensor | builtins.float) -> Tensor: ...
-    def neg(self) -> Tensor: ...
-    def nonzero(self, as_tuple: builtins.bool = False) -> Any: ...
+    ) -> Tensor:
+        """Each element, with finite numbers for NaN and the infinities."""
+    def narrow(self, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
+        """The view of `length` indices of `dim` from `start` on."""
+    def ne(self, other: Tensor | builtins.float) -> Tensor:
+        """`input != other`"""
+    def neg(self) -> Tensor:
+        """Each element with the opposite sign."""
+    def nonzero(self, as_tuple: builtins.bool = False) -> Any:
+        """The indices of the elements that are not zero: a row for each, or a vector for each
+        dimension."""
     def norm(
         self,
         p: builtins.float | str = "fro",
         dim: builtins.int | Sequence[builtins.int] | None = None,
         keepdim: builtins.bool = False,
         dtype: _DType | None = None,
-    ) -> Tensor: ...
-    def permute(self, *dims: builtins.int | Sequence[builtins.int]) -> Tensor: ...
-    def pow(self, exponent: Tensor | builtins.float) -> Tensor: ...
-    def prelu(self, weight: Tensor) -> Tensor: ...
+    ) -> Tensor:
+        """The `p`-norm over `dim`, or over all elements."""
+    def permute(self, *dims: builtins.int | Sequence[builtins.int]) -> Tensor:
+        """The view with the dimensions in another order."""
+    def pow(self, exponent: Tensor | builtins.float) -> Tensor:
+        """`input ** exponent`"""
+    def prelu(self, weight: Tensor) -> Tensor:
+        """Each element, times its channel's slope where it is not positive."""
     def prod(
         self,
         dim: builtins.int | Sequence[builtins.int] | None = None,
         keepdim: builtins.bool = False,
         dtype: _DType | None = None,
-    ) -> Tensor: ...
-    def reciprocal(self) -> Tensor: ...
-    def relu(self, inplace: builtins.bool = False) -> Tensor: ...
-    def remainder(self, other: Tensor | builtins.float) -> Tensor: ...
-    def repeat(self, *repeats: builtins.int | Sequence[builtins.int]) -> Tensor: ...
-    def requires_grad_(self, requires_grad: builtins.bool = True) -> Tensor: ...
-    def reshape(self, *shape: builtins.int | Sequence[builtins.int]) -> Tensor: ...
+    ) -> Tensor:
+        """The product over `dim`, or over all elements."""
+    def reciprocal(self) -> Tensor:
+        """`1 / input`"""
+    def relu(self, inplace: builtins.bool = False) -> Tensor:
+        """Each element, or 0 where it is negative."""
+    def remainder(self, other: Tensor | builtins.float) -> Tensor:
+        """`input % other`"""
+    def repeat(self, *repeats: builtins.int | Sequence[builtins.int]) -> Tensor:
+        """The whole tensor so many times along each dimension."""
+    def requires_grad_(self, requires_grad: builtins.bool = True) -> Tensor:
+        """Makes the tensor a leaf whose gradient is computed, or stops that."""
+    def reshape(self, *shape: builtins.int | Sequence[builtins.int]) -> Tensor:
+        """The elements in another shape. One size may be -1."""
     def roll(
         self,
         shifts: builtins.int | Sequence[builtins.int],
         dims: builtins.int | Sequence[builtins.int] | None = None,
-    ) -> Tensor: ...
-    def round(self, decimals: builtins.int = 0) -> Tensor: ...
-    def rsqrt(self) -> Tensor: ...
-    def scatter_add(self, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor: ...
-    def select(self, dim: builtins.int, index: builtins.int) -> Tensor: ...
-    def sigmoid(self) -> Tensor: ...
-    def sign(self) -> Tensor: ...
-    def sin(self) -> Tensor: ...
+    ) -> Tensor:
+        """The elements moved along `dims`, or in row-major order, and wrapped around."""
+    def round(self, decimals: builtins.int = 0) -> Tensor:
+        """Each element rounded to so many decimals, or to the even one of two."""
+    def rsqrt(self) -> Tensor:
+        """`1 / sqrt(input)`"""
+    def scatter_add(self, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor:
+        """The tensor with each element of `src` added where `index` says along `dim`."""
+    def select(self, dim: builtins.int, index: builtins.int) -> Tensor:
+        """The view of one index of `dim`."""
+    def sigmoid(self) -> Tensor:
+        """`1 / (1 + exp(-input))`"""
+    def sign(self) -> Tensor:
+        """The sign of each element."""
+    def sin(self) -> Tensor:
+        """The sine of each element."""
     def slice(
         self,
         dim: builtins.int = 0,
         start: builtins.int | None = None,
         end: builtins.int | None = None,
         step: builtins.int = 1,
-    ) -> Tensor: ...
+    ) -> Tensor:
+        """The view of a range of `dim`, which is what indexing with a slice gives."""
     def slice_add_(
         self,
         src: Tensor | builtins.float,
@@ -327,7 +485,8 @@ class Tensor:
         start: builtins.int | None = None,
         end: builtins.int | None = None,
         step: builtins.int = 1,
-    ) -> Tensor: ...
+    ) -> Tensor:
+        """Adds `src` to a slice, in time that depends on the slice alone."""
     def slice_scatter(
         self,
         src: Tensor,
@@ -335,7 +494,8 @@ class Tensor:
         start: builtins.int | None = None,
         end: builtins.int | None = None,
         step: builtins.int = 1,
-    ) -> Tensor: ...
+    ) -> Tensor:
+        """The tensor with a slice replaced by `src`."""
     def slice_scatter_(
         self,
         src: Tensor | builtins.float,
@@ -343,27 +503,35 @@ class Tensor:
         start: builtins.int | None = None,
         end: builtins.int | None = None,
         step: builtins.int = 1,
-    ) -> Tensor: ...
-    def softmax(self, dim: builtins.int, dtype: _DType | None = None) -> Tensor: ...
+    ) -> Tensor:
+        """Replaces a slice by `src`, in time that depends on the slice alone."""
+    def softmax(self, dim: builtins.int, dtype: _DType | None = None) -> Tensor:
+        """The exponentials along `dim`, scaled to add up to one."""
     def sort(
         self,
         dim: builtins.int = -1,
         descending: builtins.bool = False,
         stable: builtins.bool = False,
-    ) -> _Indexed: ...
+    ) -> _Indexed:
+        """The elements in order along `dim`, and their indices. The sort is always stable."""
     def split(
         self, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = 0
-    ) -> Sequence[Tensor]: ...
-    def sqrt(self) -> Tensor: ...
-    def square(self) -> Tensor: ...
-    def squeeze(self, dim: builtins.int | Sequence[builtins.int] | None = None) -> Tensor: ...
+    ) -> Sequence[Tensor]:
+        """Views of one size, or of a list of sizes, along `dim`."""
+    def sqrt(self) -> Tensor:
+        """The square root of each element."""
+    def square(self) -> Tensor:
+        """The square of each element."""
+    def squeeze(self, dim: builtins.int | Sequence[builtins.int] | None = None) -> Tensor:
+        """The view without dimensions of size 1: those among `dim`, or all."""
     def std(
         self,
         dim: builtins.int | Sequence[builtins.int] | None = None,
         unbiased: builtins.bool = True,
         keepdim: builtins.bool = False,
         correction: builtins.float | None = None,
-    ) -> Tensor: ...
+    ) -> Tensor:
+        """The standard deviation over `dim`, or over all elements."""
     def stft(
         self,
         n_fft: builtins.int,
@@ -374,68 +542,98 @@ class Tensor:
         pad_mode: str = "reflect",
         normalized: builtins.bool = False,
         return_complex: builtins.bool = False,
-    ) -> Tensor: ...
-    def sub(self, other: Tensor | builtins.float, alpha: builtins.float = 1) -> Tensor: ...
-    def sub_(self, other: Tensor | builtins.float, alpha: builtins.float = 1) -> Tensor: ...
+    ) -> Tensor:
+        """The spectra of overlapping frames, as (..., bins, frames, 2)."""
+    def sub(self, other: Tensor | builtins.float, alpha: builtins.float = 1) -> Tensor:
+        """`input - alpha * other`"""
+    def sub_(self, other: Tensor | builtins.float, alpha: builtins.float = 1) -> Tensor:
+        """Subtracts `alpha * other`."""
     def sum(
         self,
         dim: builtins.int | Sequence[builtins.int] | None = None,
         keepdim: builtins.bool = False,
         dtype: _DType | None = None,
-    ) -> Tensor: ...
-    def t(self) -> Tensor: ...
-    def tan(self) -> Tensor: ...
-    def tanh(self) -> Tensor: ...
+    ) -> Tensor:
+        """The sum over `dim`, or over all elements."""
+    def t(self) -> Tensor:
+        """The transpose of a matrix."""
+    def tan(self) -> Tensor:
+        """The tangent of each element."""
+    def tanh(self) -> Tensor:
+        """The hyperbolic tangent of each element."""
     def to(
         self, device: _DType | str | Tensor | None = None, dtype: _DType | None = None
-    ) -> Tensor: ...
+    ) -> Tensor:
+        """The tensor in another dtype, on another device, or like another tensor."""
     def topk(
         self,
         k: builtins.int,
         dim: builtins.int = -1,
         largest: builtins.bool = True,
         sorted: builtins.bool = True,
-    ) -> _Indexed: ...
-    def transpose(self, dim0: builtins.int, dim1: builtins.int) -> Tensor: ...
-    def tril(self, diagonal: builtins.int = 0) -> Tensor: ...
-    def triu(self, diagonal: builtins.int = 0) -> Tensor: ...
-    def unbind(self, dim: builtins.int = 0) -> Sequence[Tensor]: ...
-    def unsqueeze(self, dim: builtins.int) -> Tensor: ...
+    ) -> _Indexed:
+        """The `k` largest or smallest elements along `dim`, always in order, and their indices."""
+    def transpose(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
+        """The view with two dimensions swapped."""
+    def tril(self, diagonal: builtins.int = 0) -> Tensor:
+        """The matrices with zeros above a diagonal."""
+    def triu(self, diagonal: builtins.int = 0) -> Tensor:
+        """The matrices with zeros below a diagonal."""
+    def unbind(self, dim: builtins.int = 0) -> Sequence[Tensor]:
+        """A view of each index of `dim`."""
+    def unsqueeze(self, dim: builtins.int) -> Tensor:
+        """The view with a new dimension of size 1."""
     def var(
         self,
         dim: builtins.int | Sequence[builtins.int] | None = None,
         unbiased: builtins.bool = True,
         keepdim: builtins.bool = False,
         correction: builtins.float | None = None,
-    ) -> Tensor: ...
-    def view(self, *shape: builtins.int | Sequence[builtins.int]) -> Tensor: ...
-    def where(self, condition: Tensor, other: Tensor | builtins.float) -> Tensor: ...
-    def zero_(self) -> Tensor: ...
+    ) -> Tensor:
+        """The variance over `dim`, or over all elements."""
+    def view(self, *shape: builtins.int | Sequence[builtins.int]) -> Tensor:
+        """`reshape`, since the memory order is not the caller's concern."""
+    def where(self, condition: Tensor, other: Tensor | builtins.float) -> Tensor:
+        """This tensor where `condition` holds, and `other` elsewhere."""
+    def zero_(self) -> Tensor:
+        """Sets every element to zero."""
 
-def abs(input: Tensor) -> Tensor: ...
+def abs(input: Tensor) -> Tensor:
+    """The magnitude of each element."""
+
 def add(
     input: Tensor | builtins.float, other: Tensor | builtins.float, alpha: builtins.float = 1
-) -> Tensor: ...
+) -> Tensor:
+    """`input + alpha * other`"""
+
 def all(
     input: Tensor,
     dim: builtins.int | Sequence[builtins.int] | None = None,
     keepdim: builtins.bool = False,
-) -> Tensor: ...
+) -> Tensor:
+    """Whether no element over `dim` is zero."""
+
 def amax(
     input: Tensor,
     dim: builtins.int | Sequence[builtins.int] | None = None,
     keepdim: builtins.bool = False,
-) -> Tensor: ...
+) -> Tensor:
+    """The largest element over `dim`. Ties share the gradient."""
+
 def amin(
     input: Tensor,
     dim: builtins.int | Sequence[builtins.int] | None = None,
     keepdim: builtins.bool = False,
-) -> Tensor: ...
+) -> Tensor:
+    """The smallest element over `dim`. Ties share the gradient."""
+
 def any(
     input: Tensor,
     dim: builtins.int | Sequence[builtins.int] | None = None,
     keepdim: builtins.bool = False,
-) -> Tensor: ...
+) -> Tensor:
+    """Whether any element over `dim` is not zero."""
+
 def arange(
     start: Tensor | builtins.float | None = None,
     end: Tensor | builtins.float | None = None,
@@ -443,83 +641,147 @@ def arange(
     dtype: _DType | None = None,
     device: str | None = None,
     requires_grad: builtins.bool = False,
-) -> Tensor: ...
+) -> Tensor:
+    """The numbers from `start`, or 0, up to but without `end`."""
+
 def argmax(
     input: Tensor, dim: builtins.int | None = None, keepdim: builtins.bool = False
-) -> Tensor: ...
+) -> Tensor:
+    """The index of the first largest element along `dim`, or among all."""
+
 def argmin(
     input: Tensor, dim: builtins.int | None = None, keepdim: builtins.bool = False
-) -> Tensor: ...
+) -> Tensor:
+    """The index of the first smallest element along `dim`, or among all."""
+
 def argsort(
     input: Tensor,
     dim: builtins.int = -1,
     descending: builtins.bool = False,
     stable: builtins.bool = False,
-) -> Tensor: ...
-def cat(tensors: Sequence[Tensor], dim: builtins.int = 0) -> Tensor: ...
-def ceil(input: Tensor) -> Tensor: ...
-def chunk(input: Tensor, chunks: builtins.int, dim: builtins.int = 0) -> Sequence[Tensor]: ...
+) -> Tensor:
+    """The indices of `sort`."""
+
+def cat(tensors: Sequence[Tensor], dim: builtins.int = 0) -> Tensor:
+    """The tensors one after the other along `dim`."""
+
+def ceil(input: Tensor) -> Tensor:
+    """Each element rounded up."""
+
+def chunk(input: Tensor, chunks: builtins.int, dim: builtins.int = 0) -> Sequence[Tensor]:
+    """At most `chunks` views along `dim`."""
+
 def clamp(
     input: Tensor,
     min: Tensor | builtins.float | None = None,
     max: Tensor | builtins.float | None = None,
-) -> Tensor: ...
-def clone(input: Tensor) -> Tensor: ...
-def cos(input: Tensor) -> Tensor: ...
-def cumsum(input: Tensor, dim: builtins.int, dtype: _DType | None = None) -> Tensor: ...
-def detach(input: Tensor) -> Tensor: ...
+) -> Tensor:
+    """Each element held between `min` and `max`."""
+
+def clone(input: Tensor) -> Tensor:
+    """The elements in memory of their own."""
+
+def cos(input: Tensor) -> Tensor:
+    """The cosine of each element."""
+
+def cumsum(input: Tensor, dim: builtins.int, dtype: _DType | None = None) -> Tensor:
+    """The running sum along `dim`."""
+
+def detach(input: Tensor) -> Tensor:
+    """The same elements, untracked."""
+
 def div(
     input: Tensor | builtins.float, other: Tensor | builtins.float, rounding_mode: str | None = None
-) -> Tensor: ...
-def eq(input: Tensor, other: Tensor | builtins.float) -> Tensor: ...
-def erf(input: Tensor) -> Tensor: ...
-def exp(input: Tensor) -> Tensor: ...
+) -> Tensor:
+    """`input / other`, in floats unless the quotient is rounded."""
+
+def eq(input: Tensor, other: Tensor | builtins.float) -> Tensor:
+    """`input == other`"""
+
+def erf(input: Tensor) -> Tensor:
+    """The error function of each element."""
+
+def exp(input: Tensor) -> Tensor:
+    """The exponential of each element."""
+
 def eye(
     n: builtins.int,
     m: builtins.int | None = None,
     dtype: _DType | None = None,
     device: str | None = None,
     requires_grad: builtins.bool = False,
-) -> Tensor: ...
-def flatten(input: Tensor, start_dim: builtins.int = 0, end_dim: builtins.int = -1) -> Tensor: ...
-def flip(input: Tensor, *dims: builtins.int | Sequence[builtins.int]) -> Tensor: ...
-def floor(input: Tensor) -> Tensor: ...
-def floor_divide(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor: ...
-def fmod(input: Tensor, other: Tensor | builtins.float) -> Tensor: ...
+) -> Tensor:
+    """The identity matrix, with `n` rows and `m` columns."""
+
+def flatten(input: Tensor, start_dim: builtins.int = 0, end_dim: builtins.int = -1) -> Tensor:
+    """The dimensions from `start_dim` to `end_dim` as one."""
+
+def flip(input: Tensor, *dims: builtins.int | Sequence[builtins.int]) -> Tensor:
+    """The elements in reverse order along `dims`."""
+
+def floor(input: Tensor) -> Tensor:
+    """Each element rounded down."""
+
+def floor_divide(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
+    """`input // other`"""
+
+def fmod(input: Tensor, other: Tensor | builtins.float) -> Tensor:
+    """What a division toward zero leaves over."""
+
 def full(
     size: Sequence[builtins.int],
     fill_value: Tensor | builtins.float,
     dtype: _DType | None = None,
     device: str | None = None,
     requires_grad: builtins.bool = False,
-) -> Tensor: ...
+) -> Tensor:
+    """A tensor with one value throughout."""
+
 def full_like(
     input: Tensor,
     fill_value: Tensor | builtins.float,
     dtype: _DType | None = None,
     device: str | None = None,
     requires_grad: builtins.bool = False,
-) -> Tensor: ...
-def gather(input: Tensor, dim: builtins.int, index: Tensor) -> Tensor: ...
-def ge(input: Tensor, other: Tensor | builtins.float) -> Tensor: ...
-def gt(input: Tensor, other: Tensor | builtins.float) -> Tensor: ...
+) -> Tensor:
+    """One value throughout, in the shape of `input`."""
+
+def gather(input: Tensor, dim: builtins.int, index: Tensor) -> Tensor:
+    """The elements that `index` names along `dim`."""
+
+def ge(input: Tensor, other: Tensor | builtins.float) -> Tensor:
+    """`input >= other`"""
+
+def gt(input: Tensor, other: Tensor | builtins.float) -> Tensor:
+    """`input > other`"""
+
 def hann_window(
     window_length: builtins.int,
     periodic: builtins.bool = True,
     dtype: _DType | None = None,
     device: str | None = None,
     requires_grad: builtins.bool = False,
-) -> Tensor: ...
+) -> Tensor:
+    """The Hann window."""
+
 def index_add(
     input: Tensor,
     dim: builtins.int,
     index: Tensor,
     source: Tensor,
     alpha: Tensor | builtins.float | None = None,
-) -> Tensor: ...
-def index_select(input: Tensor, dim: builtins.int, index: Tensor) -> Tensor: ...
-def isfinite(input: Tensor) -> Tensor: ...
-def isnan(input: Tensor) -> Tensor: ...
+) -> Tensor:
+    """The tensor with each slice of `alpha * source` added where the vector `index` says."""
+
+def index_select(input: Tensor, dim: builtins.int, index: Tensor) -> Tensor:
+    """The slices along `dim` that the vector `index` names."""
+
+def isfinite(input: Tensor) -> Tensor:
+    """Whether each element is neither infinite nor NaN."""
+
+def isnan(input: Tensor) -> Tensor:
+    """Whether each element is NaN."""
+
 def istft(
     input: Tensor,
     n_fft: builtins.int,
@@ -529,8 +791,12 @@ def istft(
     center: builtins.bool = True,
     normalized: builtins.bool = False,
     length: builtins.int | None = None,
-) -> Tensor: ...
-def le(input: Tensor, other: Tensor | builtins.float) -> Tensor: ...
+) -> Tensor:
+    """The inverse of `stft`."""
+
+def le(input: Tensor, other: Tensor | builtins.float) -> Tensor:
+    """`input <= other`"""
+
 def linspace(
     start: builtins.float,
     end: builtins.float,
@@ -538,96 +804,167 @@ def linspace(
     dtype: _DType | None = None,
     device: str | None = None,
     requires_grad: builtins.bool = False,
-) -> Tensor: ...
-def log(input: Tensor) -> Tensor: ...
-def log1p(input: Tensor) -> Tensor: ...
-def log_softmax(input: Tensor, dim: builtins.int, dtype: _DType | None = None) -> Tensor: ...
-def logical_and(input: Tensor, other: Tensor) -> Tensor: ...
-def logical_not(input: Tensor) -> Tensor: ...
-def logical_or(input: Tensor, other: Tensor) -> Tensor: ...
-def logical_xor(input: Tensor, other: Tensor) -> Tensor: ...
+) -> Tensor:
+    """Evenly spaced numbers from `start` to `end`, both included."""
+
+def log(input: Tensor) -> Tensor:
+    """The natural logarithm of each element."""
+
+def log1p(input: Tensor) -> Tensor:
+    """`log(1 + input)`"""
+
+def log_softmax(input: Tensor, dim: builtins.int, dtype: _DType | None = None) -> Tensor:
+    """The logarithm of the softmax along `dim`."""
+
+def logical_and(input: Tensor, other: Tensor) -> Tensor:
+    """Whether both of each pair are not zero."""
+
+def logical_not(input: Tensor) -> Tensor:
+    """Whether each element is zero."""
+
+def logical_or(input: Tensor, other: Tensor) -> Tensor:
+    """Whether either of each pair is not zero."""
+
+def logical_xor(input: Tensor, other: Tensor) -> Tensor:
+    """Whether exactly one of each pair is not zero."""
+
 def logsumexp(
     input: Tensor, dim: builtins.int | Sequence[builtins.int] | None, keepdim: builtins.bool = False
-) -> Tensor: ...
-def lt(input: Tensor, other: Tensor | builtins.float) -> Tensor: ...
-def masked_fill(input: Tensor, mask: Tensor, value: Tensor | builtins.float) -> Tensor: ...
-def masked_select(input: Tensor, mask: Tensor) -> Tensor: ...
-def matmul(input: Tensor, other: Tensor) -> Tensor: ...
+) -> Tensor:
+    """The logarithm of the sum of the exponentials over `dim`."""
+
+def lt(input: Tensor, other: Tensor | builtins.float) -> Tensor:
+    """`input < other`"""
+
+def masked_fill(input: Tensor, mask: Tensor, value: Tensor | builtins.float) -> Tensor:
+    """The tensor with `value` wherever `mask` holds."""
+
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """The elements where `mask` holds, as a vector."""
+
+def matmul(input: Tensor, other: Tensor) -> Tensor:
+    """The matrix product over the last two dimensions; those before them broadcast."""
+
 def max(
     input: Tensor, dim: builtins.int | Tensor | None = None, keepdim: builtins.bool = False
-) -> Any: ...
-def maximum(input: Tensor, other: Tensor | builtins.float) -> Tensor: ...
+) -> Any:
+    """The largest element; the values and indices along `dim`; or the maximum with a
+    tensor."""
+
+def maximum(input: Tensor, other: Tensor | builtins.float) -> Tensor:
+    """The larger of each pair, or NaN if either is."""
+
 def mean(
     input: Tensor,
     dim: builtins.int | Sequence[builtins.int] | None = None,
     keepdim: builtins.bool = False,
     dtype: _DType | None = None,
-) -> Tensor: ...
-def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str = "ij") -> Sequence[Tensor]: ...
+) -> Tensor:
+    """The mean over `dim`, or over all elements."""
+
+def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str = "ij") -> Sequence[Tensor]:
+    """For each vector, a view that runs along its own dimension of the grid that all span."""
+
 def min(
     input: Tensor, dim: builtins.int | Tensor | None = None, keepdim: builtins.bool = False
-) -> Any: ...
-def minimum(input: Tensor, other: Tensor | builtins.float) -> Tensor: ...
-def mul(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor: ...
+) -> Any:
+    """The smallest element; the values and indices along `dim`; or the minimum with a
+    tensor."""
+
+def minimum(input: Tensor, other: Tensor | builtins.float) -> Tensor:
+    """The smaller of each pair, or NaN if either is."""
+
+def mul(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
+    """`input * other`"""
+
 def multinomial(
     input: Tensor,
     num_samples: builtins.int,
     replacement: builtins.bool = False,
     generator: Generator | None = None,
-) -> Tensor: ...
+) -> Tensor:
+    """Draws indices with chances in proportion to the elements of each row."""
+
 def nan_to_num(
     input: Tensor,
     nan: builtins.float | None = 0.0,
     posinf: builtins.float | None = None,
     neginf: builtins.float | None = None,
-) -> Tensor: ...
-def narrow(
-    input: Tensor, dim: builtins.int, start: builtins.int, length: builtins.int
-) -> Tensor: ...
-def ne(input: Tensor, other: Tensor | builtins.float) -> Tensor: ...
-def neg(input: Tensor) -> Tensor: ...
-def nonzero(input: Tensor, as_tuple: builtins.bool = False) -> Any: ...
+) -> Tensor:
+    """Each element, with finite numbers for NaN and the infinities."""
+
+def narrow(input: Tensor, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
+    """The view of `length` indices of `dim` from `start` on."""
+
+def ne(input: Tensor, other: Tensor | builtins.float) -> Tensor:
+    """`input != other`"""
+
+def neg(input: Tensor) -> Tensor:
+    """Each element with the opposite sign."""
+
+def nonzero(input: Tensor, as_tuple: builtins.bool = False) -> Any:
+    """The indices of the elements that are not zero: a row for each, or a vector for each
+    dimension."""
+
 def norm(
     input: Tensor,
     p: builtins.float | str = "fro",
     dim: builtins.int | Sequence[builtins.int] | None = None,
     keepdim: builtins.bool = False,
     dtype: _DType | None = None,
-) -> Tensor: ...
+) -> Tensor:
+    """The `p`-norm over `dim`, or over all elements."""
+
 def ones(
     *size: builtins.int | Sequence[builtins.int],
     dtype: _DType | None = None,
     device: str | None = None,
     requires_grad: builtins.bool = False,
-) -> Tensor: ...
+) -> Tensor:
+    """A tensor of ones."""
+
 def ones_like(
     input: Tensor,
     dtype: _DType | None = None,
     device: str | None = None,
     requires_grad: builtins.bool = False,
-) -> Tensor: ...
-def permute(input: Tensor, *dims: builtins.int | Sequence[builtins.int]) -> Tensor: ...
-def pow(input: Tensor | builtins.float, exponent: Tensor | builtins.float) -> Tensor: ...
-def prelu(input: Tensor, weight: Tensor) -> Tensor: ...
+) -> Tensor:
+    """Ones in the shape of `input`."""
+
+def permute(input: Tensor, *dims: builtins.int | Sequence[builtins.int]) -> Tensor:
+    """The view with the dimensions in another order."""
+
+def pow(input: Tensor | builtins.float, exponent: Tensor | builtins.float) -> Tensor:
+    """`input ** exponent`"""
+
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """Each element, times its channel's slope where it is not positive."""
+
 def prod(
     input: Tensor,
     dim: builtins.int | Sequence[builtins.int] | None = None,
     keepdim: builtins.bool = False,
     dtype: _DType | None = None,
-) -> Tensor: ...
+) -> Tensor:
+    """The product over `dim`, or over all elements."""
+
 def rand(
     *size: builtins.int | Sequence[builtins.int],
     generator: Generator | None = None,
     dtype: _DType | None = None,
     device: str | None = None,
     requires_grad: builtins.bool = False,
-) -> Tensor: ...
+) -> Tensor:
+    """Numbers drawn evenly from 0 up to but without 1."""
+
 def rand_like(
     input: Tensor,
     dtype: _DType | None = None,
     device: str | None = None,
     requires_grad: builtins.bool = False,
-) -> Tensor: ...
+) -> Tensor:
+    """`rand` in the shape of `input`."""
+
 def randint(
     low: builtins.int | None = None,
     high: builtins.int | Sequence[builtins.int] | None = None,
@@ -636,7 +973,9 @@ def randint(
     dtype: _DType | None = None,
     device: str | None = None,
     requires_grad: builtins.bool = False,
-) -> Tensor: ...
+) -> Tensor:
+    """Integers drawn evenly from `low`, or 0, up to but without `high`."""
+
 def randint_like(
     input: Tensor,
     low: builtins.int | None = None,
@@ -644,50 +983,84 @@ def randint_like(
     dtype: _DType | None = None,
     device: str | None = None,
     requires_grad: builtins.bool = False,
-) -> Tensor: ...
+) -> Tensor:
+    """`randint` in the shape of `input`."""
+
 def randn(
     *size: builtins.int | Sequence[builtins.int],
     generator: Generator | None = None,
     dtype: _DType | None = None,
     device: str | None = None,
     requires_grad: builtins.bool = False,
-) -> Tensor: ...
+) -> Tensor:
+    """Normal numbers with mean 0 and variance 1."""
+
 def randn_like(
     input: Tensor,
     dtype: _DType | None = None,
     device: str | None = None,
     requires_grad: builtins.bool = False,
-) -> Tensor: ...
+) -> Tensor:
+    """`randn` in the shape of `input`."""
+
 def randperm(
     n: builtins.int,
     generator: Generator | None = None,
     dtype: _DType | None = None,
     device: str | None = None,
     requires_grad: builtins.bool = False,
-) -> Tensor: ...
-def reciprocal(input: Tensor) -> Tensor: ...
-def relu(input: Tensor, inplace: builtins.bool = False) -> Tensor: ...
-def remainder(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor: ...
-def reshape(input: Tensor, *shape: builtins.int | Sequence[builtins.int]) -> Tensor: ...
+) -> Tensor:
+    """The numbers below `n` in a random order."""
+
+def reciprocal(input: Tensor) -> Tensor:
+    """`1 / input`"""
+
+def relu(input: Tensor, inplace: builtins.bool = False) -> Tensor:
+    """Each element, or 0 where it is negative."""
+
+def remainder(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
+    """`input % other`"""
+
+def reshape(input: Tensor, *shape: builtins.int | Sequence[builtins.int]) -> Tensor:
+    """The elements in another shape. One size may be -1."""
+
 def roll(
     input: Tensor,
     shifts: builtins.int | Sequence[builtins.int],
     dims: builtins.int | Sequence[builtins.int] | None = None,
-) -> Tensor: ...
-def round(input: Tensor, decimals: builtins.int = 0) -> Tensor: ...
-def rsqrt(input: Tensor) -> Tensor: ...
-def scatter_add(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor: ...
-def select(input: Tensor, dim: builtins.int, index: builtins.int) -> Tensor: ...
-def sigmoid(input: Tensor) -> Tensor: ...
-def sign(input: Tensor) -> Tensor: ...
-def sin(input: Tensor) -> Tensor: ...
+) -> Tensor:
+    """The elements moved along `dims`, or in row-major order, and wrapped around."""
+
+def round(input: Tensor, decimals: builtins.int = 0) -> Tensor:
+    """Each element rounded to so many decimals, or to the even one of two."""
+
+def rsqrt(input: Tensor) -> Tensor:
+    """`1 / sqrt(input)`"""
+
+def scatter_add(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor:
+    """The tensor with each element of `src` added where `index` says along `dim`."""
+
+def select(input: Tensor, dim: builtins.int, index: builtins.int) -> Tensor:
+    """The view of one index of `dim`."""
+
+def sigmoid(input: Tensor) -> Tensor:
+    """`1 / (1 + exp(-input))`"""
+
+def sign(input: Tensor) -> Tensor:
+    """The sign of each element."""
+
+def sin(input: Tensor) -> Tensor:
+    """The sine of each element."""
+
 def slice(
     input: Tensor,
     dim: builtins.int = 0,
     start: builtins.int | None = None,
     end: builtins.int | None = None,
     step: builtins.int = 1,
-) -> Tensor: ...
+) -> Tensor:
+    """The view of a range of `dim`, which is what indexing with a slice gives."""
+
 def slice_scatter(
     input: Tensor,
     src: Tensor,
@@ -695,30 +1068,48 @@ def slice_scatter(
     start: builtins.int | None = None,
     end: builtins.int | None = None,
     step: builtins.int = 1,
-) -> Tensor: ...
-def softmax(input: Tensor, dim: builtins.int, dtype: _DType | None = None) -> Tensor: ...
+) -> Tensor:
+    """The tensor with a slice replaced by `src`."""
+
+def softmax(input: Tensor, dim: builtins.int, dtype: _DType | None = None) -> Tensor:
+    """The exponentials along `dim`, scaled to add up to one."""
+
 def sort(
     input: Tensor,
     dim: builtins.int = -1,
     descending: builtins.bool = False,
     stable: builtins.bool = False,
-) -> _Indexed: ...
+) -> _Indexed:
+    """The elements in order along `dim`, and their indices. The sort is always stable."""
+
 def split(
     input: Tensor,
     split_size_or_sections: builtins.int | Sequence[builtins.int],
     dim: builtins.int = 0,
-) -> Sequence[Tensor]: ...
-def sqrt(input: Tensor) -> Tensor: ...
-def square(input: Tensor) -> Tensor: ...
-def squeeze(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = None) -> Tensor: ...
-def stack(tensors: Sequence[Tensor], dim: builtins.int = 0) -> Tensor: ...
+) -> Sequence[Tensor]:
+    """Views of one size, or of a list of sizes, along `dim`."""
+
+def sqrt(input: Tensor) -> Tensor:
+    """The square root of each element."""
+
+def square(input: Tensor) -> Tensor:
+    """The square of each element."""
+
+def squeeze(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = None) -> Tensor:
+    """The view without dimensions of size 1: those among `dim`, or all."""
+
+def stack(tensors: Sequence[Tensor], dim: builtins.int = 0) -> Tensor:
+    """Tensors of one shape, along a new dimension."""
+
 def std(
     input: Tensor,
     dim: builtins.int | Sequence[builtins.int] | None = None,
     unbiased: builtins.bool = True,
     keepdim: builtins.bool = False,
     correction: builtins.float | None = None,
-) -> Tensor: ...
+) -> Tensor:
+    """The standard deviation over `dim`, or over all elements."""
+
 def stft(
     input: Tensor,
     n_fft: builtins.int,
@@ -729,50 +1120,224 @@ def stft(
     pad_mode: str = "reflect",
     normalized: builtins.bool = False,
     return_complex: builtins.bool = False,
-) -> Tensor: ...
+) -> Tensor:
+    """The spectra of overlapping frames, as (..., bins, frames, 2)."""
+
 def sub(
     input: Tensor | builtins.float, other: Tensor | builtins.float, alpha: builtins.float = 1
-) -> Tensor: ...
+) -> Tensor:
+    """`input - alpha * other`"""
+
 def sum(
     input: Tensor,
     dim: builtins.int | Sequence[builtins.int] | None = None,
     keepdim: builtins.bool = False,
     dtype: _DType | None = None,
-) -> Tensor: ...
-def t(input: Tensor) -> Tensor: ...
-def tan(input: Tensor) -> Tensor: ...
-def tanh(input: Tensor) -> Tensor: ...
+) -> Tensor:
+    """The sum over `dim`, or over all elements."""
+
+def t(input: Tensor) -> Tensor:
+    """The transpose of a matrix."""
+
+def tan(input: Tensor) -> Tensor:
+    """The tangent of each element."""
+
+def tanh(input: Tensor) -> Tensor:
+    """The hyperbolic tangent of each element."""
+
 def topk(
     input: Tensor,
     k: builtins.int,
     dim: builtins.int = -1,
     largest: builtins.bool = True,
     sorted: builtins.bool = True,
-) -> _Indexed: ...
-def transpose(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor: ...
-def tril(input: Tensor, diagonal: builtins.int = 0) -> Tensor: ...
-def triu(input: Tensor, diagonal: builtins.int = 0) -> Tensor: ...
-def unbind(input: Tensor, dim: builtins.int = 0) -> Sequence[Tensor]: ...
-def unsqueeze(input: Tensor, dim: builtins.int) -> Tensor: ...
+) -> _Indexed:
+    """The `k` largest or smallest elements along `dim`, always in order, and their indices."""
+
+def transpose(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:
+    """The view with two dimensions swapped."""
+
+def tril(input: Tensor, diagonal: builtins.int = 0) -> Tensor:
+    """The matrices with zeros above a diagonal."""
+
+def triu(input: Tensor, diagonal: builtins.int = 0) -> Tensor:
+    """The matrices with zeros below a diagonal."""
+
+def unbind(input: Tensor, dim: builtins.int = 0) -> Sequence[Tensor]:
+    """A view of each index of `dim`."""
+
+def unsqueeze(input: Tensor, dim: builtins.int) -> Tensor:
+    """The view with a new dimension of size 1."""
+
 def var(
     input: Tensor,
     dim: builtins.int | Sequence[builtins.int] | None = None,
     unbiased: builtins.bool = True,
     keepdim: builtins.bool = False,
     correction: builtins.float | None = None,
-) -> Tensor: ...
+) -> Tensor:
+    """The variance over `dim`, or over all elements."""
+
 def where(
     condition: Tensor, input: Tensor | builtins.float, other: Tensor | builtins.float
-) -> Tensor: ...
+) -> Tensor:
+    """`input` where `condition` holds, and `other` elsewhere."""
+
 def zeros(
     *size: builtins.int | Sequence[builtins.int],
     dtype: _DType | None = None,
     device: str | None = None,
     requires_grad: builtins.bool = False,
-) -> Tensor: ...
+) -> Tensor:
+    """A tensor of zeros."""
+
 def zeros_like(
     input: Tensor,
     dtype: _DType | None = None,
     device: str | None = None,
     requires_grad: builtins.bool = False,
-) -> Tensor: ...
+) -> Tensor:
+    """Zeros in the shape of `input`."""
+
+__all__ = [
+    "Generator",
+    "Profiler",
+    "Tensor",
+    "__version__",
+    "abs",
+    "add",
+    "all",
+    "amax",
+    "amin",
+    "any",
+    "arange",
+    "argmax",
+    "argmin",
+    "argsort",
+    "bfloat16",
+    "bool",
+    "cat",
+    "ceil",
+    "chunk",
+    "clamp",
+    "clone",
+    "cos",
+    "cumsum",
+    "detach",
+    "div",
+    "double",
+    "dtype",
+    "eq",
+    "erf",
+    "exp",
+    "eye",
+    "flatten",
+    "flip",
+    "float16",
+    "float32",
+    "float64",
+    "floor",
+    "floor_divide",
+    "fmod",
+    "full",
+    "full_like",
+    "gather",
+    "ge",
+    "get_num_threads",
+    "gt",
+    "half",
+    "hann_window",
+    "index_add",
+    "index_select",
+    "int32",
+    "int64",
+    "is_grad_enabled",
+    "isfinite",
+    "isnan",
+    "istft",
+    "le",
+    "linspace",
+    "load",
+    "log",
+    "log1p",
+    "log_softmax",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "logsumexp",
+    "long",
+    "lt",
+    "manual_seed",
+    "masked_fill",
+    "masked_select",
+    "matmul",
+    "max",
+    "maximum",
+    "mean",
+    "meshgrid",
+    "min",
+    "minimum",
+    "mul",
+    "multinomial",
+    "nan_to_num",
+    "narrow",
+    "ne",
+    "neg",
+    "nonzero",
+    "norm",
+    "ones",
+    "ones_like",
+    "permute",
+    "pow",
+    "prelu",
+    "prod",
+    "rand",
+    "rand_like",
+    "randint",
+    "randint_like",
+    "randn",
+    "randn_like",
+    "randperm",
+    "reciprocal",
+    "relu",
+    "remainder",
+    "reshape",
+    "roll",
+    "round",
+    "rsqrt",
+    "save",
+    "scatter_add",
+    "select",
+    "set_num_threads",
+    "sigmoid",
+    "sign",
+    "sin",
+    "slice",
+    "slice_scatter",
+    "softmax",
+    "sort",
+    "split",
+    "sqrt",
+    "square",
+    "squeeze",
+    "stack",
+    "std",
+    "stft",
+    "sub",
+    "sum",
+    "t",
+    "tan",
+    "tanh",
+    "topk",
+    "transpose",
+    "tril",
+    "triu",
+    "uint8",
+    "unbind",
+    "unsqueeze",
+    "var",
+    "where",
+    "zeros",
+    "zeros_like",
+]

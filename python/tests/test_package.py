@@ -27,17 +27,6 @@ def test_in_place_refuses_what_pytorch_would_show_in_a_live_view(view):
     assert x.mul_(2).sum().item() == 12
 
 
-def test_in_place_refuses_what_pytorch_would_show_in_a_live_array():
-    array = np.ones(4, "float32")
-    x, y = faltung.from_numpy(array[1:]), faltung.ones(2)
-    shown = y.numpy()[:1]
-    for tensor in (x, y):
-        with pytest.raises(ValueError, match="NumPy array"):
-            tensor.add_(1)
-    del array, shown
-    assert x.add_(1).sum().item() == 6 and y.add_(1).sum().item() == 4
-
-
 def test_a_leaf_changes_only_without_gradients_and_stays_a_leaf():
     x = faltung.ones(2, requires_grad=True)
     for change in (lambda: x.mul_(2), lambda: F.relu(x, inplace=True)):
@@ -46,14 +35,6 @@ def test_a_leaf_changes_only_without_gradients_and_stays_a_leaf():
     with faltung.no_grad():
         x.mul_(3)
     assert faltung.autograd.grad((x * x).sum(), x)[0].numpy().tolist() == [6, 6]
-
-
-def test_numpy_arrays_of_any_form():
-    array = np.arange(24.0).reshape(2, 3, 4)
-    for form in (array.T, array[::-1, :, ::2], array.astype(">f4"), array[:0], array > 3):
-        np.testing.assert_array_equal(faltung.from_numpy(form).numpy(), form)
-    assert np.asarray(faltung.ones(2), "int8").tolist() == [1, 1]
-    assert faltung.from_numpy(np.array(2.0)).shape == ()
 
 
 X, W = faltung.ones(1, 2, 5), faltung.ones(3, 2, 3)
@@ -78,7 +59,7 @@ X, W = faltung.ones(1, 2, 5), faltung.ones(3, 2, 3)
         (ValueError, "from 0 to 255", lambda: faltung.tensor([300], dtype=faltung.uint8)),
         (ValueError, "f16 cannot hold", lambda: X.half().masked_fill(X > 0, -1e9)),
         (ValueError, "holds only the numbers", lambda: faltung.tensor([np.nan], faltung.int64)),
-        (TypeError, "see slice_scatter_", lambda: X.__setitem__(0, 1)),
+        (IndexError, "index 1 is out of range", lambda: X.__setitem__(1, 1)),
         (IndexError, "sum: dimension 3 is out of range", lambda: X.sum(3)),
         (MemoryError, "ones: cannot allocate", lambda: faltung.ones(2**55)),
     ],

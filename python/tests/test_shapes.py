@@ -95,6 +95,25 @@ def test_indexing(rng):
     assert not call("slice_scatter", randn(rng, 3, 7), randn(rng, 3, 1), 1, 0, 2)
 
 
+def test_assignment(rng):
+    def assign(_, x, key, value):
+        y = x * 1
+        y[key] = value
+        return y
+
+    x = randn(rng, 3, 4, 5)
+    for key in [*KEYS, (), (1, slice(None, None, 2), -1), (..., None, slice(1, 3)), (slice(2, 1),)]:
+        agree(assign, x, key, 7)
+    for key, shape in [
+        ((1, slice(1, None, 2)), (1, 2, 5)),
+        ((..., 2), (4,)),
+        (([2, 0], slice(None), [1, 4]), (2, 4)),
+        (np.array([True, False, True]), (4, 1)),
+    ]:
+        assert agree(assign, x, key, randn(rng, *shape))
+    assert not agree(assign, x, 0, randn(rng, 2))
+
+
 def test_gathering_and_scattering(rng):
     x = randn(rng, 4, 5, 3)
     for dim, shape in itertools.product(

@@ -4,9 +4,11 @@
 //! gets every function, method, docstring and type declaration from [`operations`].
 
 mod operation;
+mod optimizer;
 mod table;
 mod value;
 
 pub use operation::{Operation, Parameter, Place};
+pub use optimizer::Descent;
 pub use table::operations;
 pub use value::{Type, Value};

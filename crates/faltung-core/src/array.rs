@@ -5,34 +5,48 @@ use crate::{DType, Layout};
 
 /// Shared memory on some device. Only the [`Backend`](crate::Backend) that made it knows its type.
 #[derive(Clone, Debug)]
-pub struct Buffer(Arc<dyn Any + Send + Sync>);
+pub struct Buffer {
+    memory: Arc<dyn Any + Send + Sync>,
+    is_borrowed: bool,
+}
 
 impl Buffer {
     /// Wraps a device's own memory type.
     pub fn new(memory: impl Any + Send + Sync) -> Buffer {
-        Buffer(Arc::new(memory))
+        Buffer { memory: Arc::new(memory), is_borrowed: false }
+    }
+
+    /// Wraps memory that has an owner outside faltung, and so is never written.
+    pub fn borrowed(memory: impl Any + Send + Sync) -> Buffer {
+        Buffer { memory: Arc::new(memory), is_borrowed: true }
+    }
+
+    /// Whether it was made by [`borrowed`](Buffer::borrowed).
+    #[inline]
+    pub fn is_borrowed(&self) -> bool {
+        self.is_borrowed
     }
 
     /// The memory, if it is a `T`.
     pub fn get<T: Any>(&self) -> Option<&T> {
-        self.0.downcast_ref()
+        self.memory.downcast_ref()
     }
 
     /// The memory for writing, if it is a `T` and this is its only owner.
     pub fn get_mut<T: Any>(&mut self) -> Option<&mut T> {
-        Arc::get_mut(&mut self.0)?.downcast_mut()
+        Arc::get_mut(&mut self.memory).filter(|_| !self.is_borrowed)?.downcast_mut()
     }
 
     /// Whether this is the only owner of the memory.
     #[inline]
     pub fn is_unique(&self) -> bool {
-        Arc::strong_count(&self.0) == 1
+        Arc::strong_count(&self.memory) == 1 && !self.is_borrowed
     }
 
     /// Whether both own the same memory.
     #[inline]
     pub fn same(&self, other: &Buffer) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        Arc::ptr_eq(&self.memory, &other.memory)
     }
 }
 

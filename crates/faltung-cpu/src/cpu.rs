@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use faltung_core::{Error, ErrorKind, Result, bail};
 
 use crate::simd::Isa;
-use crate::threads::MAX_THREADS;
+use crate::threads::{MAX_THREADS, ThreadPool};
 
 const COMMON_CACHE: usize = 512 << 10;
 
@@ -15,12 +15,13 @@ pub struct Cpu {
     pub(crate) threads: usize,
     /// The bytes of one core's L2 cache, which all blocks of work are sized by.
     pub(crate) cache: usize,
+    pub(crate) pool: Option<ThreadPool>,
 }
 
 impl Cpu {
     /// What every machine runs: the portable kernels, on one thread.
     pub const PORTABLE: Cpu =
-        Cpu { isa: Isa::Scalar(pulp::Scalar128b), threads: 1, cache: COMMON_CACHE };
+        Cpu { isa: Isa::Scalar(pulp::Scalar128b), threads: 1, cache: COMMON_CACHE, pool: None };
 
     /// The widest instruction set and all the cores that the process may use, unless the variables
     /// `FALTUNG_ISA` and `FALTUNG_THREADS` say otherwise. They are read once.
@@ -51,7 +52,7 @@ impl Cpu {
     /// This processor with each instruction set that it runs, the widest first.
     pub fn each_isa() -> impl Iterator<Item = Cpu> {
         let (threads, cache) = (crate::threads::cores(), cache_size());
-        Isa::available().map(move |isa| Cpu { isa, threads, cache })
+        Isa::available().map(move |isa| Cpu { isa, threads, cache, pool: None })
     }
 
     /// The same processor with another limit on threads, the caller's included. The limit is at
@@ -59,6 +60,12 @@ impl Cpu {
     #[inline]
     pub fn with_threads(self, threads: usize) -> Cpu {
         Cpu { threads: threads.clamp(1, MAX_THREADS), ..self }
+    }
+
+    /// The same processor on another library's threads. Two pools whose idle workers spin would
+    /// take the cores from each other.
+    pub fn with_pool(self, pool: ThreadPool) -> Cpu {
+        Cpu { pool: Some(pool), ..self }
     }
 
     /// The limit on threads.

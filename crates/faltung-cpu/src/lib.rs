@@ -39,5 +39,6 @@ mod tile;
 mod walk;
 
 pub use cpu::Cpu;
-pub use memory::memory_in_use;
+pub use memory::{Loan, borrow, memory_in_use};
 pub use random::Distribution;
+pub use threads::ThreadPool;

@@ -40,7 +40,7 @@ impl GradSlot {
 
     fn add(&self, py: Python<'_>, gradient: faltung::Tensor) -> PyResult<()> {
         let Some(sum) = lock(&self.grad).as_ref().map(|sum| sum.clone_ref(py)) else {
-            let first = Py::new(py, Tensor::new(gradient))?;
+            let first = Py::new(py, Tensor::unshared(gradient)?)?;
             *lock(&self.grad) = Some(first);
             return Ok(());
         };

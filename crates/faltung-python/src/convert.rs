@@ -1,5 +1,7 @@
 //! Between Python's objects and exceptions, and the table's values and errors.
 
+use std::io;
+
 use faltung::{Error, ErrorKind};
 use faltung_bindings::Value;
 use pyo3::IntoPyObjectExt;
@@ -19,10 +21,19 @@ pub fn raise(error: Error) -> PyErr {
     let message = error.to_string();
     match error.kind() {
         ErrorKind::DType => PyTypeError::new_err(message),
-        ErrorKind::Io => PyOSError::new_err(message),
+        ErrorKind::Io => os_error(message),
         ErrorKind::Index => PyIndexError::new_err(message),
         ErrorKind::OutOfMemory => PyMemoryError::new_err(message),
         _ => PyValueError::new_err(message),
+    }
+}
+
+/// The subclass of `OSError` for the system's error number that the message ends in.
+fn os_error(message: String) -> PyErr {
+    let number = message.strip_suffix(')').and_then(|text| text.rsplit_once("(os error "));
+    match number.and_then(|(_, number)| number.parse().ok()) {
+        Some(number) => io::Error::new(io::Error::from_raw_os_error(number).kind(), message).into(),
+        None => PyOSError::new_err(message),
     }
 }
 
@@ -71,7 +82,7 @@ fn nested_value(object: &Bound<'_, PyAny>, depth: usize) -> PyResult<Option<Valu
 pub fn to_object(
     py: Python<'_>,
     value: Value,
-    wrap: &dyn Fn(faltung::Tensor) -> Tensor,
+    wrap: &dyn Fn(faltung::Tensor) -> PyResult<Tensor>,
 ) -> PyResult<Py<PyAny>> {
     match value {
         Value::None => Ok(py.None()),
@@ -81,9 +92,9 @@ pub fn to_object(
         Value::Text(text) => text.into_py_any(py),
         Value::Generator(generator) => Generator(generator).into_py_any(py),
         Value::Indexed(values, indices) => {
-            Ok(indexed(py)?.call1((wrap(values), wrap(indices)))?.unbind())
+            Ok(indexed(py)?.call1((wrap(values)?, wrap(indices)?))?.unbind())
         }
-        Value::Tensor(tensor) | Value::Updated(tensor, _) => wrap(tensor).into_py_any(py),
+        Value::Tensor(tensor) | Value::Updated(tensor, _) => wrap(tensor)?.into_py_any(py),
         Value::DType(dtype) => dtype::object(py, dtype)?.into_py_any(py),
         Value::List(items) => {
             let items = items.into_iter().map(|item| to_object(py, item, wrap));

@@ -35,6 +35,10 @@ impl Function {
         Function { operation, place, role: Role::Plain }
     }
 
+    fn is_binary_operator(&self) -> bool {
+        self.role != Role::Plain && self.operation.parameters.len() > 1
+    }
+
     /// The object for each parameter, or `None` where the call leaves it out.
     fn bind<'py>(
         &self,
@@ -109,7 +113,7 @@ impl Function {
                 (object, changes.iter().find(|change| change.0 == parameter.name))
             {
                 let target = object.cast::<Tensor>()?.get();
-                target.check_unseen(object.py(), self.operation.name)?;
+                target.aliases().check_unseen(object.py(), self.operation.name)?;
                 *target.lock() = value.clone();
             }
         }
@@ -148,7 +152,7 @@ impl Function {
         if let Some(object) = first.filter(|_| operation.is_in_place(&values)) {
             let target = object.get();
             if operation.name != "requires_grad_" {
-                target.check_unseen(py, operation.name)?;
+                target.aliases().check_unseen(py, operation.name)?;
             }
             // The target's memory is reused only if this call holds no other share of it.
             values[0] = Value::None;
@@ -165,10 +169,10 @@ impl Function {
             Some(object) if is_unchanged(operation, &values[0], &result) => {
                 Ok(object.clone().into_any().unbind())
             }
-            Some(object) => {
-                to_object(py, result, &|tensor| object.get().view(tensor, operation.name == "view"))
-            }
-            None => to_object(py, result, &Tensor::new),
+            Some(object) => to_object(py, result, &|tensor| {
+                Ok(object.get().view(tensor, operation.name == "view"))
+            }),
+            None => to_object(py, result, &Tensor::unshared),
         }
     }
 
@@ -196,13 +200,19 @@ impl Function {
 
     #[getter]
     fn __text_signature__(&self) -> String {
-        signature::plain(self.operation, self.place)
+        match self.is_binary_operator() {
+            true => "(self, other, /)".into(),
+            false => signature::plain(self.operation, self.place),
+        }
     }
 
     /// The signature with its types, for the stubs.
     #[getter]
     fn _annotated(&self) -> String {
-        signature::annotated(self.operation, self.place)
+        match self.is_binary_operator() {
+            true => "(self, other: Tensor | builtins.float, /) -> Tensor".into(),
+            false => signature::annotated(self.operation, self.place),
+        }
     }
 
     fn __repr__(&self) -> String {

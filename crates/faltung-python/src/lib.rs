@@ -1,13 +1,18 @@
 //! `faltung._native`: the table of operations, as Python functions and methods.
 
+mod aliases;
 mod autograd;
 mod convert;
 mod dtype;
+mod exchange;
+mod files;
 mod function;
 mod generator;
+mod optim;
 mod profile;
 mod signature;
 mod tensor;
+mod torch;
 
 use std::num::NonZero;
 
@@ -61,6 +66,9 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(manual_seed, module)?)?;
     module.add_function(wrap_pyfunction!(is_grad_enabled, module)?)?;
 
+    module.add_function(wrap_pyfunction!(files::save, module)?)?;
+    module.add_function(wrap_pyfunction!(files::load, module)?)?;
+
     // `setattr` keeps these out of `__all__`.
     let [functional, grad, fft] = [(); 3].map(|()| PyDict::new(py));
     module.setattr(
@@ -68,11 +76,20 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
         [("nn.functional", &functional), ("nn.grad", &grad), ("fft", &fft)].into_py_dict(py)?,
     )?;
     module.setattr("_Indexed", convert::indexed(py)?)?;
-    module.setattr("_set_grad_enabled", wrap_pyfunction!(_set_grad_enabled, module)?)?;
-    module.setattr("_grad", wrap_pyfunction!(autograd::_grad, module)?)?;
-    module.setattr("_backward", wrap_pyfunction!(autograd::_backward, module)?)?;
-    module.setattr("_custom", wrap_pyfunction!(autograd::_custom, module)?)?;
-    module.setattr("_checkpoint", wrap_pyfunction!(autograd::_checkpoint, module)?)?;
+    for function in [
+        wrap_pyfunction!(_set_grad_enabled, module)?,
+        wrap_pyfunction!(autograd::_grad, module)?,
+        wrap_pyfunction!(autograd::_backward, module)?,
+        wrap_pyfunction!(autograd::_custom, module)?,
+        wrap_pyfunction!(autograd::_checkpoint, module)?,
+        wrap_pyfunction!(exchange::dlpack::_from_capsule, module)?,
+        wrap_pyfunction!(exchange::numpy::_from_array, module)?,
+        wrap_pyfunction!(optim::_step, module)?,
+        wrap_pyfunction!(torch::_convolve, module)?,
+        wrap_pyfunction!(torch::_use_torch_threads, module)?,
+    ] {
+        module.setattr(function.getattr("__name__")?.str()?, &function)?;
+    }
 
     let class = py.get_type::<Tensor>();
     for operation in operations() {

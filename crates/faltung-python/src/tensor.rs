@@ -4,13 +4,15 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use faltung::DType;
 use pyo3::IntoPyObjectExt;
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::{PyBufferError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyTuple, PyWeakrefReference};
+use pyo3::types::{IntoPyDict, PyBytes, PyTuple};
 
+use crate::aliases::Aliases;
 use crate::autograd::GradSlot;
 use crate::convert::raise;
 use crate::dtype::{self, PyDType};
+use crate::exchange::{self, dlpack};
 
 /// An array of numbers, which may be tracked for gradients.
 ///
@@ -19,23 +21,29 @@ use crate::dtype::{self, PyDType};
 #[pyclass(module = "faltung", frozen, weakref)]
 pub struct Tensor {
     value: Mutex<faltung::Tensor>,
-    aliases: Arc<Aliases>,
+    aliases: Aliases,
     slot: OnceLock<Arc<GradSlot>>,
-}
-
-/// Shared by all the objects that would share memory in PyTorch.
-#[derive(Default)]
-struct Aliases {
-    /// The NumPy arrays among them.
-    arrays: Mutex<Vec<Py<PyWeakrefReference>>>,
 }
 
 impl Tensor {
     pub fn new(value: faltung::Tensor) -> Tensor {
-        let tensor =
-            Tensor { value: Mutex::new(value), aliases: Arc::default(), slot: OnceLock::new() };
+        Tensor::among(Aliases::default(), value)
+    }
+
+    pub fn among(aliases: Aliases, value: faltung::Tensor) -> Tensor {
+        let tensor = Tensor { value: Mutex::new(value), aliases, slot: OnceLock::new() };
         tensor.serve_leaf();
         tensor
+    }
+
+    /// An object for what PyTorch would put in new memory, where no write to an array reaches it.
+    pub fn unshared(value: faltung::Tensor) -> PyResult<Tensor> {
+        let is_borrowed = faltung::internal::array(&value).buffer.is_borrowed();
+        Ok(Tensor::new(if is_borrowed { value.deep_clone().map_err(raise)? } else { value }))
+    }
+
+    pub fn aliases(&self) -> &Aliases {
+        &self.aliases
     }
 
     /// If the value is a leaf, makes its gradients go to this object's `grad`.
@@ -53,7 +61,7 @@ impl Tensor {
     pub fn view(&self, value: faltung::Tensor, always: bool) -> Tensor {
         let is_view = always || value.shares_memory(&self.lock());
         match is_view {
-            true => Tensor { aliases: self.aliases.clone(), ..Tensor::new(value) },
+            true => Tensor::among(self.aliases.clone(), value),
             false => Tensor::new(value),
         }
     }
@@ -65,25 +73,6 @@ impl Tensor {
     /// Whoever holds this lock must not wait for the interpreter.
     pub fn lock(&self) -> MutexGuard<'_, faltung::Tensor> {
         self.value.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Refuses a change in place that PyTorch would show through another object.
-    pub fn check_unseen(&self, py: Python<'_>, operation: &str) -> PyResult<()> {
-        let other = match (Arc::strong_count(&self.aliases), self.live_arrays(py).len()) {
-            (1, 0) => return Ok(()),
-            (1, _) => "a NumPy array",
-            _ => "another view",
-        };
-        Err(PyValueError::new_err(format!(
-            "{operation}: PyTorch would also change {other} of this tensor that is still alive, \
-             but nothing writes through a view here; clone() the tensor, or compute a new one"
-        )))
-    }
-
-    fn live_arrays(&self, py: Python<'_>) -> MutexGuard<'_, Vec<Py<PyWeakrefReference>>> {
-        let mut arrays = self.aliases.arrays.lock().unwrap_or_else(PoisonError::into_inner);
-        arrays.retain(|array| array.bind(py).upgrade().is_some());
-        arrays
     }
 }
 
@@ -104,29 +93,48 @@ impl Tensor {
         Ok(PyBytes::new(py, &self.value().to_bytes().map_err(raise)?))
     }
 
-    fn _note_array(&self, array: &Bound<'_, PyAny>) -> PyResult<()> {
-        let reference = PyWeakrefReference::new(array)?.unbind();
-        self.live_arrays(array.py()).push(reference);
-        Ok(())
-    }
-
-    /// The elements as a read-only NumPy array.
-    fn numpy<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
-        this.py().import("faltung._numpy")?.call_method1("to_numpy", (this,))
+    /// The elements as a read-only NumPy array, in the same memory.
+    fn numpy<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        exchange::numpy::to_array(py, self)
     }
 
     #[pyo3(signature = (dtype = None, copy = None))]
     fn __array__<'py>(
-        this: &Bound<'py, Self>,
+        &self,
+        py: Python<'py>,
         dtype: Option<Bound<'py, PyAny>>,
         copy: Option<bool>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let convert = this.py().import("numpy")?.getattr(if copy == Some(true) {
-            "array"
-        } else {
-            "asarray"
-        })?;
-        convert.call1((Tensor::numpy(this)?, dtype))
+        let (numpy, arguments) = (py.import("numpy")?, (self.numpy(py)?, dtype));
+        match copy {
+            None => numpy.call_method1("asarray", arguments),
+            Some(copy) => {
+                numpy.call_method("array", arguments, Some(&[("copy", copy)].into_py_dict(py)?))
+            }
+        }
+    }
+
+    #[pyo3(signature = (*, stream = None, max_version = None, dl_device = None, copy = None))]
+    fn __dlpack__<'py>(
+        &self,
+        py: Python<'py>,
+        stream: Option<i64>,
+        max_version: Option<[u32; 2]>,
+        dl_device: Option<[i32; 2]>,
+        copy: Option<bool>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        if stream.is_some_and(|stream| stream != -1)
+            || dl_device.is_some_and(|device| device != dlpack::CPU)
+        {
+            return Err(PyBufferError::new_err(
+                "__dlpack__: it exports only to the CPU, which has no streams",
+            ));
+        }
+        dlpack::lend(py, self, max_version.is_some_and(|[major, _]| major >= 1), copy)
+    }
+
+    fn __dlpack_device__(&self) -> (i32, i32) {
+        dlpack::CPU.into()
     }
 
     /// The only element, as a Python number.
@@ -146,6 +154,11 @@ impl Tensor {
     #[getter]
     fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
         PyTuple::new(py, self.value().shape())
+    }
+
+    /// The distance in memory between neighbours along each dimension, in elements.
+    fn stride<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.value().strides())
     }
 
     /// The number of dimensions.

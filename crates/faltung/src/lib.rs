@@ -35,6 +35,8 @@ mod device;
 mod generator;
 #[cfg(feature = "image")]
 pub mod image;
+#[doc(hidden)]
+pub mod internal;
 pub mod io;
 pub mod nn;
 mod ops;

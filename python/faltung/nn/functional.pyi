@@ -7,28 +7,40 @@ from .._native import Tensor, _DType
 # The rest is written by scripts/write_stubs.py.
 def adaptive_avg_pool1d(
     input: Tensor, output_size: builtins.int | None | Sequence[builtins.int | None]
-) -> Tensor: ...
+) -> Tensor:
+    """The means of equal parts. A size of `None` stays as it is."""
+
 def adaptive_avg_pool2d(
     input: Tensor, output_size: builtins.int | None | Sequence[builtins.int | None]
-) -> Tensor: ...
+) -> Tensor:
+    """The means of equal parts. A size of `None` stays as it is."""
+
 def adaptive_avg_pool3d(
     input: Tensor, output_size: builtins.int | None | Sequence[builtins.int | None]
-) -> Tensor: ...
+) -> Tensor:
+    """The means of equal parts. A size of `None` stays as it is."""
+
 def adaptive_max_pool1d(
     input: Tensor,
     output_size: builtins.int | None | Sequence[builtins.int | None],
     return_indices: builtins.bool = False,
-) -> Any: ...
+) -> Any:
+    """The maxima of equal parts, and if asked for, their positions."""
+
 def adaptive_max_pool2d(
     input: Tensor,
     output_size: builtins.int | None | Sequence[builtins.int | None],
     return_indices: builtins.bool = False,
-) -> Any: ...
+) -> Any:
+    """The maxima of equal parts, and if asked for, their positions."""
+
 def adaptive_max_pool3d(
     input: Tensor,
     output_size: builtins.int | None | Sequence[builtins.int | None],
     return_indices: builtins.bool = False,
-) -> Any: ...
+) -> Any:
+    """The maxima of equal parts, and if asked for, their positions."""
+
 def avg_pool1d(
     input: Tensor,
     kernel_size: builtins.int | Sequence[builtins.int],
@@ -37,7 +49,9 @@ def avg_pool1d(
     ceil_mode: builtins.bool = False,
     count_include_pad: builtins.bool = True,
     divisor_override: builtins.float | None = None,
-) -> Tensor: ...
+) -> Tensor:
+    """The mean of each window."""
+
 def avg_pool2d(
     input: Tensor,
     kernel_size: builtins.int | Sequence[builtins.int],
@@ -46,7 +60,9 @@ def avg_pool2d(
     ceil_mode: builtins.bool = False,
     count_include_pad: builtins.bool = True,
     divisor_override: builtins.float | None = None,
-) -> Tensor: ...
+) -> Tensor:
+    """The mean of each window."""
+
 def avg_pool3d(
     input: Tensor,
     kernel_size: builtins.int | Sequence[builtins.int],
@@ -55,7 +71,9 @@ def avg_pool3d(
     ceil_mode: builtins.bool = False,
     count_include_pad: builtins.bool = True,
     divisor_override: builtins.float | None = None,
-) -> Tensor: ...
+) -> Tensor:
+    """The mean of each window."""
+
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -65,16 +83,25 @@ def batch_norm(
     training: builtins.bool = False,
     momentum: builtins.float = 0.1,
     eps: builtins.float = 1e-5,
-) -> Tensor: ...
+) -> Tensor:
+    """Normalises each channel: in training by the batch's statistics, which the running
+    ones follow."""
+
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
     weight: Tensor | None = None,
     reduction: str = "mean",
     pos_weight: Tensor | None = None,
-) -> Tensor: ...
-def circular_conv(a: Tensor, b: Tensor) -> Tensor: ...
-def circular_corr(a: Tensor, b: Tensor) -> Tensor: ...
+) -> Tensor:
+    """The cross-entropy between the sigmoids of scores and probabilities."""
+
+def circular_conv(a: Tensor, b: Tensor) -> Tensor:
+    """`out[k] = sum(a[i] * b[(k - i) % d])` along the last dimension."""
+
+def circular_corr(a: Tensor, b: Tensor) -> Tensor:
+    """`out[k] = sum(a[i] * b[(k + i) % d])` along the last dimension."""
+
 def conv1d(
     input: Tensor,
     weight: Tensor,
@@ -84,7 +111,9 @@ def conv1d(
     dilation: builtins.int | Sequence[builtins.int] = 1,
     groups: builtins.int = 1,
     direct: builtins.bool = False,
-) -> Tensor: ...
+) -> Tensor:
+    """The convolution of an input with the dimensions (batch, channel, length)."""
+
 def conv2d(
     input: Tensor,
     weight: Tensor,
@@ -94,7 +123,9 @@ def conv2d(
     dilation: builtins.int | Sequence[builtins.int] = 1,
     groups: builtins.int = 1,
     direct: builtins.bool = False,
-) -> Tensor: ...
+) -> Tensor:
+    """The convolution of an input with the dimensions (batch, channel, height, width)."""
+
 def conv3d(
     input: Tensor,
     weight: Tensor,
@@ -104,7 +135,10 @@ def conv3d(
     dilation: builtins.int | Sequence[builtins.int] = 1,
     groups: builtins.int = 1,
     direct: builtins.bool = False,
-) -> Tensor: ...
+) -> Tensor:
+    """The convolution of an input with the dimensions (batch, channel, depth, height,
+    width)."""
+
 def conv_algorithms(
     input: Tensor,
     weight: Tensor,
@@ -113,7 +147,9 @@ def conv_algorithms(
     dilation: builtins.int | Sequence[builtins.int] = 1,
     groups: builtins.int = 1,
     transposed: builtins.bool = False,
-) -> Sequence[str]: ...
+) -> Sequence[str]:
+    """The names of the algorithms that a convolution and its two gradients would use."""
+
 def conv_general_dilated(
     lhs: Tensor,
     rhs: Tensor,
@@ -124,7 +160,9 @@ def conv_general_dilated(
     dimension_numbers: Sequence[str] | None = None,
     feature_group_count: builtins.int = 1,
     batch_group_count: builtins.int = 1,
-) -> Tensor: ...
+) -> Tensor:
+    """The convolution of `jax.lax.conv_general_dilated`."""
+
 def conv_transpose1d(
     input: Tensor,
     weight: Tensor,
@@ -135,7 +173,9 @@ def conv_transpose1d(
     groups: builtins.int = 1,
     dilation: builtins.int | Sequence[builtins.int] = 1,
     direct: builtins.bool = False,
-) -> Tensor: ...
+) -> Tensor:
+    """The transposed convolution of an input with the dimensions (batch, channel, length)."""
+
 def conv_transpose2d(
     input: Tensor,
     weight: Tensor,
@@ -146,7 +186,10 @@ def conv_transpose2d(
     groups: builtins.int = 1,
     dilation: builtins.int | Sequence[builtins.int] = 1,
     direct: builtins.bool = False,
-) -> Tensor: ...
+) -> Tensor:
+    """The transposed convolution of an input with the dimensions (batch, channel, height,
+    width)."""
+
 def conv_transpose3d(
     input: Tensor,
     weight: Tensor,
@@ -157,7 +200,10 @@ def conv_transpose3d(
     groups: builtins.int = 1,
     dilation: builtins.int | Sequence[builtins.int] = 1,
     direct: builtins.bool = False,
-) -> Tensor: ...
+) -> Tensor:
+    """The transposed convolution of an input with the dimensions (batch, channel, depth,
+    height, width)."""
+
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -165,23 +211,37 @@ def cross_entropy(
     ignore_index: builtins.int = -100,
     reduction: str = "mean",
     label_smoothing: builtins.float = 0.0,
-) -> Tensor: ...
+) -> Tensor:
+    """The cross-entropy between scores (batch, class, ...) and labels or probabilities."""
+
 def dropout(
     input: Tensor,
     p: builtins.float = 0.5,
     training: builtins.bool = True,
     inplace: builtins.bool = False,
-) -> Tensor: ...
-def elu(input: Tensor, alpha: builtins.float = 1.0, inplace: builtins.bool = False) -> Tensor: ...
+) -> Tensor:
+    """In training, zeros each element with the chance `p` and scales the others."""
+
+def elu(input: Tensor, alpha: builtins.float = 1.0, inplace: builtins.bool = False) -> Tensor:
+    """Each element, or `alpha * (exp(input) - 1)` where it is not positive."""
+
 def embedding(
     input: Tensor,
     weight: Tensor,
     padding_idx: builtins.int | None = None,
     sparse: builtins.bool = False,
-) -> Tensor: ...
-def embedding_shard(ids: Tensor, table: Tensor, start: builtins.int) -> Tensor: ...
-def filter1d_narrow(x: Tensor, f: Tensor) -> Tensor: ...
-def fold_rows(x: Tensor, n: builtins.int) -> Tensor: ...
+) -> Tensor:
+    """The row of `weight` for each id."""
+
+def embedding_shard(ids: Tensor, table: Tensor, start: builtins.int) -> Tensor:
+    """`embedding` in a table that holds the rows from `start` on. Other ids give zeros."""
+
+def filter1d_narrow(x: Tensor, f: Tensor) -> Tensor:
+    """Slides filters (filters, rows, width) along the columns of (..., rows, columns)."""
+
+def fold_rows(x: Tensor, n: builtins.int) -> Tensor:
+    """Adds each `n` adjacent rows."""
+
 def fused_conv(
     input: Tensor,
     weight: Tensor,
@@ -192,18 +252,30 @@ def fused_conv(
     groups: builtins.int = 1,
     residual: Tensor | None = None,
     activation: str | None = None,
-) -> Tensor: ...
-def gelu(input: Tensor, approximate: str = "none") -> Tensor: ...
-def glu(input: Tensor, dim: builtins.int = -1) -> Tensor: ...
+) -> Tensor:
+    """`activation(conv(input, weight) + bias + residual)`, in the rank that the weight has."""
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """Each element times the chance that a standard normal number is smaller."""
+
+def glu(input: Tensor, dim: builtins.int = -1) -> Tensor:
+    """The first half of `dim`, times the sigmoid of the second."""
+
 def group_norm(
     input: Tensor,
     num_groups: builtins.int,
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     eps: builtins.float = 1e-5,
-) -> Tensor: ...
-def hardsigmoid(input: Tensor, inplace: builtins.bool = False) -> Tensor: ...
-def hardswish(input: Tensor, inplace: builtins.bool = False) -> Tensor: ...
+) -> Tensor:
+    """Normalises each group of channels of each sample."""
+
+def hardsigmoid(input: Tensor, inplace: builtins.bool = False) -> Tensor:
+    """A line from 0 at -3 to 1 at 3, and constant outside."""
+
+def hardswish(input: Tensor, inplace: builtins.bool = False) -> Tensor:
+    """Each element times its hardsigmoid."""
+
 def instance_norm(
     input: Tensor,
     running_mean: Tensor | None = None,
@@ -213,7 +285,9 @@ def instance_norm(
     use_input_stats: builtins.bool = True,
     momentum: builtins.float = 0.1,
     eps: builtins.float = 1e-5,
-) -> Tensor: ...
+) -> Tensor:
+    """Normalises each channel of each sample over its pixels."""
+
 def interpolate(
     input: Tensor,
     size: builtins.int | Sequence[builtins.int] | None = None,
@@ -222,22 +296,38 @@ def interpolate(
     align_corners: builtins.bool | None = None,
     recompute_scale_factor: builtins.bool | None = None,
     antialias: builtins.bool = False,
-) -> Tensor: ...
-def kmax_pool(x: Tensor, k: builtins.int, dim: builtins.int = -1) -> Tensor: ...
-def kmh_ngram(x: Tensor, n: builtins.int) -> Tensor: ...
-def l1_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor: ...
+) -> Tensor:
+    """Resizes the spatial axes, to a `size` or by a `scale_factor`."""
+
+def kmax_pool(x: Tensor, k: builtins.int, dim: builtins.int = -1) -> Tensor:
+    """The `k` largest elements along `dim`, in their own order."""
+
+def kmh_ngram(x: Tensor, n: builtins.int) -> Tensor:
+    """Adds each run of `n` adjacent columns."""
+
+def l1_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
+    """The absolute difference."""
+
 def layer_norm(
     input: Tensor,
     normalized_shape: builtins.int | Sequence[builtins.int],
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     eps: builtins.float = 1e-5,
-) -> Tensor: ...
+) -> Tensor:
+    """Normalises over the last dimensions."""
+
 def leaky_relu(
     input: Tensor, negative_slope: builtins.float = 0.01, inplace: builtins.bool = False
-) -> Tensor: ...
-def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor: ...
-def log_softmax(input: Tensor, dim: builtins.int, dtype: _DType | None = None) -> Tensor: ...
+) -> Tensor:
+    """Each element, times `negative_slope` where it is not positive."""
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input @ weight.T + bias`"""
+
+def log_softmax(input: Tensor, dim: builtins.int, dtype: _DType | None = None) -> Tensor:
+    """The logarithm of the softmax along `dim`."""
+
 def max_pool1d(
     input: Tensor,
     kernel_size: builtins.int | Sequence[builtins.int],
@@ -246,7 +336,9 @@ def max_pool1d(
     dilation: builtins.int | Sequence[builtins.int] = 1,
     ceil_mode: builtins.bool = False,
     return_indices: builtins.bool = False,
-) -> Any: ...
+) -> Any:
+    """The maximum of each window, and if asked for, its position."""
+
 def max_pool2d(
     input: Tensor,
     kernel_size: builtins.int | Sequence[builtins.int],
@@ -255,7 +347,9 @@ def max_pool2d(
     dilation: builtins.int | Sequence[builtins.int] = 1,
     ceil_mode: builtins.bool = False,
     return_indices: builtins.bool = False,
-) -> Any: ...
+) -> Any:
+    """The maximum of each window, and if asked for, its position."""
+
 def max_pool3d(
     input: Tensor,
     kernel_size: builtins.int | Sequence[builtins.int],
@@ -264,7 +358,9 @@ def max_pool3d(
     dilation: builtins.int | Sequence[builtins.int] = 1,
     ceil_mode: builtins.bool = False,
     return_indices: builtins.bool = False,
-) -> Any: ...
+) -> Any:
+    """The maximum of each window, and if asked for, its position."""
+
 def max_unpool1d(
     input: Tensor,
     indices: Tensor,
@@ -272,7 +368,9 @@ def max_unpool1d(
     stride: builtins.int | Sequence[builtins.int] | None = None,
     padding: builtins.int | Sequence[builtins.int] = 0,
     output_size: Sequence[builtins.int] | None = None,
-) -> Tensor: ...
+) -> Tensor:
+    """Puts maxima back at their positions, among zeros."""
+
 def max_unpool2d(
     input: Tensor,
     indices: Tensor,
@@ -280,7 +378,9 @@ def max_unpool2d(
     stride: builtins.int | Sequence[builtins.int] | None = None,
     padding: builtins.int | Sequence[builtins.int] = 0,
     output_size: Sequence[builtins.int] | None = None,
-) -> Tensor: ...
+) -> Tensor:
+    """Puts maxima back at their positions, among zeros."""
+
 def max_unpool3d(
     input: Tensor,
     indices: Tensor,
@@ -288,36 +388,64 @@ def max_unpool3d(
     stride: builtins.int | Sequence[builtins.int] | None = None,
     padding: builtins.int | Sequence[builtins.int] = 0,
     output_size: Sequence[builtins.int] | None = None,
-) -> Tensor: ...
-def mse_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor: ...
+) -> Tensor:
+    """Puts maxima back at their positions, among zeros."""
+
+def mse_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
+    """The squared difference."""
+
 def nll_loss(
     input: Tensor,
     target: Tensor,
     weight: Tensor | None = None,
     ignore_index: builtins.int = -100,
     reduction: str = "mean",
-) -> Tensor: ...
+) -> Tensor:
+    """The negative of the log-probabilities (batch, class, ...) at the labels."""
+
 def normalize(
     input: Tensor,
     p: builtins.float = 2.0,
     dim: builtins.int | Sequence[builtins.int] | None = 1,
     eps: builtins.float = 1e-12,
-) -> Tensor: ...
-def one_hot(tensor: Tensor, num_classes: builtins.int = -1) -> Tensor: ...
+) -> Tensor:
+    """The tensor over its `p`-norm along `dim`."""
+
+def one_hot(tensor: Tensor, num_classes: builtins.int = -1) -> Tensor:
+    """A last dimension with a one at each label. By default it is just long enough."""
+
 def pad(
     input: Tensor,
     pad: Sequence[builtins.int],
     mode: str = "constant",
     value: builtins.float | None = None,
-) -> Tensor: ...
-def pixel_shuffle(input: Tensor, upscale_factor: builtins.int) -> Tensor: ...
-def prelu(input: Tensor, weight: Tensor) -> Tensor: ...
-def relu(input: Tensor, inplace: builtins.bool = False) -> Tensor: ...
-def relu6(input: Tensor, inplace: builtins.bool = False) -> Tensor: ...
-def sigmoid(input: Tensor) -> Tensor: ...
-def silu(input: Tensor, inplace: builtins.bool = False) -> Tensor: ...
-def softmax(input: Tensor, dim: builtins.int, dtype: _DType | None = None) -> Tensor: ...
-def softplus(
-    input: Tensor, beta: builtins.float = 1.0, threshold: builtins.float = 20.0
-) -> Tensor: ...
-def tanh(input: Tensor) -> Tensor: ...
+) -> Tensor:
+    """Pads the last dimensions: `pad` is low and high for the last, then for the one
+    before."""
+
+def pixel_shuffle(input: Tensor, upscale_factor: builtins.int) -> Tensor:
+    """Moves groups of channels into height and width."""
+
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """Each element, times its channel's slope where it is not positive."""
+
+def relu(input: Tensor, inplace: builtins.bool = False) -> Tensor:
+    """Each element, or 0 where it is negative."""
+
+def relu6(input: Tensor, inplace: builtins.bool = False) -> Tensor:
+    """Each element, held between 0 and 6."""
+
+def sigmoid(input: Tensor) -> Tensor:
+    """`1 / (1 + exp(-input))`"""
+
+def silu(input: Tensor, inplace: builtins.bool = False) -> Tensor:
+    """Each element times its sigmoid."""
+
+def softmax(input: Tensor, dim: builtins.int, dtype: _DType | None = None) -> Tensor:
+    """The exponentials along `dim`, scaled to add up to one."""
+
+def softplus(input: Tensor, beta: builtins.float = 1.0, threshold: builtins.float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * input)) / beta`"""
+
+def tanh(input: Tensor) -> Tensor:
+    """The hyperbolic tangent of each element."""

@@ -12,7 +12,9 @@ def avg_pool_input(
     padding: builtins.int | Sequence[builtins.int] = 0,
     ceil_mode: builtins.bool = False,
     count_include_pad: builtins.bool = True,
-) -> Tensor: ...
+) -> Tensor:
+    """The gradient of an average pooling's input, whose spatial axes have `size`."""
+
 def conv1d_input(
     input_size: Sequence[builtins.int],
     weight: Tensor,
@@ -21,7 +23,10 @@ def conv1d_input(
     padding: builtins.int | Sequence[builtins.int] | str = 0,
     dilation: builtins.int | Sequence[builtins.int] = 1,
     groups: builtins.int = 1,
-) -> Tensor: ...
+) -> Tensor:
+    """The gradient of a convolution's input, which has the dimensions (batch, channel,
+    length)."""
+
 def conv1d_weight(
     input: Tensor,
     weight_size: Sequence[builtins.int],
@@ -30,7 +35,10 @@ def conv1d_weight(
     padding: builtins.int | Sequence[builtins.int] | str = 0,
     dilation: builtins.int | Sequence[builtins.int] = 1,
     groups: builtins.int = 1,
-) -> Tensor: ...
+) -> Tensor:
+    """The gradient of a convolution's weight, for an input with the dimensions (batch,
+    channel, length)."""
+
 def conv2d_input(
     input_size: Sequence[builtins.int],
     weight: Tensor,
@@ -39,7 +47,10 @@ def conv2d_input(
     padding: builtins.int | Sequence[builtins.int] | str = 0,
     dilation: builtins.int | Sequence[builtins.int] = 1,
     groups: builtins.int = 1,
-) -> Tensor: ...
+) -> Tensor:
+    """The gradient of a convolution's input, which has the dimensions (batch, channel,
+    height, width)."""
+
 def conv2d_weight(
     input: Tensor,
     weight_size: Sequence[builtins.int],
@@ -48,7 +59,10 @@ def conv2d_weight(
     padding: builtins.int | Sequence[builtins.int] | str = 0,
     dilation: builtins.int | Sequence[builtins.int] = 1,
     groups: builtins.int = 1,
-) -> Tensor: ...
+) -> Tensor:
+    """The gradient of a convolution's weight, for an input with the dimensions (batch,
+    channel, height, width)."""
+
 def conv3d_input(
     input_size: Sequence[builtins.int],
     weight: Tensor,
@@ -57,7 +71,10 @@ def conv3d_input(
     padding: builtins.int | Sequence[builtins.int] | str = 0,
     dilation: builtins.int | Sequence[builtins.int] = 1,
     groups: builtins.int = 1,
-) -> Tensor: ...
+) -> Tensor:
+    """The gradient of a convolution's input, which has the dimensions (batch, channel,
+    depth, height, width)."""
+
 def conv3d_weight(
     input: Tensor,
     weight_size: Sequence[builtins.int],
@@ -66,10 +83,12 @@ def conv3d_weight(
     padding: builtins.int | Sequence[builtins.int] | str = 0,
     dilation: builtins.int | Sequence[builtins.int] = 1,
     groups: builtins.int = 1,
-) -> Tensor: ...
-def embedding_weight(
-    input: Tensor, num_embeddings: builtins.int, grad_output: Tensor
-) -> Tensor: ...
-def max_pool_input(
-    size: Sequence[builtins.int], grad_output: Tensor, indices: Tensor
-) -> Tensor: ...
+) -> Tensor:
+    """The gradient of a convolution's weight, for an input with the dimensions (batch,
+    channel, depth, height, width)."""
+
+def embedding_weight(input: Tensor, num_embeddings: builtins.int, grad_output: Tensor) -> Tensor:
+    """The gradient of an embedding's table."""
+
+def max_pool_input(size: Sequence[builtins.int], grad_output: Tensor, indices: Tensor) -> Tensor:
+    """The gradient of a max pooling's input, whose spatial axes have `size`."""

@@ -71,8 +71,9 @@ fn restate(call: &ConvCall, result: (Address, &Layout)) -> Option<(Pass, Problem
             Pass::WeightGrad => [a, result, b],
         },
     );
-    if call.lasting_weight && pass != Pass::WeightGrad {
-        problem.w.home = Some(weights::Home::new(Storage::of(&operands[1].buffer)));
+    let weight = Storage::of(&operands[1].buffer);
+    if call.lasting_weight && pass != Pass::WeightGrad && !weight.is_shared() {
+        problem.w.home = Some(weights::Home::new(weight));
     }
     let mirror = (pass == Pass::InputGrad).then(|| problem.mirror()).flatten();
     Some(mirror.map_or((pass, problem), |mirror| (Pass::Forward, mirror)))

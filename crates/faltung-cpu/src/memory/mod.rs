@@ -2,6 +2,7 @@
 
 mod arena;
 mod block;
+mod foreign;
 mod packed;
 mod scratch;
 mod storage;
@@ -9,6 +10,7 @@ mod storage;
 pub use arena::memory_in_use;
 #[cfg(unix)]
 pub(crate) use arena::{lock_for_fork, unlock_after_fork};
+pub use foreign::{Loan, borrow};
 pub(crate) use scratch::Scratch;
 #[cfg(test)]
 pub(crate) use scratch::most_scratch;

@@ -53,6 +53,10 @@ impl Packed {
         Ok(elements)
     }
 
+    pub fn clear(&self) {
+        self.forms().clear();
+    }
+
     fn forms(&self) -> MutexGuard<'_, VecDeque<Form>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

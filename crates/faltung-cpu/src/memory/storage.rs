@@ -1,4 +1,7 @@
+use std::any::Any;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use faltung_core::{Buffer, DType, Layout, Result};
 
@@ -8,11 +11,38 @@ use crate::address::Address;
 
 /// What a [`Buffer`] of the CPU holds: initialised bytes.
 pub(crate) struct Storage {
-    block: Block,
+    start: Address,
+    len: usize,
+    _owner: Owner,
+    /// How many outside faltung may write the bytes.
+    sharers: AtomicUsize,
     packed: OnceLock<Box<Packed>>,
 }
 
+#[expect(dead_code, reason = "they are only kept alive")]
+enum Owner {
+    Own(Block),
+    Foreign(Box<dyn Any + Send + Sync>),
+}
+
 impl Storage {
+    #[inline]
+    fn new(start: *mut u8, len: usize, owner: Owner) -> Storage {
+        let sharers = AtomicUsize::new(matches!(owner, Owner::Foreign(_)).into());
+        let start = Address::untyped(start, DType::U8);
+        Storage { start, len, _owner: owner, sharers, packed: OnceLock::new() }
+    }
+
+    /// # Safety
+    /// The `len` bytes from `start` are readable while `owner` lives.
+    pub(super) unsafe fn foreign(
+        start: *mut u8,
+        len: usize,
+        owner: Box<dyn Any + Send + Sync>,
+    ) -> Buffer {
+        Buffer::borrowed(Storage::new(start, len, Owner::Foreign(owner)))
+    }
+
     /// # Panics
     /// If the buffer belongs to another device.
     #[inline]
@@ -27,18 +57,32 @@ impl Storage {
         buffer.get_mut::<Storage>().map(|storage| storage.packed.take()).is_some()
     }
 
+    pub(super) fn share(&self) {
+        self.sharers.fetch_add(1, Release);
+    }
+
+    pub(super) fn unshare(&self) {
+        self.packed.get().inspect(|packed| packed.clear());
+        self.sharers.fetch_sub(1, Release);
+    }
+
+    /// Whether the bytes may change unnoticed, so that nothing made from them may be kept.
+    pub fn is_shared(&self) -> bool {
+        self.sharers.load(Acquire) > 0
+    }
+
     pub fn packed(&self) -> &Packed {
         self.packed.get_or_init(Box::default)
     }
 
     #[inline]
     pub fn start(&self) -> *mut u8 {
-        self.block.start()
+        self.start.cast()
     }
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.block.len()
+        self.len
     }
 }
 
@@ -71,6 +115,6 @@ impl Output {
     /// Every element has been written.
     #[inline]
     pub unsafe fn finish(self) -> Buffer {
-        Buffer::new(Storage { block: self.block, packed: OnceLock::new() })
+        Buffer::new(Storage::new(self.block.start(), self.block.len(), Owner::Own(self.block)))
     }
 }

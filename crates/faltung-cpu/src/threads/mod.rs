@@ -18,6 +18,9 @@ use crate::Cpu;
 
 pub(crate) const MAX_THREADS: usize = 1024;
 
+/// Calls a function with each number below a count, side by side, and waits for all the calls.
+pub type ThreadPool = fn(usize, &(dyn Fn(usize) + Sync));
+
 /// The cores that this process may use, by its affinity and its cgroup's quota.
 pub(crate) fn cores() -> usize {
     static CORES: LazyLock<usize> = LazyLock::new(|| {
@@ -101,7 +104,7 @@ impl Cpu {
         match self.threads.min(count) {
             0 => Ok(()),
             1 => job(Tasks::All(0..count)),
-            threads => run_shared(threads, count, &job),
+            threads => run_shared(self.pool, threads, count, &job),
         }
     }
 
@@ -122,13 +125,14 @@ impl Cpu {
         let most = len / grain.max(1);
         let threads = self.threads.min(most);
         let count = (most / threads).min(8) * threads;
-        run_shared(threads, count, &|mut tasks| {
+        run_shared(self.pool, threads, count, &|mut tasks| {
             tasks.try_for_each(|task| job(share(len, count, task)))
         })
     }
 }
 
 fn run_shared(
+    pool: Option<ThreadPool>,
     threads: usize,
     count: usize,
     job: &(dyn Fn(Tasks) -> Result<()> + Sync),
@@ -138,7 +142,7 @@ fn run_shared(
         .map(|tasks| Queue { next: AtomicUsize::new(tasks.start), end: tasks.end })
         .collect();
     let failure = OnceLock::new();
-    workers::together(threads, &|own| {
+    workers::together(pool, threads, &|own| {
         if let Err(error) = job(Tasks::Shared { queues: &queues, own, emptied: 0 }) {
             failure.get_or_init(|| error);
         }
@@ -173,6 +177,24 @@ mod tests {
                 });
             }
         });
+    }
+
+    #[test]
+    fn every_task_runs_once_on_any_pool() {
+        let scoped: ThreadPool = |threads, work| {
+            std::thread::scope(|scope| {
+                (0..threads).for_each(|own| _ = scope.spawn(move || work(own)))
+            });
+        };
+        for pool in [scoped, |_, _| {}] {
+            let runs = AtomicUsize::new(0);
+            let job = |tasks: Tasks| {
+                runs.fetch_add(tasks.count(), Ordering::Relaxed);
+                Ok(())
+            };
+            cpu(3).with_pool(pool).run(100, job).unwrap();
+            assert_eq!(runs.into_inner(), 100);
+        }
     }
 
     #[test]

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
-use super::{MAX_THREADS, cores};
+use super::{MAX_THREADS, ThreadPool, cores};
 
 /// How long a worker stays awake: longer than the gaps between the operations of a network.
 const SPIN: Duration = Duration::from_micros(200);
@@ -53,10 +53,31 @@ static WORKERS: [Worker; MAX_THREADS - 1] =
 
 /// Calls `work(0)` here, and `work(1)`, `work(2)`, .. on up to `threads - 1` workers that are free
 /// in time. Any one call must be able to do all the work.
-pub(super) fn together(threads: usize, work: &(dyn Fn(usize) + Sync)) {
+pub(super) fn together(pool: Option<ThreadPool>, threads: usize, work: &(dyn Fn(usize) + Sync)) {
     let (started, finished) = (AtomicUsize::new(0), AtomicUsize::new(0));
     let job = Job { work, started, finished, panic: Mutex::new(None) };
-    let offer = (&raw const job).cast_mut().cast::<()>();
+    match pool {
+        None => on_workers(threads, &job),
+        Some(pool) => on_pool(pool, threads, &job),
+    }
+    if let Some(panic) = job.panic.into_inner().expect("nothing panics under this lock") {
+        resume_unwind(panic);
+    }
+}
+
+fn on_pool(pool: ThreadPool, threads: usize, job: &Job) {
+    pool(threads, &|number| {
+        job.take_part(number);
+        job.finished.fetch_add(1, Release);
+    });
+    // A kernel's result must be written even if the pool fails.
+    if job.finished.load(Acquire) == 0 {
+        job.take_part(0);
+    }
+}
+
+fn on_workers(threads: usize, job: &Job) {
+    let offer = std::ptr::from_ref(job).cast_mut().cast::<()>();
     let invited: SmallVec<[&Worker; 16]> = (WORKERS[..threads.max(cores()) - 1].iter())
         .filter(|worker| worker.invite(offer))
         .take(threads - 1)
@@ -71,9 +92,6 @@ pub(super) fn together(threads: usize, work: &(dyn Fn(usize) + Sync)) {
         turns = turns.saturating_add(1);
         // A worker that keeps the caller waiting this long may need the caller's core.
         if turns < 1 << 11 { std::hint::spin_loop() } else { thread::yield_now() }
-    }
-    if let Some(panic) = job.panic.into_inner().expect("nothing panics under this lock") {
-        resume_unwind(panic);
     }
 }
 

@@ -28,7 +28,7 @@ pub use sgd::Sgd;
 
 use crate::nn::{Module, Param};
 use crate::ops::named;
-use crate::{Grads, Tensor};
+use crate::{Grads, Tensor, no_grad};
 
 /// What all optimizers have in common. Make one through [`Sgd`], [`Adam`] or [`AdamW`].
 ///
@@ -117,13 +117,7 @@ impl Entry {
         let step =
             Step { rates: self.group.rates(rates), number: self.steps, sparse: ids.is_some() };
         self.param.update(|value| {
-            while self.moments.len() < rule.moments().len() {
-                self.moments.push(value.zeros_like()?);
-            }
-            // The module may have moved to another dtype or device.
-            for moment in &mut self.moments {
-                *moment = moment.to_device(value.device())?.to_dtype(value.dtype())?;
-            }
+            prepare(&mut self.moments, rule, value)?;
             let Some(ids) = &ids else {
                 return rule.update(step, value, gradient, &mut self.moments);
             };
@@ -206,6 +200,13 @@ impl<R: Rule + ?Sized> Optimizer<R> {
         self.rule.name()
     }
 
+    fn check(&self) -> Result<()> {
+        not_negative("lr", self.rates.lr)?;
+        not_negative("weight_decay", self.rates.weight_decay)?;
+        self.rule.check()?;
+        self.entries.iter().try_for_each(|entry| entry.group.check())
+    }
+
     /// Updates each parameter that has a gradient in `grads`. It is an error if none has.
     ///
     /// ```
@@ -217,10 +218,7 @@ impl<R: Rule + ?Sized> Optimizer<R> {
     /// ```
     pub fn step(&mut self, grads: &Grads) -> Result<()> {
         named(self.name(), || {
-            not_negative("lr", self.rates.lr)?;
-            not_negative("weight_decay", self.rates.weight_decay)?;
-            self.rule.check()?;
-            self.entries.iter().try_for_each(|entry| entry.group.check())?;
+            self.check()?;
             let mut reached =
                 self.entries.iter_mut().filter(|entry| grads.contains(&entry.param)).peekable();
             ensure!(
@@ -232,6 +230,46 @@ impl<R: Rule + ?Sized> Optimizer<R> {
             reached.try_for_each(|entry| entry.step(&self.rule, self.rates, grads))
         })
     }
+}
+
+/// Gives a value the running averages that the rule needs, in its own dtype and on its device.
+fn prepare(moments: &mut Vec<Tensor>, rule: &(impl Rule + ?Sized), value: &Tensor) -> Result<()> {
+    while moments.len() < rule.moments().len() {
+        moments.push(value.zeros_like()?);
+    }
+    for moment in moments {
+        *moment = moment.to_device(value.device())?.to_dtype(value.dtype())?;
+    }
+    Ok(())
+}
+
+/// Step `number` of `optimizer` for a value whose running averages are kept elsewhere.
+pub(crate) fn step_alone(
+    optimizer: &Optimizer,
+    number: u64,
+    value: &mut Tensor,
+    gradient: &Tensor,
+    moments: &mut Vec<Tensor>,
+) -> Result<()> {
+    named(optimizer.name(), || {
+        optimizer.check()?;
+        let fits = moments.iter().chain([gradient]).all(|other| other.shape() == value.shape());
+        ensure!(
+            fits,
+            Shape,
+            "the gradient or the state does not fit a parameter of {:?}",
+            value.shape()
+        );
+        no_grad(|| {
+            prepare(moments, &optimizer.rule, value)?;
+            let gradient = gradient.detach().to_device(value.device())?.to_dtype(value.dtype())?;
+            let (step, used) = (
+                Step { rates: optimizer.rates, number, sparse: false },
+                optimizer.rule.moments().len(),
+            );
+            optimizer.rule.update(step, value, gradient, &mut moments[..used])
+        })
+    })
 }
 
 fn not_negative(name: &str, value: f64) -> Result<()> {

@@ -1,0 +1,271 @@
+//! DLPack's capsules, with and without a version. The structures are those of `dlpack.h`.
+
+use std::ffi::{CStr, c_void};
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use faltung::{DType, Device, internal};
+use faltung_core::Layout;
+use pyo3::exceptions::{PyBufferError, PyTypeError, PyValueError};
+use pyo3::ffi;
+use pyo3::prelude::*;
+
+use super::{Foreign, Lent};
+use crate::aliases::{Aliases, Lender};
+use crate::convert::raise;
+use crate::tensor::Tensor;
+
+pub const CPU: [i32; 2] = [1, 0];
+/// The device type of main memory that CUDA has pinned.
+const PINNED: i32 = 3;
+const READ_ONLY: u64 = 1;
+const IS_COPIED: u64 = 2;
+const TYPE_CODES: [(DType, u8); 8] = [
+    (DType::I32, 0),
+    (DType::I64, 0),
+    (DType::U8, 1),
+    (DType::F16, 2),
+    (DType::F32, 2),
+    (DType::F64, 2),
+    (DType::BF16, 4),
+    (DType::Bool, 6),
+];
+
+#[repr(C)]
+struct Description {
+    data: *mut u8,
+    device: [i32; 2],
+    rank: i32,
+    code: u8,
+    bits: u8,
+    lanes: u16,
+    shape: *const i64,
+    strides: *const i64,
+    byte_offset: u64,
+}
+
+type Deleter<M> = Option<unsafe extern "C" fn(*mut M)>;
+
+#[repr(C)]
+struct Legacy {
+    description: Description,
+    context: *mut c_void,
+    deleter: Deleter<Legacy>,
+}
+
+#[repr(C)]
+struct Versioned {
+    version: [u32; 2],
+    context: *mut c_void,
+    deleter: Deleter<Versioned>,
+    flags: u64,
+    description: Description,
+}
+
+/// What a capsule points at.
+trait Managed: Sized {
+    /// The capsule's name before and after it is consumed.
+    const NAMES: [&CStr; 2];
+
+    fn new(description: Description, flags: u64) -> Self;
+    /// The description and the flags, if the version is known.
+    fn contents(&self) -> Option<(&Description, u64)>;
+    fn deleter(&self) -> Deleter<Self>;
+}
+
+impl Managed for Legacy {
+    const NAMES: [&CStr; 2] = [c"dltensor", c"used_dltensor"];
+
+    fn new(description: Description, _: u64) -> Legacy {
+        Legacy { description, context: null_mut(), deleter: Some(delete_export) }
+    }
+
+    fn contents(&self) -> Option<(&Description, u64)> {
+        Some((&self.description, 0))
+    }
+
+    fn deleter(&self) -> Deleter<Legacy> {
+        self.deleter
+    }
+}
+
+impl Managed for Versioned {
+    const NAMES: [&CStr; 2] = [c"dltensor_versioned", c"used_dltensor_versioned"];
+
+    fn new(description: Description, flags: u64) -> Versioned {
+        Versioned {
+            version: [1, 0],
+            context: null_mut(),
+            deleter: Some(delete_export),
+            flags,
+            description,
+        }
+    }
+
+    fn contents(&self) -> Option<(&Description, u64)> {
+        (self.version[0] == 1).then_some((&self.description, self.flags))
+    }
+
+    fn deleter(&self) -> Deleter<Versioned> {
+        self.deleter
+    }
+}
+
+/// A capsule that deletes `managed` when it dies unconsumed.
+///
+/// # Safety
+/// The caller owns `managed`.
+unsafe fn capsule<M: Managed>(py: Python<'_>, managed: *mut M) -> PyResult<Bound<'_, PyAny>> {
+    unsafe extern "C" fn destroy<M: Managed>(capsule: *mut ffi::PyObject) {
+        // SAFETY: a capsule that still has its first name owns what it points at.
+        unsafe {
+            if ffi::PyCapsule_IsValid(capsule, M::NAMES[0].as_ptr()) == 1 {
+                let managed = ffi::PyCapsule_GetPointer(capsule, M::NAMES[0].as_ptr()).cast::<M>();
+                (*managed).deleter().inspect(|delete| delete(managed));
+            }
+        }
+    }
+    // SAFETY: the name is static, and the result is a new reference or null.
+    unsafe {
+        Bound::from_owned_ptr_or_err(
+            py,
+            ffi::PyCapsule_New(managed.cast(), M::NAMES[0].as_ptr(), Some(destroy::<M>)),
+        )
+    }
+}
+
+/// Consumes a capsule of either kind.
+pub fn consume(capsule: &Bound<'_, PyAny>) -> PyResult<Foreign> {
+    consume_as::<Versioned>(capsule).or_else(|| consume_as::<Legacy>(capsule)).unwrap_or_else(
+        || {
+            Err(PyValueError::new_err(
+                "from_dlpack: the capsule holds no tensor, or was already consumed",
+            ))
+        },
+    )
+}
+
+fn consume_as<M: Managed>(given: &Bound<'_, PyAny>) -> Option<PyResult<Foreign>> {
+    let [name, used] = M::NAMES.map(CStr::as_ptr);
+    // SAFETY: a capsule of this name owns an `M`, and hands it over by being renamed.
+    (unsafe { ffi::PyCapsule_IsValid(given.as_ptr(), name) } == 1).then(|| unsafe {
+        let managed = ffi::PyCapsule_GetPointer(given.as_ptr(), name).cast::<M>();
+        ffi::PyCapsule_SetName(given.as_ptr(), used);
+        let object = capsule(given.py(), managed)?.unbind();
+        let (description, flags) = (*managed).contents().ok_or_else(|| {
+            PyBufferError::new_err("from_dlpack: only version 1 of DLPack is known")
+        })?;
+        description.foreign(Lender { object, is_writable: flags & (READ_ONLY | IS_COPIED) == 0 })
+    })
+}
+
+impl Description {
+    /// # Safety
+    /// It is valid by DLPack's rules while the lender lives.
+    unsafe fn foreign(&self, lender: Lender) -> PyResult<Foreign> {
+        let Description { device: [device, _], code, bits, lanes, .. } = *self;
+        if device != CPU[0] && device != PINNED {
+            return Err(PyValueError::new_err(format!(
+                "from_dlpack: the tensor must be in main memory, but its device type is {device}"
+            )));
+        }
+        let matches =
+            |&(dtype, own): &(DType, u8)| (own, 8 * dtype.size(), 1) == (code, bits.into(), lanes);
+        let Some((dtype, _)) = TYPE_CODES.into_iter().find(matches) else {
+            let kinds = ["int", "uint", "float", "handle", "bfloat", "complex"];
+            let kind = kinds.get(usize::from(code)).unwrap_or(&"special float");
+            return Err(PyTypeError::new_err(format!("from_dlpack: no tensor holds {kind}{bits}")));
+        };
+        // SAFETY: each list has `rank` items.
+        let list = |start: *const i64| {
+            (0..self.rank as isize).map(move |dim| unsafe { *start.offset(dim) })
+        };
+        let shape: Vec<usize> = list(self.shape).map(|size| size as usize).collect();
+        let strides = match self.strides.is_null() {
+            true => Layout::contiguous(&shape).map_err(raise)?.strides().to_vec(),
+            false => list(self.strides).map(|stride| stride as isize).collect(),
+        };
+        let first = self.data.wrapping_add(self.byte_offset as usize).cast_const();
+        Ok(Foreign { first, dtype, shape, strides, lender: Arc::new(lender) })
+    }
+}
+
+#[pyfunction]
+pub fn _from_capsule(capsule: &Bound<'_, PyAny>) -> PyResult<Tensor> {
+    consume(capsule)?.tensor()
+}
+
+/// The managed tensor comes first, so that its address is that of the whole.
+#[repr(C)]
+struct Export<M> {
+    managed: M,
+    lists: [Vec<i64>; 2],
+    lent: Lent,
+}
+
+unsafe extern "C" fn delete_export<M>(managed: *mut M) {
+    // SAFETY: `export` leaked this box, and a deleter is called once.
+    drop(unsafe { Box::from_raw(managed.cast::<Export<M>>()) });
+}
+
+fn export<M: Managed>(py: Python<'_>, lent: Lent, flags: u64) -> PyResult<Bound<'_, PyAny>> {
+    let array = lent.loan.array();
+    let lists: [Vec<i64>; 2] = [
+        array.shape().iter().map(|&size| size as i64).collect(),
+        array.layout.strides().iter().map(|&stride| stride as i64).collect(),
+    ];
+    let (_, code) =
+        TYPE_CODES.into_iter().find(|own| own.0 == array.dtype).expect("each dtype has a code");
+    let description = Description {
+        data: lent.loan.first(),
+        device: CPU,
+        rank: array.layout.rank() as i32,
+        code,
+        bits: 8 * array.dtype.size() as u8,
+        lanes: 1,
+        shape: lists[0].as_ptr(),
+        strides: lists[1].as_ptr(),
+        byte_offset: 0,
+    };
+    let export = Box::new(Export { managed: M::new(description, flags), lists, lent });
+    // SAFETY: the box is new.
+    unsafe { capsule(py, Box::into_raw(export).cast::<M>()) }
+}
+
+/// A capsule that gives away elements which nothing else has.
+pub fn give(py: Python<'_>, array: faltung_core::Array) -> PyResult<Bound<'_, PyAny>> {
+    export::<Legacy>(py, Lent::new(array, Aliases::default()), 0)
+}
+
+/// The capsule for `__dlpack__`.
+pub fn lend<'py>(
+    py: Python<'py>,
+    tensor: &Tensor,
+    is_versioned: bool,
+    copy: Option<bool>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let value = tensor.value();
+    let refuse = |reason: &str| Err(PyBufferError::new_err(format!("__dlpack__: {reason}")));
+    if value.is_tracked() {
+        return refuse("the tensor is tracked for gradients; use detach()");
+    }
+    if value.device() != Device::cpu() {
+        return refuse(&format!("the tensor is on {}; use cpu()", value.device()));
+    }
+    // PyTorch aborts the process on negative strides, and only a version can say "read only".
+    let needs_copy = value.strides().iter().any(|&stride| stride < 0)
+        || (!is_versioned && tensor.aliases().is_read_only());
+    let (value, aliases, flags) = match copy {
+        Some(false) if needs_copy => return refuse("only a copy of this tensor can be exported"),
+        _ if needs_copy || copy == Some(true) => {
+            (py.detach(|| value.deep_clone()).map_err(raise)?, Aliases::default(), IS_COPIED)
+        }
+        _ => (value, tensor.aliases().clone(), READ_ONLY),
+    };
+    let lent = Lent::new(internal::array(&value).clone(), aliases);
+    if is_versioned {
+        export::<Versioned>(py, lent, flags)
+    } else {
+        export::<Legacy>(py, lent, flags)
+    }
+}

@@ -1,0 +1,50 @@
+//! Tensors in the memory of other libraries, and the reverse.
+
+pub mod dlpack;
+pub mod numpy;
+
+use std::sync::Arc;
+
+use faltung::{DType, Device, internal};
+use faltung_core::Array;
+use pyo3::prelude::*;
+
+use crate::aliases::{Aliases, Lender};
+use crate::convert::raise;
+use crate::tensor::Tensor;
+
+/// Elements that another library has, with their strides in elements.
+pub struct Foreign {
+    first: *const u8,
+    dtype: DType,
+    shape: Vec<usize>,
+    strides: Vec<isize>,
+    lender: Arc<Lender>,
+}
+
+impl Foreign {
+    pub fn array(self) -> PyResult<Array> {
+        let Foreign { first, dtype, shape, strides, lender } = self;
+        // SAFETY: both protocols promise that the elements last as long as the lender. As with any
+        // array in Python, it is the program's task not to write them during a call that reads them.
+        unsafe { faltung_cpu::borrow(first, dtype, (&shape, &strides), Box::new(lender)) }
+            .map_err(raise)
+    }
+
+    fn tensor(self) -> PyResult<Tensor> {
+        let aliases = Aliases::of(&self.lender);
+        Ok(Tensor::among(aliases, internal::tensor(self.array()?, Device::cpu())))
+    }
+}
+
+/// A tensor's elements while another library has them.
+pub struct Lent {
+    loan: faltung_cpu::Loan,
+    _aliases: Aliases,
+}
+
+impl Lent {
+    pub fn new(array: Array, aliases: Aliases) -> Lent {
+        Lent { loan: faltung_cpu::Loan::new(array), _aliases: aliases }
+    }
+}

@@ -1,0 +1,24 @@
+//! For faltung's own crates, which are released together with this one. It may change at any time.
+
+use faltung_core::Array;
+
+use crate::optim::Optimizer;
+use crate::{Device, Result, Tensor};
+
+pub fn array(tensor: &Tensor) -> &Array {
+    tensor.array()
+}
+
+pub fn tensor(array: Array, device: Device) -> Tensor {
+    Tensor::from_array(array, device)
+}
+
+pub fn step(
+    optimizer: &Optimizer,
+    number: u64,
+    value: &mut Tensor,
+    gradient: &Tensor,
+    moments: &mut Vec<Tensor>,
+) -> Result<()> {
+    crate::optim::step_alone(optimizer, number, value, gradient, moments)
+}

@@ -1,0 +1,6 @@
+"""Runs the CPU convolutions of PyTorch programs on faltung."""
+
+from ._mode import accelerated
+from ._modules import accelerate
+
+__all__ = ["accelerate", "accelerated"]
