@@ -128,7 +128,7 @@ def _gathered(view: Tensor, indices: dict[int, Tensor]) -> Tensor:
         if ((index < -size) | (index >= size)).any():
             stray = index[(index < -size) | (index >= size)][0].item()
             raise IndexError(f"the index {stray} is out of range for a size of {size}")
-        flat = flat * size + _native.where(index < 0, index + size, index).long()
+        flat = flat * size + _native.where(index < 0, index + size, index).long().to(view.device)
     first = dims[0]
     if dims[-1] - first >= len(dims):
         view, first = view.permute([*dims, *(d for d in range(view.ndim) if d not in dims)]), 0

@@ -37,7 +37,8 @@ def numel(self: Tensor) -> int:
 
 def tolist(self: Tensor) -> Any:
     """The elements as nested lists of Python numbers."""
-    return (self.double() if self.dtype.is_floating_point else self).detach().numpy().tolist()
+    own = self.detach().cpu()
+    return (own.double() if own.dtype.is_floating_point else own).numpy().tolist()
 
 
 def _iterate(self: Tensor) -> Iterator[Tensor]:
@@ -56,12 +57,14 @@ def _index(self: Tensor) -> int:
     return int(self)
 
 
-def _rebuild(data: bytes, dtype: _native.dtype, shape: tuple[int, ...], tracked: bool) -> Tensor:
-    return Tensor._from_bytes(data, dtype, shape).requires_grad_(tracked)
+def _rebuild(
+    data: bytes, dtype: _native.dtype, shape: tuple[int, ...], device: str, tracked: bool
+) -> Tensor:
+    return Tensor._from_bytes(data, dtype, shape).to(device).requires_grad_(tracked)
 
 
 def _reduce(self: Tensor) -> tuple[Any, ...]:
-    return _rebuild, (self._to_bytes(), self.dtype, self.shape, self.requires_grad)
+    return _rebuild, (self._to_bytes(), self.dtype, self.shape, self.device, self.requires_grad)
 
 
 def install() -> None:

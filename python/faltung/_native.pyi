@@ -33,6 +33,8 @@ double: dtype
 class Profiler:
     def __enter__(self) -> Profiler: ...
     def __exit__(self, *error: object) -> None: ...
+    def fallbacks(self) -> dict[str, builtins.int]: ...
+    def reads(self) -> dict[str, builtins.int]: ...
     def save_trace(self, path: str | PathLike[str]) -> None: ...
 
 def set_num_threads(threads: builtins.int) -> None: ...
@@ -752,6 +754,9 @@ def gather(input: Tensor, dim: builtins.int, index: Tensor) -> Tensor:
 def ge(input: Tensor, other: Tensor | builtins.float) -> Tensor:
     """`input >= other`"""
 
+def get_device_name(device: str) -> str:
+    """What hardware a device is."""
+
 def gt(input: Tensor, other: Tensor | builtins.float) -> Tensor:
     """`input > other`"""
 
@@ -1136,6 +1141,9 @@ def sum(
 ) -> Tensor:
     """The sum over `dim`, or over all elements."""
 
+def synchronize(device: str) -> None:
+    """Waits for the work that a device has queued. Reading a tensor does that too."""
+
 def t(input: Tensor) -> Tensor:
     """The transpose of a matrix."""
 
@@ -1243,6 +1251,7 @@ __all__ = [
     "full_like",
     "gather",
     "ge",
+    "get_device_name",
     "get_num_threads",
     "gt",
     "half",
@@ -1326,6 +1335,7 @@ __all__ = [
     "stft",
     "sub",
     "sum",
+    "synchronize",
     "t",
     "tan",
     "tanh",

@@ -1,11 +1,14 @@
 """Runs the same code on faltung and PyTorch, and compares all that comes out."""
 
+import os
+
 import numpy as np
 import pytest
 import torch
 
 import faltung
 
+DEVICE = os.environ.get("FALTUNG_TEST_DEVICE", "cpu")
 TOLERANCES = {"float64": 1e-11, "float32": 3e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 FLOATS = list(TOLERANCES)[::-1]
 DTYPES = ["bool", "uint8", "int32", "int64", *FLOATS]
@@ -19,7 +22,7 @@ def dtype_name(tensor):
 
 
 def values(tensor):
-    tensor = tensor.detach()
+    tensor = tensor.detach().cpu()
     return (tensor.float() if dtype_name(tensor) == "bfloat16" else tensor).numpy()
 
 
@@ -39,7 +42,8 @@ class Input:
     def make(self, lib):
         order = self.order if lib is faltung else sorted(self.order)
         stored = lib.from_numpy(np.array(self.array.transpose(order), order="C"))
-        view = stored.to(getattr(lib, self.dtype)).permute(np.argsort(order).tolist())
+        stored = stored.to(getattr(lib, self.dtype)).to(DEVICE if lib is faltung else "cpu")
+        view = stored.permute(np.argsort(order).tolist())
         return view.requires_grad_(view.dtype.is_floating_point)
 
 

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use faltung::{DType, Device, Generator, Tensor};
+use faltung::{DType, Generator, Tensor};
 
 /// An argument or a result.
 #[derive(Clone, Debug)]
@@ -44,8 +44,6 @@ pub enum Type {
     Tensor,
     /// A dtype.
     DType,
-    /// The name of a device.
-    Device,
     /// A generator of random numbers.
     Generator,
     /// Values with their indices.
@@ -74,7 +72,6 @@ impl fmt::Display for Type {
             Type::Generator => write!(f, "a generator"),
             Type::Indexed => write!(f, "values and indices"),
             Type::Any => write!(f, "anything"),
-            Type::Device => write!(f, "the device \"cpu\""),
             Type::List(item) | Type::Variadic(item) => write!(f, "a list in which each is {item}"),
             Type::Either(types) => {
                 write!(f, "{}", types.iter().map(Type::to_string).collect::<Vec<_>>().join(", or "))
@@ -156,7 +153,6 @@ arguments! {
     Random: Type::Either(&[Type::Generator, Type::None]), Value::Generator(_) | Value::None
         => Random;
     DType: Type::DType, &Value::DType(dtype) => dtype;
-    Device: Type::Device, Value::Text(name) => (name == "cpu").then_some(Device::cpu())?;
     &'a str: Type::Text, Value::Text(text) => text;
     &'a Tensor: Type::Tensor, Value::Tensor(tensor) => tensor;
     Operand: Type::Either(&[Type::Tensor, Type::Float]),

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use faltung::image;
+use faltung::nn::Module;
 use faltung_models::{Classifier, Prediction};
 use serde::Serialize;
 
-use crate::{DEFAULT_MODEL, printable};
+use crate::{DEFAULT_MODEL, Placement, printable};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -28,10 +29,15 @@ pub struct Arguments {
     /// Print one JSON object on a line for each picture
     #[arg(long)]
     json: bool,
+
+    #[command(flatten)]
+    placement: Placement,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
+    let device = arguments.placement.open()?;
     let classifier = Classifier::load(&arguments.model)?.folded()?;
+    classifier.to_device(device)?;
     let mut skipped = 0;
     for path in &arguments.pictures {
         let classify =

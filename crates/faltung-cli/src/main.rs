@@ -75,6 +75,24 @@ fn run(command: Command, profile: Option<Option<PathBuf>>) -> anyhow::Result<()>
     outcome
 }
 
+/// The option that chooses a device.
+#[derive(clap::Args)]
+struct Placement {
+    /// Where to compute: cpu, or gpu in a build with the feature of that name
+    #[arg(long, default_value = "cpu", value_name = "NAME")]
+    device: String,
+}
+
+impl Placement {
+    fn open(&self) -> anyhow::Result<faltung::Device> {
+        anyhow::ensure!(
+            cfg!(feature = "gpu") || self.device != "gpu",
+            "this build has no GPU back end; in a checkout, `cargo install --path crates/faltung-cli --features gpu` makes one that has"
+        );
+        Ok(self.device.parse()?)
+    }
+}
+
 fn is_broken_pipe(error: &std::io::Error) -> bool {
     error.kind() == std::io::ErrorKind::BrokenPipe
 }

@@ -138,3 +138,20 @@ fn bad_options_are_refused() {
     let run = cargo_bin_cmd!("faltung").arg("train").env("FALTUNG_ISA", "mmx").assert().code(1);
     assert!(String::from_utf8_lossy(&run.get_output().stderr).contains("FALTUNG_ISA"));
 }
+
+#[test]
+fn a_device_is_used_or_refused_with_advice() {
+    let arguments = ["train", "--epochs", "1", "--batch", "100", "--device", "gpu"];
+    let output = cargo_bin_cmd!("faltung").args(arguments).output().unwrap();
+    let [text, errors] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    if cfg!(feature = "gpu") {
+        let accuracy = text.trim_end().trim_end_matches('%').rsplit(' ').next().unwrap();
+        assert!(
+            text.contains("device: ") && accuracy.parse::<f64>().unwrap() > 65.0,
+            "{text}{errors}"
+        );
+    } else {
+        assert!(!output.status.success() && errors.contains("--features gpu"), "{errors}");
+    }
+}

@@ -13,8 +13,13 @@ use crate::{
 /// offset 0. Any input or output may be empty.
 #[expect(unused_variables, reason = "the defaults name their arguments for the documentation")]
 pub trait Backend: Send + Sync {
-    /// What the device is called in messages.
+    /// What the device is called, by programs and in messages.
     fn name(&self) -> &str;
+
+    /// What hardware it is, for people to read.
+    fn description(&self) -> String {
+        self.name().into()
+    }
 
     /// A new buffer that holds `bytes`, which are elements of `dtype`.
     fn upload(&self, dtype: DType, bytes: &[u8]) -> Result<Buffer>;
@@ -22,6 +27,11 @@ pub trait Backend: Send + Sync {
     /// Fills `bytes` with the elements of `buffer` from the element `start` on.
     fn download(&self, buffer: &Buffer, dtype: DType, start: usize, bytes: &mut [u8])
     -> Result<()>;
+
+    /// Waits for all work that is queued, and reports what went wrong in it. A download must too.
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Applies `op` to `inputs`, which broadcast to the output's shape and are converted to
     /// `dtype` first. Sixteen-bit floats may be kept in `f32` instead.

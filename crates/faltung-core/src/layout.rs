@@ -154,6 +154,17 @@ impl Layout {
         self.offset + self.dims().map(reach).sum::<usize>() + 1
     }
 
+    /// The first position that it reaches, and the same view of the memory from there on.
+    pub fn trimmed(&self) -> (usize, Layout) {
+        let back =
+            |(size, stride): (usize, isize)| size.saturating_sub(1) * stride.min(0).unsigned_abs();
+        let offset = if self.numel() == 0 { 0 } else { self.dims().map(back).sum() };
+        (
+            if self.numel() == 0 { 0 } else { self.offset - offset },
+            Layout { offset, ..self.clone() },
+        )
+    }
+
     /// The dimensions from the outermost in memory to the innermost.
     pub fn order(&self) -> PerDim<usize> {
         let mut order: PerDim<usize> = (0..self.rank()).collect();

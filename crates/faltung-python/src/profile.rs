@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use pyo3::exceptions::PyValueError;
@@ -44,6 +45,16 @@ impl Profiler {
 
     fn __str__(&self) -> PyResult<String> {
         self.profile().map(ToString::to_string)
+    }
+
+    /// For each operation that fell back, how many of its kernels ran on the CPU.
+    fn fallbacks(&self) -> PyResult<BTreeMap<String, u64>> {
+        Ok(self.profile()?.fallbacks())
+    }
+
+    /// For each operation that had to wait for another device, how often it read there.
+    fn reads(&self) -> PyResult<BTreeMap<String, u64>> {
+        Ok(self.profile()?.reads())
     }
 
     /// Writes a trace that Perfetto opens.

@@ -34,7 +34,7 @@ fn annotation(takes: Type) -> String {
         Type::Bool => "builtins.bool".into(),
         Type::Int | Type::Count => "builtins.int".into(),
         Type::Float => "builtins.float".into(),
-        Type::Text | Type::Device => "str".into(),
+        Type::Text => "str".into(),
         Type::Tensor => "Tensor".into(),
         Type::Generator => "Generator".into(),
         Type::Indexed => "_Indexed".into(),

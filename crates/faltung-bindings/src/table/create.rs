@@ -1,3 +1,5 @@
+use std::convert::Infallible;
+
 use faltung::{Create, DType, Device, Result, Tensor};
 
 use super::{choice, invalid};
@@ -13,8 +15,9 @@ macro_rules! creators {
             Function [Top] {$(
                 $(#[doc = $doc])+
                 $name($($parameter: $type $(= $default)?,)* dtype: Option<DType> = None,
-                    device: Option<Device> = None, requires_grad: bool = false)
-                    => create(Options { dtype, device }, requires_grad, $body);
+                    device: Option<&str> = None, requires_grad: bool = false)
+                    => create(Options { dtype, device: device.map(str::parse).transpose()? },
+                        requires_grad, $body);
             )*}
             $($others)*
         }
@@ -91,6 +94,13 @@ creators! {
         multinomial(input: &Tensor, num_samples: usize, replacement: bool = false,
             generator: Random = None) => input.multinomial(num_samples, replacement);
     }
+    Function [Top] {
+        /// Waits for the work that a device has queued. Reading a tensor does that too.
+        synchronize(device: &str) -> Option<Infallible>
+            => device.parse::<Device>()?.synchronize().map(|()| None);
+        /// What hardware a device is.
+        get_device_name(device: &str) -> String => Ok(device.parse::<Device>()?.description());
+    }
     View [Top] {
         /// For each vector, a view that runs along its own dimension of the grid that all span.
         meshgrid(tensors: Variadic<&Tensor>, indexing: &str = "ij") -> Vec<Tensor> => {
@@ -102,11 +112,11 @@ creators! {
     }
     View [Method] {
         /// The tensor in another dtype, on another device, or like another tensor.
-        to(input: &Tensor, device: Option<Either<Either<DType, Device>, &Tensor>> = None,
+        to(input: &Tensor, device: Option<Either<Either<DType, &str>, &Tensor>> = None,
             dtype: Option<DType> = None) => {
             let (first, device) = match device {
                 Some(Either::Left(Either::Left(dtype))) => (Some(dtype), None),
-                Some(Either::Left(Either::Right(device))) => (None, Some(device)),
+                Some(Either::Left(Either::Right(device))) => (None, Some(device.parse()?)),
                 Some(Either::Right(other)) => (Some(other.dtype()), Some(other.device())),
                 None => (None, None),
             };

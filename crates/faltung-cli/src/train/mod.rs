@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use data::{Data, Found};
+use faltung::Device;
 use faltung::data::Dataset;
 use faltung::nn::Module;
 use faltung::optim::{AdamW, Group, Schedule};
@@ -66,11 +67,13 @@ struct Run {
     optimizer: AdamW,
     position: Position,
     output: Option<Output>,
+    device: Device,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
+    let device = arguments.placement.open()?;
     let found = Found::at(arguments.folder.as_deref())?;
-    let (mut run, data) = Run::start(arguments, found)?;
+    let (mut run, data) = Run::start(arguments, found, device)?;
     let (Settings { epochs, model, .. }, [height, width]) =
         (run.settings.clone(), run.model.preprocess.size);
     say!(
@@ -81,6 +84,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         data.labels.len(),
         faltung::num_threads()
     );
+    if device != Device::cpu() {
+        say!("device: {}", printable(&device.description()));
+    }
     let more = if data.labels.len() > 20 { ", …" } else { "" };
     say!("classes: {}{more}", printable(&data.labels[..data.labels.len().min(20)].join(", ")));
     if run.output.is_some() {
@@ -115,7 +121,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
 impl Run {
     /// A new run, or the one in the checkpoint.
-    fn start(arguments: &Arguments, found: Found) -> Result<(Run, Data)> {
+    fn start(arguments: &Arguments, found: Found, device: Device) -> Result<(Run, Data)> {
         let output = Output::open(arguments, &found)?;
         let saved = output.as_ref().filter(|_| arguments.resume).map(Output::load).transpose()?;
         let (settings, model) = match &saved {
@@ -129,12 +135,20 @@ impl Run {
             "the pictures are not those of the run in the checkpoint; start anew with --overwrite"
         );
         let model = model.with_labels(data.labels.clone())?;
+        model.to_device(device)?;
         let head =
             Group::new().lr_scale(if settings.is_pretrained() { HEAD_LR_SCALE } else { 1.0 });
         let mut optimizer = AdamW::new(&model).group(model.head(), head);
         let position = saved.map(|saved| saved.restore(&model, &mut optimizer)).transpose()?;
         Ok((
-            Run { settings, model, optimizer, position: position.unwrap_or_default(), output },
+            Run {
+                settings,
+                model,
+                optimizer,
+                position: position.unwrap_or_default(),
+                output,
+                device,
+            },
             data,
         ))
     }
@@ -165,7 +179,8 @@ impl Run {
                 saved = Instant::now();
             }
             let ((pictures, labels), at) = (batch?, &mut self.position);
-            let loss = self.model.forward(&pictures)?.cross_entropy(&labels)?;
+            let logits = self.model.forward(&pictures.to_device(self.device)?)?;
+            let loss = logits.cross_entropy(&labels.to_device(self.device)?)?;
             let mean: f64 = loss.item()?;
             ensure!(mean.is_finite(), "the loss has become {mean}; try a lower --lr than {lr}");
             self.optimizer.set_lr(schedule.at(epoch * steps + at.batches));
@@ -199,7 +214,8 @@ impl Run {
                 return Err(self.stop(data));
             }
             let (pictures, labels) = batch?;
-            scores.add(&model.forward(&pictures)?, &labels)?;
+            let logits = model.forward(&pictures.to_device(self.device)?)?;
+            scores.add(&logits.to_device(Device::cpu())?, &labels)?;
         }
         Ok(scores)
     }

@@ -11,7 +11,7 @@ use faltung_models::Classifier;
 use serde::{Deserialize, Serialize};
 
 use super::data::Found;
-use crate::DEFAULT_MODEL;
+use crate::{DEFAULT_MODEL, Placement};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -59,6 +59,9 @@ pub struct Arguments {
     /// The seed of the first weights, the validation split and the augmentation [default: 0]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
+
+    #[command(flatten)]
+    pub placement: Placement,
 }
 
 fn positive(text: &str) -> Result<f64> {

@@ -37,7 +37,11 @@ impl Tensor {
             return Ok(self.clone());
         }
         named("to_device", || {
-            let moved = Tensor::from_array(transfer(self.array(), self.device(), device)?, device);
+            // What lies between the elements of a view need not travel.
+            let has_gaps = self.layout().trimmed().1.extent() > 2 * self.numel();
+            let source = if has_gaps { self.detach().deep_clone()? } else { self.clone() };
+            let moved =
+                Tensor::from_array(transfer(source.array(), self.device(), device)?, device);
             Record::new("to_device", &moved).input(self, [], |grad, []| Ok(grad.clone())).finish()
         })
     }

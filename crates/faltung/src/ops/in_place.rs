@@ -7,7 +7,7 @@ use super::arithmetic::{check_factor, check_subtraction};
 use super::elementwise::{as_float, kind, map_into, promoted};
 use super::named;
 use crate::autograd::Record;
-use crate::device::if_supported;
+use crate::device::{if_supported, moved_to};
 use crate::{Device, Tensor, is_grad_enabled, profile};
 
 impl Tensor {
@@ -179,12 +179,17 @@ impl Tensor {
         kernel: impl FnOnce(&dyn Backend, &mut Array, &[&Array]) -> Result<()>,
     ) -> Result<bool> {
         let device = self.device();
-        let Some(target) =
-            self.array_mut().filter(|_| others.iter().all(|other| other.device() == device))
-        else {
+        let is_at_hand = |other: &&Tensor| other.device() == device || other.is_portable();
+        let Some(target) = self.array_mut().filter(|_| others.iter().all(is_at_hand)) else {
             return Ok(false);
         };
-        let arrays: SmallVec<[_; 2]> = others.iter().map(|other| other.array()).collect();
+        let moved: Vec<Array>;
+        let arrays: SmallVec<[_; 2]> = if device == Device::cpu() {
+            others.iter().map(|other| other.array()).collect()
+        } else {
+            moved = moved_to(device, others)?;
+            moved.iter().collect()
+        };
         Ok(if_supported(device.with_backend(|backend| kernel(backend, target, &arrays)))?.is_some())
     }
 
@@ -238,6 +243,9 @@ impl Tensor {
                 .collect::<Result<Vec<_>>>()?;
             let mut copy = self.detach().to_device(device)?.deep_clone()?;
             if write(&mut copy, &Vec::from_iter(&others))? {
+                if device != self.device() {
+                    profile::fell_back();
+                }
                 *self = copy.to_device(self.device())?.with_edge(self.edge().cloned());
                 return Ok(());
             }

@@ -353,7 +353,7 @@ impl Tensor {
                 "the size must be positive, but it is {sizes:?}"
             );
             let (mut spread, mut origins, mut kernel) =
-                (input.detach(), Tensor::new(0i64)?, Vec::new());
+                (input.detach(), Tensor::new(0i64)?.to_device(input.device())?, Vec::new());
             for (dim, &to) in (2..).zip(&sizes) {
                 let from = input.size(dim)?;
                 let windows = || (0..to).map(|index| window(index, from, to));

@@ -39,6 +39,8 @@ struct Frame {
     label: Label,
     children: Duration,
     bytes: usize,
+    fallbacks: u64,
+    reads: u64,
 }
 
 /// The profilers in the process. Without one, an operation pays for no more than reading this.
@@ -131,7 +133,13 @@ fn open(name: &'static str, is_backward: bool) -> Option<Span> {
         let is_part = !is_backward && !frames.is_empty();
         let label = Label { name, is_backward, detail: String::new() };
         (!is_part).then(|| {
-            frames.push(Frame { label, children: Duration::ZERO, bytes: 0 });
+            frames.push(Frame {
+                label,
+                children: Duration::ZERO,
+                bytes: 0,
+                fallbacks: 0,
+                reads: 0,
+            });
             Span(recorder, Instant::now())
         })
     })
@@ -156,11 +164,21 @@ pub(crate) fn allocated(arrays: &[Array]) {
     }
 }
 
+/// Counts a kernel that ran on the CPU because its device lacks it.
+pub(crate) fn fell_back() {
+    FRAMES.with_borrow_mut(|frames| frames.last_mut().map(|frame| frame.fallbacks += 1));
+}
+
+/// Counts a read from a device.
+pub(crate) fn waited() {
+    FRAMES.with_borrow_mut(|frames| frames.last_mut().map(|frame| frame.reads += 1));
+}
+
 impl Drop for Span {
     #[cold]
     fn drop(&mut self) {
         let duration = self.1.elapsed();
-        let Frame { label, children, bytes, .. } = FRAMES.with_borrow_mut(|frames| {
+        let Frame { label, children, bytes, fallbacks, reads } = FRAMES.with_borrow_mut(|frames| {
             let frame = frames.pop().expect("a span has a frame");
             frames.last_mut().into_iter().for_each(|parent| parent.children += duration);
             frame
@@ -175,6 +193,7 @@ impl Drop for Span {
         }
         let row = profile.rows.entry(label).or_default();
         (row.calls, row.bytes) = (row.calls + 1, row.bytes + bytes as u64);
+        (row.fallbacks, row.reads) = (row.fallbacks + fallbacks, row.reads + reads);
         row.time += duration.saturating_sub(children);
     }
 }

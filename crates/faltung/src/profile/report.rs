@@ -39,6 +39,8 @@ pub(super) struct Row {
     pub calls: u64,
     pub time: Duration,
     pub bytes: u64,
+    pub fallbacks: u64,
+    pub reads: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -52,6 +54,41 @@ pub(super) struct Event {
 }
 
 impl Profile {
+    /// For each operation that fell back, how many of its kernels ran on the CPU because their
+    /// device lacks them.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let profiler = Profiler::start();
+    /// Tensor::ones([3])?.exp()?;
+    /// assert!(profiler.finish().fallbacks().is_empty());
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn fallbacks(&self) -> BTreeMap<String, u64> {
+        self.counts(|row| row.fallbacks)
+    }
+
+    /// For each operation that had to wait for another device than the CPU, how often it read there.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let profiler = Profiler::start();
+    /// Tensor::ones([3])?.to_vec::<f32>()?;
+    /// assert!(profiler.finish().reads().is_empty());
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn reads(&self) -> BTreeMap<String, u64> {
+        self.counts(|row| row.reads)
+    }
+
+    fn counts(&self, count: impl Fn(&Row) -> u64) -> BTreeMap<String, u64> {
+        let mut counts = BTreeMap::new();
+        for (label, row) in self.rows.iter().filter(|(_, row)| count(row) > 0) {
+            *counts.entry(label.title()).or_default() += count(row);
+        }
+        counts
+    }
+
     /// Writes the first million operations and the memory in use as Chrome's trace events, which
     /// Perfetto opens.
     ///
@@ -97,7 +134,7 @@ impl fmt::Display for Profile {
         let total: Duration = rows.iter().map(|(_, row)| row.time).sum();
         let millis = |time: Duration| 1e3 * time.as_secs_f64();
         writeln!(f, "{:>10} {:>6} {:>8} {:>10}  operation", "ms", "share", "calls", "new MiB")?;
-        for (label, Row { calls, time, bytes }) in rows {
+        for (label, Row { calls, time, bytes, .. }) in rows {
             let (share, mib) = (100.0 * time.div_duration_f64(total), *bytes as f64 / MIB);
             let colon = if label.detail.is_empty() { "" } else { ": " };
             writeln!(
@@ -107,6 +144,15 @@ impl fmt::Display for Profile {
                 label.title(),
                 label.detail
             )?;
+        }
+        for (title, counts) in
+            [("fell back to the CPU", self.fallbacks()), ("read from a device", self.reads())]
+        {
+            let parts =
+                Vec::from_iter(counts.iter().map(|(name, count)| format!("{name} ({count})")));
+            if !parts.is_empty() {
+                writeln!(f, "{title}: {}", parts.join(", "))?;
+            }
         }
         write!(
             f,

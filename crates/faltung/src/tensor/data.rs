@@ -139,7 +139,8 @@ impl Tensor {
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         named("to_vec", || {
             let mut raw = zeroed_vec::<T::Raw>(self.numel())?;
-            self.detach().to_dtype(T::DTYPE)?.download(bytemuck::cast_slice_mut(&mut raw))?;
+            let own = self.detach().to_device(Device::cpu())?;
+            own.to_dtype(T::DTYPE)?.download(bytemuck::cast_slice_mut(&mut raw))?;
             Ok(raw.into_iter().map(T::from_raw).collect())
         })
     }
@@ -154,7 +155,7 @@ impl Tensor {
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         named("to_bytes", || {
             let mut bytes = zeroed_vec(self.numel() * self.dtype().size())?;
-            self.detach().download(&mut bytes)?;
+            self.detach().to_device(Device::cpu())?.download(&mut bytes)?;
             Ok(bytes)
         })
     }

@@ -136,3 +136,25 @@ fn a_custom_gradient_of_the_wrong_shape_is_an_error() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn the_three_passes_of_a_convolution_are_adjoint() -> Result<()> {
+    for (inputs, outputs, groups, stride, dilation) in
+        [(3, 20, 1, 2, 1), (32, 48, 1, 1, 1), (24, 24, 24, 1, 2), (16, 8, 4, 3, 1)]
+    {
+        let x = crate::randn(&[2, inputs, 17, 20]).requires_grad()?;
+        let w = crate::randn(&[outputs, inputs / groups, 3, 3]).requires_grad()?;
+        let y = x.conv2d(
+            &w,
+            None,
+            faltung::Conv::new().stride(stride).padding(1).dilation(dilation).groups(groups),
+        )?;
+        let total = y.mul(crate::randn(y.shape()))?.sum(..)?;
+        for (input, gradient) in
+            [&x, &w].into_iter().zip(faltung::autograd::grad(&total, &[&x, &w])?)
+        {
+            crate::assert_close(&input.mul(gradient)?.sum(..)?, &total, 1e-11);
+        }
+    }
+    Ok(())
+}

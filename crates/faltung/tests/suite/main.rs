@@ -5,8 +5,6 @@ mod context;
 mod data;
 mod errors;
 mod files;
-mod finite_differences;
-mod gradients;
 mod in_place;
 mod modules;
 mod printing;

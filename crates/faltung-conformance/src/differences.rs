@@ -1,4 +1,4 @@
-//! Holds gradient rules to their definition.
+//! Holds gradient rules to their definition, on the CPU in `f64`.
 
 use faltung::autograd::{Backward, grad_with};
 use faltung::{Result, Tensor};
@@ -7,22 +7,20 @@ use crate::randn;
 
 const STEP: f64 = 1e-6;
 
-/// Checks the first and second derivatives of `function`, at normal inputs of these shapes.
+/// Checks the first and the second derivatives.
 #[track_caller]
 pub fn check<const N: usize>(
-    shapes: [&[usize]; N],
+    inputs: [Tensor; N],
     function: impl Fn([&Tensor; N]) -> Result<Tensor>,
 ) {
-    faltung::manual_seed(shapes.concat().iter().sum::<usize>() as u64);
-    let inputs = shapes.map(randn).to_vec();
     let output = |inputs: &[Tensor]| function(std::array::from_fn(|index| &inputs[index]));
     let upstream = randn(output(&inputs).unwrap().shape());
     agree("first", &inputs, |inputs| output(inputs)?.mul(&upstream)?.sum(..));
 
     // The gradients, projected to one number, are a function of the inputs and the upstream
     // gradient.
-    let projections = shapes.map(randn);
-    agree("second", &[inputs, vec![upstream]].concat(), |inputs| {
+    let projections = inputs.each_ref().map(|input| randn(input.shape()));
+    agree("second", &[&inputs[..], &[upstream]].concat(), |inputs| {
         let options = Backward::new().upstream(&inputs[N]).create_graph(true);
         let gradients = grad_with(&[&output(inputs)?], &Vec::from_iter(&inputs[..N]), options)?;
         let mut total = inputs[N].sum(..)?.mul(0)?;
@@ -60,5 +58,5 @@ fn agree(order: &str, inputs: &[Tensor], number: impl Fn(&[Tensor]) -> Result<Te
 #[test]
 #[should_panic(expected = "the first derivative")]
 fn a_wrong_gradient_is_noticed() {
-    check([&[3]], |[x]| x.mul(x.detach()));
+    check([randn(&[3])], |[x]| x.mul(x.detach()));
 }

@@ -1,28 +1,19 @@
-//! Where tensors live, and the one place that decides where a kernel runs.
-
-use std::fmt;
+//! The one place that decides where a kernel runs.
 
 use faltung_core::{Array, Backend, ErrorKind, Result, bail};
 use smallvec::SmallVec;
 
+use super::Device;
 use crate::{Tensor, context, profile};
 
-/// Where a tensor's elements are, and where operations on it run.
-#[derive(Clone, Copy, Default)]
-pub struct Device(Option<&'static dyn Backend>);
+impl Tensor {
+    /// Whether it goes with operands on any device, as one on the CPU without dimensions does.
+    pub(crate) fn is_portable(&self) -> bool {
+        self.rank() == 0 && self.device().0.is_none()
+    }
+}
 
 impl Device {
-    /// This machine's processor and main memory, the default.
-    ///
-    /// ```
-    /// # use faltung::*;
-    /// assert_eq!(Tensor::ones([2])?.device(), Device::cpu());
-    /// # Ok::<(), Error>(())
-    /// ```
-    pub const fn cpu() -> Device {
-        Device(None)
-    }
-
     /// Lends the back end to `work`.
     #[inline]
     pub(crate) fn with_backend<R>(self, work: impl FnOnce(&dyn Backend) -> Result<R>) -> Result<R> {
@@ -32,7 +23,7 @@ impl Device {
         }
     }
 
-    /// The device of these operands. Tensors on the CPU without dimensions go with any.
+    /// The device of these operands.
     #[inline]
     fn common(inputs: &[&Tensor]) -> Result<Device> {
         let Some(device) =
@@ -40,37 +31,13 @@ impl Device {
         else {
             return Ok(Device::cpu());
         };
-        let portable = |input: &Tensor| input.rank() == 0 && input.device().0.is_none();
-        match inputs.iter().find(|input| input.device() != device && !portable(input)) {
+
+        match inputs.iter().find(|input| input.device() != device && !input.is_portable()) {
             Some(other) => {
                 bail!(Device, "one operand is on {device}, but another is on {}", other.device())
             }
             None => Ok(device),
         }
-    }
-}
-
-impl PartialEq for Device {
-    #[inline]
-    fn eq(&self, other: &Device) -> bool {
-        match (self.0, other.0) {
-            (Some(own), Some(other)) => own.name() == other.name(),
-            (own, other) => own.is_none() && other.is_none(),
-        }
-    }
-}
-
-impl Eq for Device {}
-
-impl fmt::Display for Device {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.0.map_or("cpu", Backend::name))
-    }
-}
-
-impl fmt::Debug for Device {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 
@@ -89,6 +56,7 @@ pub(crate) fn dispatch<const N: usize>(
         }
         Some(_) => match run_on(device, inputs, &kernel) {
             Err(error) if error.kind() == ErrorKind::Unsupported => {
+                profile::fell_back();
                 let mut results = run_on(Device::cpu(), inputs, &kernel)?;
                 for result in &mut results {
                     *result = transfer(result, Device::cpu(), device)?;
@@ -131,18 +99,25 @@ fn run_on<R>(
     inputs: &[&Tensor],
     kernel: &impl Fn(&dyn Backend, &[&Array]) -> Result<R>,
 ) -> Result<R> {
-    let moved = inputs.iter().map(|input| transfer(input.array(), input.device(), device));
-    let moved = moved.collect::<Result<Vec<_>>>()?;
+    let moved = moved_to(device, inputs)?;
     device.with_backend(|backend| kernel(backend, &moved.iter().collect::<Vec<_>>()))
 }
 
-/// The same view of a copy of the buffer, on another device.
+pub(crate) fn moved_to(device: Device, inputs: &[&Tensor]) -> Result<Vec<Array>> {
+    inputs.iter().map(|input| transfer(input.array(), input.device(), device)).collect()
+}
+
+/// The same view of a copy of the memory that it spans, on another device.
 pub(crate) fn transfer(array: &Array, from: Device, to: Device) -> Result<Array> {
     if from == to {
         return Ok(array.clone());
     }
-    let mut bytes = crate::tensor::zeroed_vec(array.layout.extent() * array.dtype.size())?;
-    from.with_backend(|backend| backend.download(&array.buffer, array.dtype, 0, &mut bytes))?;
+    if from != Device::cpu() {
+        profile::waited();
+    }
+    let (start, layout) = array.layout.trimmed();
+    let mut bytes = crate::tensor::zeroed_vec(layout.extent() * array.dtype.size())?;
+    from.with_backend(|backend| backend.download(&array.buffer, array.dtype, start, &mut bytes))?;
     let buffer = to.with_backend(|backend| backend.upload(array.dtype, &bytes))?;
-    Ok(Array::new(buffer, array.dtype, array.layout.clone()))
+    Ok(Array::new(buffer, array.dtype, layout))
 }

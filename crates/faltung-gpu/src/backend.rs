@@ -1,0 +1,112 @@
+use faltung_core::{
+    Array, Axis, Backend, Buffer, ConvCall, DType, Descent, Fused, Layout, Line, Map, Reduce,
+    Result,
+};
+
+use crate::Gpu;
+use crate::kernels::{conv, descent, fused, index, lines, map, matmul, pool, rectify, reduce};
+
+impl Backend for Gpu {
+    fn name(&self) -> &str {
+        "gpu"
+    }
+
+    fn description(&self) -> String {
+        let info = self.device.adapter_info();
+        format!("{} on {:?}", info.name, info.backend)
+    }
+
+    fn upload(&self, dtype: DType, bytes: &[u8]) -> Result<Buffer> {
+        self.write(dtype, bytes)
+    }
+
+    fn download(
+        &self,
+        buffer: &Buffer,
+        dtype: DType,
+        start: usize,
+        bytes: &mut [u8],
+    ) -> Result<()> {
+        self.read(buffer, dtype, start, bytes)
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        self.synchronized()
+    }
+
+    fn map(&self, op: Map, inputs: &[&Array], dtype: DType, output: &Layout) -> Result<Buffer> {
+        Ok(map::map(self, op, inputs, dtype, output)?.buffer)
+    }
+
+    fn update(&self, op: Map, target: &mut Array, inputs: &[&Array]) -> Result<()> {
+        map::update(self, op, target, inputs)
+    }
+
+    fn rectify(&self, array: &mut Array, ceiling: f64) -> Result<Buffer> {
+        rectify::rectify(self, array, ceiling)
+    }
+
+    fn mask(&self, array: &mut Array, bits: &Array, layout: &Layout) -> Result<()> {
+        rectify::mask(self, array, bits, layout)
+    }
+
+    fn descend(&self, op: Descent, targets: &mut [&mut Array], gradient: &Array) -> Result<()> {
+        descent::descend(self, op, targets, gradient)
+    }
+
+    fn reduce(&self, op: Reduce, input: &Array, output: &Layout) -> Result<Buffer> {
+        Ok(reduce::reduce(self, op, reduce::Terms::of(input), output)?.buffer)
+    }
+
+    fn gather(&self, input: &Array, dim: usize, index: &Array, output: &Layout) -> Result<Buffer> {
+        index::gather(self, input, dim, index, output)
+    }
+
+    fn scatter_sum(
+        &self,
+        source: &Array,
+        dim: usize,
+        index: &Array,
+        output: &Layout,
+    ) -> Result<Buffer> {
+        index::scatter_sum(self, source, dim, index, output)
+    }
+
+    fn scatter(&self, target: &mut Array, dim: usize, index: &Array, source: &Array) -> Result<()> {
+        index::scatter(self, target, dim, index, source)
+    }
+
+    fn concat(
+        &self,
+        inputs: &[&Array],
+        dim: usize,
+        dtype: DType,
+        output: &Layout,
+    ) -> Result<Buffer> {
+        map::concat(self, inputs, dim, dtype, output)
+    }
+
+    fn along(&self, op: Line<'_>, input: &Array, output: &Layout) -> Result<Buffer> {
+        Ok(lines::along(self, op, input, output)?.buffer)
+    }
+
+    fn fused(&self, op: Fused, inputs: &[&Array], outputs: &[Layout]) -> Result<Vec<Buffer>> {
+        Ok(fused::fused(self, op, inputs, outputs)?.into_iter().map(|array| array.buffer).collect())
+    }
+
+    fn matmul(&self, a: &Array, b: &Array, output: &Layout) -> Result<Buffer> {
+        matmul::matmul(self, a, b, output)
+    }
+
+    fn conv(&self, call: &ConvCall<'_>, output: &Layout) -> Result<Buffer> {
+        conv::conv(self, call, output)
+    }
+
+    fn conv_algorithm(&self, call: &ConvCall<'_>, output: &Layout) -> String {
+        conv::describe(call, output)
+    }
+
+    fn max_pool(&self, input: &Array, axes: &[Axis], output: &Layout) -> Result<[Buffer; 2]> {
+        pool::max_pool(self, input, axes, output)
+    }
+}

@@ -1,0 +1,16 @@
+// A sparse matrix times each line. The walk is in the result, the input's line, and the rows.
+
+struct Params { walks: array<Walk, 1>, stride: i32 }
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(global_invocation_id) thread: vec3u) {
+    let step = thread_number(thread);
+    if step < p.walks[0].count {
+        let at = places(0, step).low;
+        var sum = 0.0;
+        for (var entry = starts(at.z); entry < starts(at.z + 1); entry++) {
+            sum += weights(entry) * input(at.y + columns(entry) * p.stride);
+        }
+        set_result(at.x, sum);
+    }
+}

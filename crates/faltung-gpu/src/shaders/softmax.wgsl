@@ -1,0 +1,16 @@
+fn on_row(row: i32, lane: i32, start: i32, end: i32) {
+    var largest = -infinity();
+    for (var at = start; at < end; at += TEAM) {
+        largest = max(largest, a(at));
+    }
+    largest = combined(lane, vec2(largest), false).x;
+    var total = 0.0;
+    for (var at = start; at < end; at += TEAM) {
+        total += exponential(a(at) - largest);
+    }
+    total = combined(lane, vec2(total), true).x;
+    for (var at = start; at < end; at += TEAM) {
+        let shifted = a(at) - largest;
+        set_result(at, select(exponential(shifted) / total, shifted - logarithm(total), LOG));
+    }
+}

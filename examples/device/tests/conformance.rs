@@ -1,0 +1,1 @@
+faltung_conformance::suite!(faltung::Device::register(example_device::Card).unwrap());
