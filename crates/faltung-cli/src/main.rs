@@ -2,6 +2,7 @@
 
 mod bench;
 mod classify;
+mod team;
 mod train;
 
 use std::num::NonZero;
@@ -49,7 +50,9 @@ fn main() -> ExitCode {
         // Whoever reads the output, such as `head`, has seen enough.
         Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
         Err(error) if error.is::<Interrupted>() => {
-            eprintln!("{error}");
+            if team::is_first() {
+                eprintln!("{error}");
+            }
             ExitCode::from(130)
         }
         Err(error) => {
@@ -62,9 +65,9 @@ fn main() -> ExitCode {
 fn run(command: Command, profile: Option<Option<PathBuf>>) -> anyhow::Result<()> {
     // A bad `FALTUNG_ISA` or `FALTUNG_THREADS` is no fault of the first operation that meets it.
     faltung_cpu::Cpu::detect()?;
-    let profiler = profile.is_some().then(faltung::Profiler::start);
+    let profiler = (profile.is_some() && team::is_first()).then(faltung::Profiler::start);
     let outcome = match command {
-        Command::Train(arguments) => train::run(&arguments),
+        Command::Train(arguments) => team::run(|team| train::run(&arguments, team)),
         Command::Classify(arguments) => classify::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
     };
@@ -98,7 +101,13 @@ fn is_broken_pipe(error: &std::io::Error) -> bool {
 }
 
 fn warn_skipped(error: &faltung::Error) {
-    eprintln!("warning: skipped a picture: {}", printable(&error.to_string()));
+    warn(&format!("skipped a picture: {error}"));
+}
+
+fn warn(text: &str) {
+    if team::is_first() {
+        eprintln!("warning: {}", printable(text));
+    }
 }
 
 /// A name with the characters escaped that a terminal would obey, or that XML forbids.

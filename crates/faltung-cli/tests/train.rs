@@ -155,3 +155,23 @@ fn a_device_is_used_or_refused_with_advice() {
         assert!(!output.status.success() && errors.contains("--features gpu"), "{errors}");
     }
 }
+
+#[test]
+#[cfg(feature = "mpi")]
+fn ranks_train_as_one_and_only_the_first_prints() {
+    let folder = TempDir::new().unwrap();
+    let train = |ranks: &str, more: &[&str]| {
+        let mut command = std::process::Command::new("mpirun");
+        command.args(["--allow-run-as-root", "--oversubscribe", "-n", ranks]);
+        // The last batch has two pictures, which is less than one for each of three ranks.
+        command.args([env!("CARGO_BIN_EXE_faltung"), "train", "--batch", "98", "--out"]);
+        let output = command.arg(folder.path()).args(more).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    };
+    let first = train("3", &["--epochs", "1"]);
+    assert!(first.matches("epoch 1/1").count() == 1 && first.contains("ranks: 3"), "{first}");
+    let second = train("2", &["--epochs", "2", "--resume"]);
+    let accuracy = second.trim_end().trim_end_matches('%').rsplit(' ').next().unwrap();
+    assert!(!second.contains("epoch 1/") && accuracy.parse::<f64>().unwrap() > 75.0, "{second}");
+}

@@ -124,6 +124,10 @@ pub fn set_num_threads(threads: usize) {
     DEFAULT_THREADS.store(threads.max(1), Relaxed);
 }
 
+pub(crate) fn set_num_threads_unless_set(threads: usize) {
+    _ = DEFAULT_THREADS.compare_exchange(0, threads.max(1), Relaxed, Relaxed);
+}
+
 /// The most threads that an operation called from here uses.
 ///
 /// ```

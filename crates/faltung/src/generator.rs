@@ -1,5 +1,7 @@
 use std::hash::{BuildHasher, RandomState};
 
+use crate::{Result, Tensor};
+
 /// A source of random numbers that gives the same ones on every machine, with any number of
 /// threads.
 ///
@@ -54,6 +56,21 @@ impl Generator {
 
     pub(crate) fn from_words([seed, low, high, draws]: [u64; 4]) -> Generator {
         Generator { seed, lineage: u128::from(high) << 64 | u128::from(low), draws }
+    }
+
+    pub(crate) fn to_tensor(&self) -> Result<Tensor> {
+        Tensor::new(self.to_words().map(u64::cast_signed))
+    }
+
+    pub(crate) fn from_tensor(words: &Tensor) -> Result<Generator> {
+        let words = words.to_vec::<i64>()?;
+        Ok(Generator::from_words(std::array::from_fn(|index| words[index].cast_unsigned())))
+    }
+
+    /// This one for the first of several processes, and an independent one for each other.
+    pub(crate) fn for_rank(&self, rank: usize) -> Generator {
+        let draws = self.draws ^ (rank as u64).reverse_bits();
+        if rank == 0 { self.clone() } else { Generator { draws, ..*self }.split() }
     }
 
     /// The key of the next draw.

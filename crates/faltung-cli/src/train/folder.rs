@@ -6,8 +6,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::printable;
-
 /// What operating systems and archivers leave, beside files whose names start with a dot.
 const LITTER: [&str; 5] = ["__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r"];
 /// The extensions of files that are clearly no pictures, and so go without a warning.
@@ -83,7 +81,7 @@ impl Listing {
 }
 
 fn warn_unused(folder: &Path, reason: &str) {
-    eprintln!("warning: {} is not used: {reason}", printable(&folder.to_string_lossy()));
+    crate::warn(&format!("{} is not used: {reason}", folder.display()));
 }
 
 pub fn name_of(path: &Path) -> String {

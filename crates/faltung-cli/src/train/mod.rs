@@ -14,11 +14,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+pub use data::Examples;
 use data::{Data, Found};
-use faltung::Device;
 use faltung::data::Dataset;
 use faltung::nn::Module;
 use faltung::optim::{AdamW, Group, Schedule};
+use faltung::{Device, Tensor};
 use faltung_models::Classifier;
 use output::Output;
 use progress::Progress;
@@ -28,6 +29,7 @@ pub use settings::Arguments;
 use settings::Settings;
 
 use crate::printable;
+use crate::team::{Team, is_first};
 
 /// The most work that a crash can cost within an epoch.
 const SAVE_EVERY: Duration = Duration::from_secs(120);
@@ -37,7 +39,9 @@ const HEAD_LR_SCALE: f64 = 10.0;
 /// Prints a line. Training goes on even if nobody reads it.
 macro_rules! say {
     ($($format:tt)+) => {
-        _ = writeln!(stdout(), $($format)+)
+        if is_first() {
+            _ = writeln!(stdout(), $($format)+)
+        }
     };
 }
 
@@ -61,7 +65,8 @@ struct Epoch {
     accuracy: f64,
 }
 
-struct Run {
+struct Run<'a> {
+    team: &'a mut dyn Team,
     settings: Settings,
     model: Classifier,
     optimizer: AdamW,
@@ -70,10 +75,10 @@ struct Run {
     device: Device,
 }
 
-pub fn run(arguments: &Arguments) -> Result<()> {
+pub fn run(arguments: &Arguments, team: &mut dyn Team) -> Result<()> {
     let device = arguments.placement.open()?;
     let found = Found::at(arguments.folder.as_deref())?;
-    let (mut run, data) = Run::start(arguments, found, device)?;
+    let (mut run, data) = Run::start(arguments, found, device, team)?;
     let (Settings { epochs, model, .. }, [height, width]) =
         (run.settings.clone(), run.model.preprocess.size);
     say!(
@@ -84,6 +89,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         data.labels.len(),
         faltung::num_threads()
     );
+    if run.team.size() > 1 {
+        say!("ranks: {}", run.team.size());
+    }
     if device != Device::cpu() {
         say!("device: {}", printable(&device.description()));
     }
@@ -107,10 +115,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         scores
     } else {
         say!("{} epochs are already done; give more --epochs to go on", run.position.history.len());
-        run.output.iter().try_for_each(|output| output.save_model(&run.model))?;
+        run.save_model()?;
         run.evaluate(&data)?
     };
-    if let Some(output) = &run.output {
+    if let Some(output) = run.output.as_ref().filter(|_| is_first()) {
         output.save_report(&report::draw(&run.position.history, &scores, &data)?)?;
         say!("the model and report.svg are in {output}");
     }
@@ -119,16 +127,25 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-impl Run {
+impl<'a> Run<'a> {
     /// A new run, or the one in the checkpoint.
-    fn start(arguments: &Arguments, found: Found, device: Device) -> Result<(Run, Data)> {
+    fn start(
+        arguments: &Arguments,
+        found: Found,
+        device: Device,
+        team: &'a mut dyn Team,
+    ) -> Result<(Self, Data)> {
         let output = Output::open(arguments, &found)?;
-        let saved = output.as_ref().filter(|_| arguments.resume).map(Output::load).transpose()?;
+        let saved = output
+            .as_ref()
+            .filter(|_| arguments.resume)
+            .map(|output| output.load(team))
+            .transpose()?;
         let (settings, model) = match &saved {
             Some(saved) => (saved.settings.resumed(arguments)?, saved.settings.blank_model()?),
             None => Settings::new(arguments, &found)?,
         };
-        output.iter().try_for_each(Output::create)?;
+        output.iter().filter(|_| is_first()).try_for_each(Output::create)?;
         let data = found.load(&model.preprocess, settings.seed)?;
         ensure!(
             saved.as_ref().is_none_or(|saved| saved.fingerprint == data.fingerprint),
@@ -136,21 +153,13 @@ impl Run {
         );
         let model = model.with_labels(data.labels.clone())?;
         model.to_device(device)?;
+        team.join(&model)?;
         let head =
             Group::new().lr_scale(if settings.is_pretrained() { HEAD_LR_SCALE } else { 1.0 });
         let mut optimizer = AdamW::new(&model).group(model.head(), head);
         let position = saved.map(|saved| saved.restore(&model, &mut optimizer)).transpose()?;
-        Ok((
-            Run {
-                settings,
-                model,
-                optimizer,
-                position: position.unwrap_or_default(),
-                output,
-                device,
-            },
-            data,
-        ))
+        let position = position.unwrap_or_default();
+        Ok((Run { team, settings, model, optimizer, position, output, device }, data))
     }
 
     /// Trains to the end of the epoch, and scores the result.
@@ -170,24 +179,26 @@ impl Run {
         let (progress, mut saved) =
             (Progress::new(title, self.position.pictures, len)?, Instant::now());
         self.model.train();
-        for batch in batches.workers(faltung::num_threads().div_ceil(4)) {
-            if INTERRUPTED.load(Relaxed) {
-                return Err(self.stop(data));
-            }
-            if saved.elapsed() > SAVE_EVERY {
+        for batch in self.team.share(batches.workers(faltung::num_threads().div_ceil(4)))? {
+            self.stop_if_interrupted(data)?;
+            if self.anyone(saved.elapsed() > SAVE_EVERY)? {
                 self.save(data)?;
                 saved = Instant::now();
             }
             let ((pictures, labels), at) = (batch?, &mut self.position);
             let logits = self.model.forward(&pictures.to_device(self.device)?)?;
             let loss = logits.cross_entropy(&labels.to_device(self.device)?)?;
-            let mean: f64 = loss.item()?;
+            let own =
+                if labels.numel() == 0 { 0.0 } else { loss.item::<f64>()? * labels.numel() as f64 };
+            let sums =
+                self.team.sum(Tensor::new([own, labels.numel() as f64])?)?.to_vec::<f64>()?;
+            let mean = sums[0] / sums[1];
             ensure!(mean.is_finite(), "the loss has become {mean}; try a lower --lr than {lr}");
             self.optimizer.set_lr(schedule.at(epoch * steps + at.batches));
-            self.optimizer.step(&loss.backward()?)?;
+            self.optimizer.step(&self.team.backward(&loss, labels.numel())?)?;
             at.batches += 1;
-            at.pictures += labels.numel();
-            at.loss_sum += mean * labels.numel() as f64;
+            at.pictures += sums[1] as usize;
+            at.loss_sum += sums[0];
             progress.show(at.pictures, at.loss_sum / at.pictures as f64);
         }
         let loss = self.position.loss_sum / self.position.pictures as f64;
@@ -201,7 +212,7 @@ impl Run {
         history.push(Epoch { loss, held_out_loss: scores.loss, accuracy: scores.accuracy() });
         self.position.history = history;
         self.save(data)?;
-        self.output.iter().try_for_each(|output| output.save_model(&self.model))?;
+        self.save_model()?;
         say!("{line}  {} {:.1}%", data.held_out_name, 100.0 * scores.accuracy());
         Ok(scores)
     }
@@ -209,13 +220,14 @@ impl Run {
     fn evaluate(&self, data: &Data) -> Result<Scores> {
         let (model, mut scores) = (self.model.folded()?, Scores::new(data.labels.len()));
         // With a seed, a pass that is cut short and repeated leaves no trace in the random state.
-        for batch in data.held_out.batches(self.settings.batch).seed(0) {
-            if INTERRUPTED.load(Relaxed) {
-                return Err(self.stop(data));
-            }
+        for batch in self.team.share(data.held_out.batches(self.settings.batch).seed(0))? {
+            self.stop_if_interrupted(data)?;
             let (pictures, labels) = batch?;
             let logits = model.forward(&pictures.to_device(self.device)?)?;
-            scores.add(&logits.to_device(Device::cpu())?, &labels)?;
+            scores.add(
+                &self.team.gather(logits.to_device(Device::cpu())?)?,
+                &self.team.gather(labels)?,
+            )?;
         }
         Ok(scores)
     }
@@ -224,8 +236,23 @@ impl Run {
         self.output.as_ref().map_or(Ok(()), |output| output.save(self, data.fingerprint))
     }
 
-    /// Saves the run, and gives the error that ends it.
-    fn stop(&self, data: &Data) -> anyhow::Error {
-        self.save(data).err().unwrap_or_else(|| crate::Interrupted.into())
+    fn save_model(&self) -> Result<()> {
+        self.output
+            .iter()
+            .filter(|_| is_first())
+            .try_for_each(|output| output.save_model(&self.model))
+    }
+
+    fn anyone(&self, own: bool) -> Result<bool> {
+        Ok(self.team.sum(Tensor::new(i64::from(own))?)?.item()?)
+    }
+
+    /// After Ctrl-C, saves the run and gives the error that ends it.
+    fn stop_if_interrupted(&self, data: &Data) -> Result<()> {
+        if self.anyone(INTERRUPTED.load(Relaxed))? {
+            self.save(data)?;
+            return Err(crate::Interrupted.into());
+        }
+        Ok(())
     }
 }

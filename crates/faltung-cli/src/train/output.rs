@@ -11,6 +11,7 @@ use faltung_models::Classifier;
 
 use super::data::Found;
 use super::{Arguments, Position, Run, Settings};
+use crate::team::Team;
 
 const CHECKPOINT: &str = "checkpoint.safetensors";
 const REPORT: &str = "report.svg";
@@ -74,11 +75,11 @@ impl Output {
             .value("settings", serde_json::to_string(&run.settings)?)
             .value("position", serde_json::to_string(&run.position)?)
             .value("data", fingerprint);
-        Ok(checkpoint.save(self.folder.join(CHECKPOINT))?)
+        Ok(run.team.save(&checkpoint, &self.folder.join(CHECKPOINT))?)
     }
 
-    pub fn load(&self) -> Result<Saved> {
-        let checkpoint = Checkpoint::load(self.folder.join(CHECKPOINT))?;
+    pub fn load(&self, team: &dyn Team) -> Result<Saved> {
+        let checkpoint = team.load(&self.folder.join(CHECKPOINT))?;
         let settings = serde_json::from_str(&checkpoint.get::<String>("settings")?)?;
         Ok(Saved { settings, fingerprint: checkpoint.get("data")?, checkpoint })
     }

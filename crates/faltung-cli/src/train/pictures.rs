@@ -13,7 +13,6 @@ use flate2::Crc;
 use super::data::{Data, Examples};
 use super::folder::{Classes, Listing, name_of};
 use super::progress;
-use crate::printable;
 
 /// Beyond so many bytes, scaled pictures are not kept, but decoded again for each epoch.
 const CACHE_BYTES: usize = 2 << 30;
@@ -109,10 +108,7 @@ fn hold_out(
     let (mut held_out, mut generator) = (BTreeMap::new(), faltung::Generator::new(seed));
     for (name, pictures) in classes {
         if pictures.len() == 1 {
-            eprintln!(
-                "warning: the class {} has one picture, so none is held out",
-                printable(name)
-            );
+            crate::warn(&format!("the class {name} has one picture, so none is held out"));
             continue;
         }
         let ranks = faltung::with_generator(&mut generator, || Tensor::randperm(pictures.len()))?;

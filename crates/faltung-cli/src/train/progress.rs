@@ -4,7 +4,9 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 /// A bar that counts pictures, and shows only on a terminal.
 pub fn bar(title: String, len: usize) -> Result<ProgressBar> {
     let style = ProgressStyle::with_template("{prefix}  {msg}  {wide_bar} {pos}/{len}")?;
-    let bar = ProgressBar::new(len as u64).with_style(style).with_prefix(title);
+    let bar =
+        if crate::team::is_first() { ProgressBar::new(len as u64) } else { ProgressBar::hidden() };
+    let bar = bar.with_style(style).with_prefix(title);
     Ok(bar.with_finish(ProgressFinish::AndClear))
 }
 

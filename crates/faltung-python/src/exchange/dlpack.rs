@@ -176,8 +176,8 @@ impl Description {
             let kind = kinds.get(usize::from(code)).unwrap_or(&"special float");
             return Err(PyTypeError::new_err(format!("from_dlpack: no tensor holds {kind}{bits}")));
         };
-        // SAFETY: each list has `rank` items.
         let list = |start: *const i64| {
+            // SAFETY: each list has `rank` items.
             (0..self.rank as isize).map(move |dim| unsafe { *start.offset(dim) })
         };
         let shape: Vec<usize> = list(self.shape).map(|size| size as usize).collect();

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use faltung_core::{Result, bail};
 
 use super::Leaf;
-use super::gradient::Gradient;
+use super::gradient::{Gradient, Rows};
 use crate::Tensor;
 use crate::context::with_grad_enabled;
 use crate::ops::named;
@@ -126,5 +126,15 @@ impl Grads {
         };
         self.entries.insert(leaf, entry);
         Ok(())
+    }
+
+    /// Replaces a leaf's gradient. With `ids`, which may repeat, the values are those rows.
+    pub(crate) fn set(&mut self, of: &Tensor, ids: Option<Tensor>, values: Tensor) -> Result<()> {
+        let Some(leaf) = of.leaf() else { bail!(Autograd, "the tensor is not a leaf") };
+        let gradient = match ids {
+            Some(ids) => Gradient::Rows(Rows { terms: vec![(ids, values)], len: of.size(0)? }),
+            None => Gradient::Dense(values),
+        };
+        self.insert(leaf, gradient)
     }
 }

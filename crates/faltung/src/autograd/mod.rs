@@ -200,6 +200,22 @@ impl Tensor {
         self.each_leaf(options, |leaf, gradient| receive(leaf, gradient.dense()?))
     }
 
+    /// Offers `take` each dense gradient as it is finished, and keeps what that gives back.
+    pub(crate) fn backward_offering(
+        &self,
+        options: Backward,
+        mut take: impl FnMut(Leaf, Tensor) -> Option<Tensor>,
+    ) -> Result<Grads> {
+        let mut grads = Grads::default();
+        self.each_leaf(options, |leaf, gradient| match gradient {
+            Gradient::Dense(dense) => {
+                take(leaf, dense).map_or(Ok(()), |kept| grads.insert(leaf, Gradient::Dense(kept)))
+            }
+            rows => grads.insert(leaf, rows),
+        })?;
+        Ok(grads)
+    }
+
     fn each_leaf(
         &self,
         options: Backward,

@@ -4,6 +4,7 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use faltung_core::{Result, bail, ensure};
 
 use super::Dataset;
+use crate::internal::share;
 use crate::{Generator, Task, Tensor, context, spawn, with_generator, with_threads};
 
 /// How many finished batches each worker may hold ready.
@@ -17,7 +18,9 @@ pub struct Batches<D> {
     size: usize,
     shuffled: bool,
     drop_last: bool,
-    seed: Option<u64>,
+    generator: Option<Generator>,
+    /// Which of how many processes this is.
+    part: [usize; 2],
     start: usize,
     workers: usize,
 }
@@ -29,7 +32,8 @@ impl<D: Dataset> Batches<D> {
             size,
             shuffled: false,
             drop_last: false,
-            seed: None,
+            generator: None,
+            part: [0, 1],
             start: 0,
             workers: 1,
         }
@@ -71,7 +75,7 @@ impl<D: Dataset> Batches<D> {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn seed(self, seed: u64) -> Self {
-        Batches { seed: Some(seed), ..self }
+        Batches { generator: Some(Generator::new(seed)), ..self }
     }
 
     /// Leaves out so many batches without preparing them. With a [`seed`](Self::seed), this resumes
@@ -98,12 +102,30 @@ impl<D: Dataset> Batches<D> {
     pub fn workers(self, workers: usize) -> Self {
         Batches { workers, ..self }
     }
+
+    /// One part of each batch. `agree` gets what all processes must have alike, and gives the
+    /// generator that all use.
+    pub(crate) fn part(
+        self,
+        part: [usize; 2],
+        agree: impl FnOnce(String, Tensor) -> Result<Tensor>,
+    ) -> Result<Self> {
+        let Batches { size, shuffled, drop_last, start, .. } = self;
+        let plan = format!(
+            "{} examples in batches of {size} from {start} on (shuffled: {shuffled}, drop_last: {drop_last})",
+            self.dataset.len()
+        );
+        let own = self.generator.unwrap_or_else(|| context::generator(Generator::split));
+        let generator = Some(Generator::from_tensor(&agree(plan, own.to_tensor()?)?)?);
+        Ok(Batches { generator, part, ..self })
+    }
 }
 
 /// The batches of one pass, whose contents do not depend on who prepares them, or when.
 struct Plan<D> {
     dataset: D,
     size: usize,
+    part: [usize; 2],
     order: Result<Vec<usize>>,
     generators: Vec<Generator>,
 }
@@ -112,8 +134,10 @@ impl<D: Dataset> Plan<D> {
     fn prepare(&self, batch: usize) -> Result<D::Item> {
         let order = self.order.as_ref().map_err(Clone::clone)?;
         let rest = &order[batch * self.size..];
-        let fetch = || self.dataset.batch(&rest[..rest.len().min(self.size)]);
-        with_generator(&mut self.generators[batch].clone(), || with_threads(1, fetch))
+        let fetch = || self.dataset.batch(&rest[share(rest.len().min(self.size), self.part)]);
+        with_generator(&mut self.generators[batch].for_rank(self.part[0]), || {
+            with_threads(1, fetch)
+        })
     }
 }
 
@@ -122,9 +146,8 @@ impl<D: Dataset + Send + Sync + 'static> IntoIterator for Batches<D> {
     type IntoIter = BatchIter<D>;
 
     fn into_iter(self) -> BatchIter<D> {
-        let Batches { dataset, size, start, .. } = self;
-        let mut generator =
-            self.seed.map_or_else(|| context::generator(Generator::split), Generator::new);
+        let Batches { dataset, size, start, part, .. } = self;
+        let mut generator = self.generator.unwrap_or_else(|| context::generator(Generator::split));
         let len = dataset.len();
         let order = with_generator(&mut generator, || {
             ensure!(size > 0, Argument, "the batch size must be positive, but it is 0");
@@ -143,7 +166,7 @@ impl<D: Dataset + Send + Sync + 'static> IntoIterator for Batches<D> {
             Ok(_) => len.div_ceil(size),
         };
         let generators = (0..end.min(len)).map(|_| generator.split()).collect();
-        let plan = Arc::new(Plan { dataset, size, order, generators });
+        let plan = Arc::new(Plan { dataset, size, part, order, generators });
         let count = self.workers.min(end.saturating_sub(start));
         let worker = |first: usize| {
             let ((sender, receiver), plan) = (sync_channel(AHEAD - 1), plan.clone());

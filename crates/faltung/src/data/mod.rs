@@ -16,7 +16,7 @@ mod batches;
 use std::sync::Arc;
 
 pub use batches::{BatchIter, Batches};
-use faltung_core::{Result, ensure};
+use faltung_core::{Result, bail, ensure};
 
 use crate::Tensor;
 
@@ -58,6 +58,9 @@ pub trait Dataset {
 
     /// Several examples, collated. Override it if they are faster to fetch together.
     fn batch(&self, indices: &[usize]) -> Result<Self::Item> {
+        if indices.is_empty() {
+            return Collate::empty_batch(self.get(0)?);
+        }
         Collate::collate(indices.iter().map(|&index| self.get(index)).collect::<Result<_>>()?)
     }
 
@@ -76,11 +79,21 @@ pub trait Dataset {
 pub trait Collate: Sized + Send + 'static {
     /// The batch of these examples.
     fn collate(examples: Vec<Self>) -> Result<Self>;
+
+    /// A batch of no examples like this one. A process gets that when a batch has fewer examples
+    /// than there are processes to share it.
+    fn empty_batch(_example: Self) -> Result<Self> {
+        bail!(Argument, "a batch is empty; implement Collate::empty_batch, or use drop_last")
+    }
 }
 
 impl Collate for Tensor {
     fn collate(examples: Vec<Tensor>) -> Result<Tensor> {
         Tensor::stack(&examples, 0)
+    }
+
+    fn empty_batch(example: Tensor) -> Result<Tensor> {
+        example.unsqueeze(0)?.narrow(0, 0, 0)
     }
 }
 
@@ -123,6 +136,10 @@ macro_rules! tuple {
             fn collate(examples: Vec<Self>) -> Result<Self> {
                 let parts: ($(Vec<$part>,)*) = examples.into_iter().collect();
                 Ok(($($part::collate(parts.$at)?,)*))
+            }
+
+            fn empty_batch(example: Self) -> Result<Self> {
+                Ok(($($part::empty_batch(example.$at)?,)*))
             }
         }
 

@@ -3,8 +3,9 @@
 use faltung_core::{Result, bail, ensure};
 
 use super::norm::{affine, options};
+use super::state::Cell;
 use super::{Buffer, Mode, Module, Param, Visitor, layer};
-use crate::ops::named;
+use crate::ops::{Peers, named};
 use crate::{Tensor, context, no_grad};
 
 /// Normalises each channel over `RANK` axes, and over the batch or not. Name it by an alias such as
@@ -21,6 +22,7 @@ pub struct ChannelNorm<const RANK: usize, const OVER_BATCH: bool = true> {
     eps: f64,
     momentum: Option<f64>,
     mode: Mode,
+    peers: Cell<Option<Peers>>,
 }
 
 #[derive(Clone, Debug)]
@@ -60,9 +62,18 @@ impl<const RANK: usize, const OVER_BATCH: bool> ChannelNorm<RANK, OVER_BATCH> {
     /// ```
     pub fn new(channels: usize) -> Result<Self> {
         let (eps, momentum, mode) = (1e-5, Some(0.1), Mode::default());
-        ChannelNorm { weight: None, bias: None, running: None, channels, eps, momentum, mode }
-            .affine(OVER_BATCH)?
-            .track_running_stats(OVER_BATCH)
+        ChannelNorm {
+            weight: None,
+            bias: None,
+            running: None,
+            channels,
+            eps,
+            momentum,
+            mode,
+            peers: Cell::new(None),
+        }
+        .affine(OVER_BATCH)?
+        .track_running_stats(OVER_BATCH)
     }
 
     /// Gives it a new weight and bias, or none.
@@ -145,7 +156,8 @@ impl<const RANK: usize, const OVER_BATCH: bool> ChannelNorm<RANK, OVER_BATCH> {
                 "the input must have {dims} dimensions and {channels} channels, but its shape is \
                  {shape:?}"
             );
-            let options = options([&self.weight, &self.bias], self.eps);
+            let options = options([&self.weight, &self.bias], self.eps)
+                .peers(self.peers.get().filter(|_| self.mode.is_training()));
             let normalise =
                 if OVER_BATCH { Tensor::batch_norm_training } else { Tensor::instance_norm };
             let Some(Running { mean, var, batches }) = &self.running else {
@@ -198,6 +210,9 @@ impl<const RANK: usize, const OVER_BATCH: bool> Module for ChannelNorm<RANK, OVE
             visitor.optional_field("num_batches_tracked", &running.batches);
         }
         self.mode.visit(visitor);
+        if OVER_BATCH {
+            visitor.peers(&self.peers);
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use faltung_core::{DType, Result, ensure};
 use super::state::{Cell, with_tracking};
 use super::visitor::{Found, slots, walk};
 use super::{Misfits, Param, Visitor, loading, summary};
-use crate::ops::named;
+use crate::ops::{Peers, named};
 use crate::{Device, Tensor, io};
 
 /// Tensors by their dotted names, such as `blocks.3.conv.weight`.
@@ -34,7 +34,7 @@ pub trait Module {
         let mut seen = HashSet::new();
         let all = slots(self).into_iter();
         all.filter(|(_, slot)| slot.is_param && seen.insert(slot.cell.address()))
-            .map(|(name, slot)| (name, Param(slot.cell)))
+            .map(|(name, slot)| (name, Param { cell: slot.cell, is_shard: slot.is_shard }))
             .collect()
     }
 
@@ -248,6 +248,7 @@ pub trait Module {
         let handle = |found: &Found<'_>| match found {
             Found::Tensor(slot) => std::ptr::from_ref(slot.cell).addr(),
             Found::Mode(cell) => std::ptr::from_ref(*cell).addr(),
+            Found::Peers(cell) => std::ptr::from_ref(*cell).addr(),
             Found::Kind(_) => 0,
         };
         let (copy, mut own) = (self.clone(), HashSet::new());
@@ -262,6 +263,7 @@ pub trait Module {
                 }));
             }
             Found::Mode(cell) => cell.point_at(&Cell::new(cell.get())),
+            Found::Peers(cell) => cell.point_at(&Cell::new(cell.get())),
             Found::Kind(_) => {}
         });
         copy
@@ -278,6 +280,20 @@ pub trait Module {
     fn summary(&self) -> String {
         summary::table(self)
     }
+}
+
+/// Makes each batch norm take its statistics over the batches of all peers.
+pub(crate) fn set_peers(module: &(impl Module + ?Sized), peers: Peers) {
+    walk(module, |_, found| {
+        if let Found::Peers(cell) = found {
+            cell.with(|own| *own = Some(peers));
+        }
+    });
+}
+
+/// The names in the state dict that hold only some rows of their table.
+pub(crate) fn shard_names(module: &(impl Module + ?Sized)) -> impl Iterator<Item = String> {
+    slots(module).into_iter().filter(|(_, slot)| slot.is_shard).map(|(name, _)| name)
 }
 
 fn set_training(module: &(impl Module + ?Sized), training: bool) {

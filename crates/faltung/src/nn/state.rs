@@ -69,7 +69,11 @@ pub(super) fn with_tracking(value: &Tensor, tracked: bool) -> Result<Tensor> {
 
 /// A cell with a tensor that is trained. Clones share the cell, which is how weights are tied.
 #[derive(Clone, Debug)]
-pub struct Param(pub(super) Cell<Tensor>);
+pub struct Param {
+    pub(super) cell: Cell<Tensor>,
+    /// Whether it is this process's rows of a table that several share.
+    pub(crate) is_shard: bool,
+}
 
 impl Param {
     /// A parameter that starts as `value`, and is a new leaf.
@@ -81,7 +85,9 @@ impl Param {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn new(value: Tensor) -> Result<Param> {
-        named("Param::new", || Ok(Param(Cell::new(with_tracking(&value, true)?))))
+        named("Param::new", || {
+            Ok(Param { cell: Cell::new(with_tracking(&value, true)?), is_shard: false })
+        })
     }
 
     /// Even noise within `±1 / √fan_in`, which is where PyTorch starts most layers.
@@ -99,7 +105,7 @@ impl Param {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn get(&self) -> Tensor {
-        self.0.get()
+        self.cell.get()
     }
 
     /// Takes the elements of `value`, which must have the same shape. The dtype and device stay.
@@ -112,17 +118,17 @@ impl Param {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn set(&self, value: &Tensor) -> Result<()> {
-        named("Param::set", || self.0.set(value))
+        named("Param::set", || self.cell.set(value))
     }
 
     /// Lets `change` work on the value in place, without gradients.
     pub(crate) fn update<R>(&self, change: impl FnOnce(&mut Tensor) -> R) -> R {
-        no_grad(|| self.0.with(change))
+        no_grad(|| self.cell.with(change))
     }
 
     /// What all clones of one parameter have in common.
     pub(crate) fn address(&self) -> usize {
-        self.0.address()
+        self.cell.address()
     }
 }
 

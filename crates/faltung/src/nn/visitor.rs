@@ -6,6 +6,7 @@ use std::fmt::{Display, Write};
 use super::state::Cell;
 use super::{Buffer, Mode, Module, Param};
 use crate::Tensor;
+use crate::ops::Peers;
 
 /// Walks through a [`Module`], and keeps track of the dotted name.
 pub struct Visitor<'a> {
@@ -21,12 +22,14 @@ pub(super) enum Found<'a> {
     Kind(&'a str),
     Tensor(Slot<&'a Cell<Tensor>>),
     Mode(&'a Cell<bool>),
+    Peers(&'a Cell<Option<Peers>>),
 }
 
 /// A parameter or a buffer.
 pub(super) struct Slot<C = Cell<Tensor>> {
     pub cell: C,
     pub is_param: bool,
+    pub is_shard: bool,
     pub alias: Option<String>,
     /// Whether a file may lack it.
     pub is_optional: bool,
@@ -41,8 +44,11 @@ pub(super) fn walk(module: &(impl Module + ?Sized), mut found: impl FnMut(&str, 
 pub(super) fn slots(module: &(impl Module + ?Sized)) -> Vec<(String, Slot)> {
     let mut all = Vec::new();
     walk(module, |name, found| {
-        if let Found::Tensor(Slot { cell, is_param, alias, is_optional }) = found {
-            all.push((name.to_owned(), Slot { cell: cell.clone(), is_param, alias, is_optional }));
+        if let Found::Tensor(Slot { cell, is_param, is_shard, alias, is_optional }) = found {
+            all.push((
+                name.to_owned(),
+                Slot { cell: cell.clone(), is_param, is_shard, alias, is_optional },
+            ));
         }
     });
     all
@@ -102,8 +108,19 @@ impl Visitor<'_> {
         self.is_optional = false;
     }
 
-    fn tensor(&mut self, cell: &Cell<Tensor>, is_param: bool) {
-        let slot = Slot { cell, is_param, alias: self.alias.take(), is_optional: self.is_optional };
+    pub(super) fn peers(&mut self, cell: &Cell<Option<Peers>>) {
+        (self.found)(&self.path, Found::Peers(cell));
+    }
+
+    fn tensor(&mut self, cell: &Cell<Tensor>, param: Option<&Param>) {
+        let (is_param, is_shard) = (param.is_some(), param.is_some_and(|param| param.is_shard));
+        let slot = Slot {
+            cell,
+            is_param,
+            is_shard,
+            alias: self.alias.take(),
+            is_optional: self.is_optional,
+        };
         (self.found)(&self.path, Found::Tensor(slot));
     }
 }
@@ -148,13 +165,13 @@ macro_rules! module {
 
 impl Module for Param {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        visitor.tensor(&self.0, true);
+        visitor.tensor(&self.cell, Some(self));
     }
 }
 
 impl Module for Buffer {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        visitor.tensor(&self.0, false);
+        visitor.tensor(&self.0, None);
     }
 }
 

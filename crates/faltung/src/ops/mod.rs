@@ -38,6 +38,7 @@ pub use embedding::Lookup;
 use faltung_core::{Result, ensure};
 pub use loss::{Loss, Reduction};
 pub use norm::Norm;
+pub(crate) use norm::Peers;
 pub use pool::Pool;
 pub use rearrange::PadMode;
 pub use resize::{Interpolation, Resize};

@@ -23,6 +23,11 @@ pub fn clip_grad_norm(
     named("clip_grad_norm", || {
         check_limit(max_norm)?;
         let (params, mut norm) = (module.parameters(), 0.0);
+        ensure!(
+            !params.iter().any(|param| param.is_shard),
+            Argument,
+            "the module has a sharded table; use DataParallel::clip_grad_norm"
+        );
         for param in &params {
             let Some(values) = grads.values_mut(param).map(|values| values.detach()) else {
                 continue;

@@ -14,6 +14,12 @@ impl Entry {
 }
 
 impl<R: Rule + ?Sized> Optimizer<R> {
+    /// The names in the state dict that hold only some rows of their table.
+    pub(crate) fn shard_names(&self) -> impl Iterator<Item = String> {
+        let shards = self.entries.iter().filter(|entry| entry.param.is_shard && entry.steps > 0);
+        shards.flat_map(|entry| self.rule.moments().iter().map(|name| entry.key(name)))
+    }
+
     /// The learning rate as `lr`, and for each parameter that has had a step, their number and its
     /// running averages under PyTorch's names. Other options are the program's to set.
     ///

@@ -1,14 +1,13 @@
 //! Batch, instance, group and layer normalisation.
 
-use faltung_core::{DType, Fused, Map, PerDim, Result, bail, ensure};
-use smallvec::smallvec;
+mod standardise;
 
-use super::elementwise::{fused_into, map};
-use super::lines::fused;
-use super::statistics::{Folded, composed_moments, moments};
+use faltung_core::{DType, PerDim, Result, bail, ensure};
+use smallvec::smallvec;
+use standardise::{mul_add, normalise_rows, standardise, standardise_across};
+
 use super::{named, same_floats};
-use crate::autograd::{Few, Record};
-use crate::{Create, Dims, Tensor, context, is_grad_enabled, keep, no_grad};
+use crate::{Create, Tensor, context, no_grad};
 
 /// The options of a normalisation.
 #[derive(Clone, Debug)]
@@ -18,11 +17,15 @@ pub struct Norm {
     bias: Option<Tensor>,
     eps: f64,
     momentum: f64,
+    peers: Option<Peers>,
 }
+
+/// The sum of a tensor over all processes that have a part of the batch, with a gradient.
+pub(crate) type Peers = fn(&Tensor) -> Result<Tensor>;
 
 impl Default for Norm {
     fn default() -> Norm {
-        Norm { weight: None, bias: None, eps: 1e-5, momentum: 0.1 }
+        Norm { weight: None, bias: None, eps: 1e-5, momentum: 0.1, peers: None }
     }
 }
 
@@ -36,6 +39,10 @@ impl Norm {
     /// ```
     pub fn new() -> Norm {
         Norm::default()
+    }
+
+    pub(crate) fn peers(self, peers: Option<Peers>) -> Norm {
+        Norm { peers, ..self }
     }
 
     /// Multiplies the result by `weight`.
@@ -199,6 +206,10 @@ impl Tensor {
             .zip(&reduced)
             .map(|(&size, &reduced)| if reduced { size } else { 1 })
             .product();
+        let count = match options.peers {
+            Some(sum) => sum(&Tensor::new(count as i64)?)?.item::<i64>()? as usize,
+            None => count,
+        };
         ensure!(
             count != 1,
             Shape,
@@ -208,14 +219,15 @@ impl Tensor {
         for (role, statistic) in ["mean", "variance"].into_iter().zip(running.iter().flatten()) {
             parameter(role, statistic, self, channels)?;
         }
-        let (output, [mean, variance]) = standardise(
-            if over_batch { "batch_norm" } else { "instance_norm" },
-            input,
-            reduced,
-            [&weight?, &bias?],
-            options.eps,
-        )?;
-        if let Some(running) = running.filter(|_| self.numel() > 0 && !context::is_replaying()) {
+        let (name, affine) =
+            (if over_batch { "batch_norm" } else { "instance_norm" }, [&weight?, &bias?]);
+        let (output, [mean, variance]) = match options.peers {
+            Some(sum) => standardise_across(sum, count, input, &reduced, affine, options.eps)?,
+            None => standardise(name, input, reduced, affine, options.eps)?,
+        };
+        if let Some(running) =
+            running.filter(|_| count > 0 && variance.numel() > 0 && !context::is_replaying())
+        {
             let unbiased = variance.mul(count as f64 / (count as f64 - 1.0))?;
             for (running, own) in running.into_iter().zip([mean, unbiased]) {
                 no_grad(|| {
@@ -296,122 +308,4 @@ impl Tensor {
             }
         }
     }
-}
-
-fn mul_add(input: &Tensor, scale: &Tensor, shift: &Tensor) -> Result<Tensor> {
-    Record::new("mul_add", &map(Map::MulAdd, &[input, scale, shift])?)
-        .input(input, [scale], |grad, [scale]| grad.mul(scale))
-        .input(scale, [input], |grad, [input]| grad.mul(input))
-        .input(shift, [], |grad, []| Ok(grad.clone()))
-        .finish()
-}
-
-/// The gradients of the input, weight and bias of any normalisation over `dims`, by their
-/// definition.
-fn gradients(
-    grad: &Tensor,
-    input: &Tensor,
-    weight: &Tensor,
-    dims: &Dims,
-    eps: f64,
-) -> Result<Few<Option<Tensor>>> {
-    let [mean, variance] = composed_moments(input, dims)?;
-    let (scale, weighted) = (variance.add(eps)?.rsqrt()?, grad.mul(weight)?);
-    let unit = input.sub(mean)?.mul(&scale)?;
-    let explained = unit
-        .mul(weighted.mul(&unit)?.mean(keep(dims.clone()))?)?
-        .add(weighted.mean(keep(dims.clone()))?)?;
-    Ok(smallvec![
-        Some(weighted.sub(explained)?.mul(scale)?),
-        Some(grad.mul(unit)?),
-        Some(grad.clone())
-    ])
-}
-
-/// Normalises over the `reduced` dimensions, with a weight and a bias that are constant over the
-/// pixels. Also returns the mean and the variance.
-fn standardise(
-    name: &'static str,
-    input: &Tensor,
-    reduced: PerDim<bool>,
-    [weight, bias]: [&Tensor; 2],
-    eps: f64,
-) -> Result<(Tensor, [Tensor; 2])> {
-    let [mean, variance] = moments(input, &reduced)?;
-    let scale = variance.add(eps)?.rsqrt()?;
-    let slope = scale.mul(weight.detach())?;
-    let output = &map(Map::MulAdd, &[input, &slope, &bias.detach().sub(mean.mul(&slope)?)?])?;
-    let record = Record::new(name, output).inputs(
-        &[input, weight, bias],
-        &[input, weight, &mean, &scale],
-        move |mut given| {
-            let (grad, [input, weight, mean, scale], dims) =
-                (given.take(), given.saved(), Dims::from_mask(&reduced));
-            // Where the weight is constant too, two sums stand for all of the gradient.
-            let is_constant = |dim: usize| {
-                (dim + weight.rank())
-                    .checked_sub(input.rank())
-                    .is_none_or(|dim| weight.shape()[dim] == 1)
-            };
-            let folded = Folded::new(
-                input,
-                &(0..input.rank())
-                    .map(|dim| reduced[dim] && is_constant(dim))
-                    .collect::<PerDim<_>>(),
-            )?;
-            let sums = if is_grad_enabled() {
-                None
-            } else {
-                folded.run(Fused::CentredSums, &[&grad, input], Some(mean))?
-            };
-            let Some([of_bias, centred]) = sums else {
-                return gradients(&grad, input, weight, &dims, eps);
-            };
-            let (of_weight, count) = (centred.mul(scale)?, (input.numel() / mean.numel()) as f64);
-            let average =
-                |sums: &Tensor| sums.mul(weight)?.sum(keep(dims.clone()))?.mul(scale)?.div(-count);
-            let of_input = given.needed[0].then(|| {
-                let (of_grad, of_input) = (&scale.mul(weight)?, &average(&of_weight)?.mul(scale)?);
-                let constant = &average(&of_bias)?.sub(of_input.mul(mean)?)?;
-                fused_into(
-                    Map::MulAddMulAdd,
-                    grad,
-                    input,
-                    &[of_grad, input, of_input, constant],
-                    |grad| grad.mul(of_grad)?.add(mul_add(input, of_input, constant)?),
-                )
-            });
-            Ok(smallvec![of_input.transpose()?, Some(of_weight), Some(of_bias)])
-        },
-    );
-    Ok((record.finish()?, [mean, variance]))
-}
-
-/// Normalises each row of a matrix.
-fn normalise_rows(input: &Tensor, [weight, bias]: [&Tensor; 2], eps: f64) -> Result<Tensor> {
-    let (rows, len) = (input.shape()[0], input.shape()[1]);
-    let Some([output, statistics]) =
-        fused(Fused::LayerNorm { eps }, &[input, weight, bias], [&[rows, len], &[rows, 2]])?
-    else {
-        let [mean, variance] = composed_moments(input, &1.into())?;
-        return mul_add(&input.sub(mean)?.mul(variance.add(eps)?.rsqrt()?)?, weight, bias);
-    };
-    let record = Record::new("layer_norm", &output).inputs(
-        &[input, weight, bias],
-        &[input, weight, &statistics],
-        move |given| {
-            let (grad, [input, weight, statistics]) = (given.only(), given.saved());
-            let shapes: [&[usize]; 2] = [&[rows, len], &[rows.div_ceil(64), 2, len]];
-            let results = if is_grad_enabled() {
-                None
-            } else {
-                fused(Fused::LayerNormGrad, &[grad, input, weight, statistics], shapes)?
-            };
-            let Some([of_input, parts]) = results else {
-                return gradients(grad, input, weight, &1.into(), eps);
-            };
-            Ok([of_input].into_iter().chain(parts.sum(0)?.unbind(0)?).map(Some).collect())
-        },
-    );
-    record.finish()
 }

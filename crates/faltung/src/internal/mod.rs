@@ -1,6 +1,9 @@
 //! For faltung's own crates, which are released together with this one. It may change at any time.
 
+mod ranks;
+
 use faltung_core::Array;
+pub use ranks::*;
 
 use crate::optim::Optimizer;
 use crate::{Device, Result, Tensor};

@@ -1,3 +1,6 @@
+mod ranks;
+
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::Path;
 use std::str::FromStr;
@@ -6,7 +9,7 @@ use faltung_core::{Result, bail, ensure};
 
 use super::safetensors::{self, Notes};
 use super::{about, atomic, damaged, in_file, open, under};
-use crate::nn::{Module, StateDict};
+use crate::nn::{Module, StateDict, shard_names};
 use crate::ops::named;
 use crate::optim::Optimizer;
 use crate::{Generator, context};
@@ -42,6 +45,8 @@ const MODEL: &str = "model";
 pub struct Checkpoint {
     /// Each is called `part/name`.
     tensors: StateDict,
+    /// Those of them that are this process's rows of a table.
+    shards: BTreeSet<String>,
     notes: Notes,
     generator: Generator,
     /// A name that no part can have, which saving reports.
@@ -51,7 +56,13 @@ pub struct Checkpoint {
 impl Default for Checkpoint {
     fn default() -> Checkpoint {
         let generator = context::generator(|generator| generator.clone());
-        Checkpoint { tensors: StateDict::new(), notes: Notes::new(), generator, bad_name: None }
+        Checkpoint {
+            tensors: StateDict::new(),
+            shards: BTreeSet::new(),
+            notes: Notes::new(),
+            generator,
+            bad_name: None,
+        }
     }
 }
 
@@ -64,15 +75,22 @@ impl Checkpoint {
     /// Adds the parameters and buffers of a model as they are now. Each model and optimizer needs
     /// a name of its own, without a slash.
     pub fn model(self, name: &str, model: &(impl Module + ?Sized)) -> Checkpoint {
-        self.part(name, MODEL, model.state_dict())
+        self.part(name, MODEL, model.state_dict(), shard_names(model))
     }
 
     /// Adds the [state](Optimizer::state_dict) of an optimizer as it is now.
     pub fn optimizer(self, name: &str, optimizer: &Optimizer) -> Checkpoint {
-        self.part(name, optimizer.name(), optimizer.state_dict())
+        self.part(name, optimizer.name(), optimizer.state_dict(), optimizer.shard_names())
     }
 
-    fn part(mut self, name: &str, kind: &str, state: StateDict) -> Checkpoint {
+    fn part(
+        mut self,
+        name: &str,
+        kind: &str,
+        state: StateDict,
+        shards: impl Iterator<Item = String>,
+    ) -> Checkpoint {
+        self.shards.extend(shards.map(|key| format!("{name}/{key}")));
         if self.notes.insert(format!("part.{name}"), kind.into()).is_some() || name.contains('/') {
             self.bad_name = Some(name.into());
         }
@@ -89,20 +107,34 @@ impl Checkpoint {
     /// Writes the file. If that fails or the process dies, the file that was there stays.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         in_file("Checkpoint::save", path.as_ref(), || {
-            if let Some(name) = &self.bad_name {
-                bail!(Argument, "the name {name:?} is given twice, or has a slash");
-            }
-            let mut notes = self.notes.clone();
-            notes.insert(MARK.into(), VERSION.to_string());
-            notes.insert(RANDOM.into(), format!("{:?}", self.generator.to_words()));
-            atomic::write(path.as_ref(), |file| safetensors::write(file, &self.tensors, &notes))
+            ensure!(
+                self.shards.is_empty(),
+                Argument,
+                "it has only one rank's rows of a table; save it with World::save"
+            );
+            self.write(path.as_ref(), &self.tensors, self.notes.clone())
         })
     }
 
-    /// Reads a checkpoint. It changes nothing until its parts are restored.
+    fn write(&self, path: &Path, tensors: &StateDict, mut notes: Notes) -> Result<()> {
+        if let Some(name) = &self.bad_name {
+            bail!(Argument, "the name {name:?} is given twice, or has a slash");
+        }
+        notes.insert(MARK.into(), VERSION.to_string());
+        notes.insert(RANDOM.into(), format!("{:?}", self.generator.to_words()));
+        atomic::write(path, |file| safetensors::write(file, tensors, &notes))
+    }
+
+    /// Reads a checkpoint. It changes nothing until its parts are restored. Tables that several
+    /// processes saved in shards come back whole.
     pub fn load(path: impl AsRef<Path>) -> Result<Checkpoint> {
-        in_file("Checkpoint::load", path.as_ref(), || {
-            let (tensors, notes) = safetensors::read(open(path.as_ref())?)?;
+        Checkpoint::load_part(path.as_ref(), [0, 1])
+    }
+
+    /// With the rows and the generator of one among several processes.
+    pub(crate) fn load_part(path: &Path, part: [usize; 2]) -> Result<Checkpoint> {
+        in_file("Checkpoint::load", path, || {
+            let (tensors, notes) = safetensors::read(open(path)?)?;
             let (Some(version), Some(random)) = (notes.get(MARK), notes.get(RANDOM)) else {
                 bail!(Format, "it holds tensors, but is no checkpoint; read it with io::load");
             };
@@ -112,7 +144,8 @@ impl Checkpoint {
                 "its format has the version {version}, and this faltung reads {VERSION}; update faltung"
             );
             let generator = Generator::from_words(serde_json::from_str(random).map_err(damaged)?);
-            Ok(Checkpoint { tensors, notes, generator, bad_name: None })
+            Checkpoint { tensors, shards: BTreeSet::new(), notes, generator, bad_name: None }
+                .joined(path, part)
         })
     }
 

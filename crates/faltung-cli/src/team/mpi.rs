@@ -1,0 +1,60 @@
+use std::path::Path;
+
+use faltung::data::Batches;
+use faltung::io::Checkpoint;
+use faltung::{Grads, Result, Tensor};
+use faltung_models::Classifier;
+use faltung_mpi::{DataParallel, World};
+
+use super::Team;
+use crate::train::Examples;
+use crate::{Interrupted, printable};
+
+struct Ranks {
+    world: World,
+    parallel: Option<DataParallel>,
+}
+
+pub fn run(job: impl FnOnce(&mut dyn Team) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    faltung_mpi::run(|world| match job(&mut Ranks { world, parallel: None }) {
+        // All stop for Ctrl-C together, so the job need not be aborted.
+        Err(error) if !error.is::<Interrupted>() => anyhow::bail!(printable(&format!("{error:#}"))),
+        outcome => Ok(outcome),
+    })?
+}
+
+impl Team for Ranks {
+    fn size(&self) -> usize {
+        self.world.size()
+    }
+
+    fn join(&mut self, model: &Classifier) -> Result<()> {
+        self.parallel = Some(DataParallel::new(self.world, model)?);
+        self.world.sync_batch_norm(model);
+        Ok(())
+    }
+
+    fn share(&self, batches: Batches<Examples>) -> Result<Batches<Examples>> {
+        self.world.share(batches)
+    }
+
+    fn backward(&mut self, loss: &Tensor, pictures: usize) -> Result<Grads> {
+        self.parallel.as_mut().expect("a run joins first").backward(loss, pictures)
+    }
+
+    fn sum(&self, own: Tensor) -> Result<Tensor> {
+        self.world.all_reduce(&own)
+    }
+
+    fn gather(&self, own: Tensor) -> Result<Tensor> {
+        self.world.all_gather(&own)
+    }
+
+    fn save(&self, checkpoint: &Checkpoint, path: &Path) -> Result<()> {
+        self.world.save(checkpoint, path)
+    }
+
+    fn load(&self, path: &Path) -> Result<Checkpoint> {
+        self.world.load(path)
+    }
+}

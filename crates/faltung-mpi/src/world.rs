@@ -1,0 +1,103 @@
+//! The start and the end of a job.
+
+use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::time::Duration;
+
+use faltung::data::{Batches, Dataset};
+use faltung::internal::{self, Ranks};
+use faltung::io::Checkpoint;
+use faltung::nn::Module;
+use faltung::{Error, ErrorKind, Result};
+use mpi::Threading;
+use mpi::traits::Communicator;
+
+use crate::channel::Channel;
+use crate::{buckets, collectives, cores};
+
+/// The processes of a job, which are called ranks, as one of them sees them.
+#[derive(Clone, Copy, Debug)]
+pub struct World {
+    rank: usize,
+    size: usize,
+}
+
+/// Runs this rank's part of a job, once in a process. Without a launcher, it is the only rank.
+///
+/// The ranks on a host share out its cores, unless `FALTUNG_THREADS` or
+/// [`set_num_threads`](faltung::set_num_threads) says otherwise. If `job` fails or panics on any
+/// rank, the cause is printed and all processes end.
+pub fn run<T, E: Display + From<Error>>(job: impl FnOnce(World) -> Result<T, E>) -> Result<T, E> {
+    let Some((universe, threading)) = mpi::initialize_with_threading(Threading::Multiple) else {
+        return Err(Error::new(ErrorKind::Task, "a process can start MPI only once").into());
+    };
+    let all = universe.world();
+    let world = World { rank: all.rank() as usize, size: all.size() as usize };
+    let work = || {
+        if threading != Threading::Multiple {
+            return Err(Error::new(ErrorKind::Task, "this MPI lacks MPI_THREAD_MULTIPLE").into());
+        }
+        cores::share_out(&all);
+        let reducer = buckets::Reducer::start();
+        let result = job(world)?;
+        Channel::main()?.agree("the end of the job")?;
+        reducer.stop();
+        Ok::<T, E>(result)
+    };
+    let cause = match catch_unwind(AssertUnwindSafe(work)) {
+        Ok(Ok(result)) => return Ok(result),
+        Ok(Err(error)) => format!("{error:#}"),
+        Err(_) => "it panicked".into(),
+    };
+    // When all fail alike, the first one's message is enough.
+    std::thread::sleep(Duration::from_millis(if world.rank == 0 { 0 } else { 500 }));
+    eprintln!("error on rank {} of {}: {cause}", world.rank, world.size);
+    all.abort(1)
+}
+
+impl World {
+    /// Which one this is, from 0 on.
+    pub fn rank(self) -> usize {
+        self.rank
+    }
+
+    /// How many there are.
+    pub fn size(self) -> usize {
+        self.size
+    }
+
+    pub(crate) fn part(self) -> [usize; 2] {
+        [self.rank, self.size]
+    }
+
+    /// Waits until all ranks are here.
+    pub fn barrier(self) -> Result<()> {
+        Channel::main()?.agree("barrier")
+    }
+
+    /// This rank's part of each batch, in the order of the first rank's shuffle. Every rank needs the
+    /// whole dataset, and reads only its own examples. A part may be empty.
+    pub fn share<D: Dataset>(self, batches: Batches<D>) -> Result<Batches<D>> {
+        internal::part_of(batches, self.part(), |plan, seed| {
+            Channel::main()?.agree(&plan)?;
+            self.broadcast(&seed, 0)
+        })
+    }
+
+    /// Makes the module's batch norms take their statistics over all ranks while they train.
+    pub fn sync_batch_norm(self, module: &(impl Module + ?Sized)) {
+        internal::set_peers(module, collectives::all_reduce);
+    }
+
+    /// Writes a checkpoint with each rank's random state and rows of the sharded tables, and all else
+    /// from the first rank. Whatever fails, `path` holds the old checkpoint or the new one, whole.
+    pub fn save(self, checkpoint: &Checkpoint, path: impl AsRef<Path>) -> Result<()> {
+        internal::save_together(checkpoint, path.as_ref(), &Channel::main()?)
+    }
+
+    /// Reads a checkpoint that any number of ranks wrote, with this rank's rows of the sharded tables.
+    pub fn load(self, path: impl AsRef<Path>) -> Result<Checkpoint> {
+        internal::load_part(path.as_ref(), self.part())
+    }
+}

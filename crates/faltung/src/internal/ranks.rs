@@ -1,0 +1,85 @@
+//! What `faltung-mpi` needs.
+
+use std::ops::Range;
+use std::path::Path;
+
+use crate::autograd::{Backward, Leaf};
+use crate::data::{Batches, Dataset};
+use crate::io::Checkpoint;
+use crate::nn::{self, Module, Param};
+use crate::{Grads, Result, Tensor, context};
+
+/// The processes of a job. All call each method together.
+pub trait Ranks {
+    fn rank(&self) -> usize;
+    /// Fails unless all are about to do `what`.
+    fn agree(&self, what: &str) -> Result<()>;
+    /// Each one's numbers, of which all have equally many.
+    fn gather(&self, numbers: &[u64]) -> Vec<Vec<u64>>;
+    /// Fails on all if one has failed.
+    fn all_succeed(&self, own: Result<()>) -> Result<()>;
+}
+
+/// One of so many parts of `0..len`. The first ones are longer by one if need be.
+pub fn share(len: usize, [index, parts]: [usize; 2]) -> Range<usize> {
+    let start = |index: usize| index * (len / parts) + index.min(len % parts);
+    start(index)..start(index + 1)
+}
+
+pub fn is_shard(param: &Param) -> bool {
+    param.is_shard
+}
+
+pub fn with_shard_mark(mut param: Param, is_shard: bool) -> Param {
+    param.is_shard = is_shard;
+    param
+}
+
+pub fn shard_names(module: &(impl Module + ?Sized)) -> Vec<String> {
+    nn::shard_names(module).collect()
+}
+
+pub fn set_default_threads(threads: usize) {
+    context::set_num_threads_unless_set(threads);
+}
+
+pub fn set_peers(module: &(impl Module + ?Sized), sum: fn(&Tensor) -> Result<Tensor>) {
+    nn::set_peers(module, sum);
+}
+
+pub fn use_generator_of(rank: usize) {
+    context::generator(|own| *own = own.for_rank(rank));
+}
+
+pub fn backward_offering(
+    loss: &Tensor,
+    options: Backward,
+    take: impl FnMut(Leaf, Tensor) -> Option<Tensor>,
+) -> Result<Grads> {
+    loss.backward_offering(options, take)
+}
+
+pub fn set_gradient(
+    grads: &mut Grads,
+    of: &Tensor,
+    ids: Option<Tensor>,
+    values: Tensor,
+) -> Result<()> {
+    grads.set(of, ids, values)
+}
+
+pub fn part_of<D: Dataset>(
+    batches: Batches<D>,
+    part: [usize; 2],
+    agree: impl FnOnce(String, Tensor) -> Result<Tensor>,
+) -> Result<Batches<D>> {
+    batches.part(part, agree)
+}
+
+pub fn save_together(checkpoint: &Checkpoint, path: &Path, ranks: &dyn Ranks) -> Result<()> {
+    checkpoint.save_together(path, ranks)
+}
+
+pub fn load_part(path: &Path, part: [usize; 2]) -> Result<Checkpoint> {
+    Checkpoint::load_part(path, part)
+}

@@ -1,0 +1,142 @@
+//! A checkpoint that several processes write. Each puts its rows of the tables in a file of a new
+//! name. The first then replaces the main file, which names those, so that is the one step that counts.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::hash::{BuildHasher, RandomState};
+use std::path::{Path, PathBuf};
+
+use faltung_core::{Result, bail, ensure};
+use serde_json::json;
+
+use super::Checkpoint;
+use crate::internal::{Ranks, share};
+use crate::io::{about, damaged, failed, in_file, read_file, save};
+use crate::nn::StateDict;
+use crate::{Generator, Tensor};
+
+/// The note that holds a [`Manifest`].
+const RANKS: &str = "faltung.ranks";
+
+/// The stamp in the shards' names, each rank's generator, and each rank's rows of each table.
+type Manifest = (u32, Vec<[u64; 4]>, BTreeMap<String, Vec<usize>>);
+
+fn folder(path: &Path) -> PathBuf {
+    path.with_added_extension("shards")
+}
+
+fn shard(path: &Path, stamp: u32, rank: usize) -> PathBuf {
+    folder(path).join(format!("{stamp:08x}-{rank:05}.safetensors"))
+}
+
+impl Checkpoint {
+    pub(crate) fn save_together(&self, path: &Path, ranks: &dyn Ranks) -> Result<()> {
+        ranks.agree(&format!("a checkpoint with the shards {:?}", self.shards))?;
+        let (own, common): (StateDict, StateDict) =
+            self.tensors.clone().into_iter().partition(|(name, _)| self.shards.contains(name));
+        let mut numbers = vec![RandomState::new().hash_one(0)];
+        numbers.extend(self.generator.to_words());
+        numbers.extend(own.values().map(|rows| rows.shape()[0] as u64));
+        let all = ranks.gather(&numbers);
+        let (stamp, generators) =
+            (all[0][0] as u32, Vec::from_iter(all.iter().map(|rank| &rank[1..5])));
+        let rows = |column: usize| Vec::from_iter(all.iter().map(|rank| rank[column]));
+        let tables = BTreeMap::from_iter(own.keys().zip((5..).map(rows)));
+
+        let write_rows = || {
+            in_file("save", path, || fs::create_dir_all(folder(path)).map_err(failed))?;
+            save(shard(path, stamp, ranks.rank()), &own)
+        };
+        ranks.all_succeed(if own.is_empty() { Ok(()) } else { write_rows() })?;
+        let files = Vec::from_iter(
+            (0..all.len()).filter(|_| !own.is_empty()).map(|rank| shard(path, stamp, rank)),
+        );
+        let commit = || {
+            ensure!(
+                files.iter().all(|file| file.exists()),
+                Io,
+                "the first rank does not see all shards; the ranks must share the folder"
+            );
+            let mut notes = self.notes.clone();
+            notes.insert(RANKS.into(), json!((stamp, generators, tables)).to_string());
+            self.write(path, &common, notes)?;
+            remove_shards_but(path, &files);
+            Ok(())
+        };
+        ranks.all_succeed(if ranks.rank() == 0 { in_file("save", path, commit) } else { Ok(()) })
+    }
+
+    /// Adds a rank's rows of each table, from the one file at a time that has some.
+    pub(super) fn joined(
+        mut self,
+        path: &Path,
+        part @ [rank, size]: [usize; 2],
+    ) -> Result<Checkpoint> {
+        let manifest = self.notes.remove(RANKS).map(|text| serde_json::from_str(&text));
+        let (stamp, generators, tables): Manifest =
+            manifest.transpose().map_err(damaged)?.unwrap_or_default();
+        self.generator = match generators.len() == size {
+            true => Generator::from_words(generators[rank]),
+            false => self.generator.for_rank(rank),
+        };
+        let mut pieces = BTreeMap::<&String, Vec<Tensor>>::new();
+        for writer in 0..generators.len() {
+            let (file, mut loaded) = (&shard(path, stamp, writer), None);
+            for (name, counts) in &tables {
+                let total = counts.iter().try_fold(0usize, |sum, &count| sum.checked_add(count));
+                let Some(total) = total.filter(|_| counts.len() == generators.len()) else {
+                    bail!(Format, "its list of the shards of {name} is damaged");
+                };
+                let (wanted, first, count) =
+                    (share(total, part), counts[..writer].iter().sum::<usize>(), counts[writer]);
+                let [start, end] =
+                    [wanted.start, wanted.end].map(|row| row.saturating_sub(first).min(count));
+                // A rank without rows still needs their width.
+                if start == end && !(wanted.is_empty() && writer == 0) {
+                    continue;
+                }
+                let piece = about(file.display(), || {
+                    let state = if let Some(state) = &loaded {
+                        state
+                    } else {
+                        loaded.insert(read_file(file)?)
+                    };
+                    let Some(rows) =
+                        state.get(name).filter(|rows| rows.shape().first() == Some(&count))
+                    else {
+                        bail!(Format, "it does not have the {count} rows of {name}");
+                    };
+                    if end - start == count {
+                        Ok(rows.clone())
+                    } else {
+                        rows.narrow(0, start as isize, end - start)?.deep_clone()
+                    }
+                })?;
+                pieces.entry(name).or_default().push(piece);
+            }
+        }
+        for (name, mut pieces) in pieces {
+            let rows = if pieces.len() == 1 { pieces.remove(0) } else { Tensor::cat(&pieces, 0)? };
+            self.tensors.insert(name.clone(), rows);
+            self.shards.extend((size > 1).then(|| name.clone()));
+        }
+        Ok(self)
+    }
+}
+
+/// Removes the shards of earlier checkpoints, and of attempts that failed.
+fn remove_shards_but(path: &Path, kept: &[PathBuf]) {
+    let is_shard = |name: &str| {
+        let parts = name.strip_suffix(".safetensors").and_then(|stem| stem.split_once('-'));
+        parts.is_some_and(|(stamp, rank)| {
+            stamp.len() == 8
+                && u32::from_str_radix(stamp, 16).is_ok()
+                && rank.parse::<u32>().is_ok()
+        })
+    };
+    for entry in fs::read_dir(folder(path)).into_iter().flatten().flatten() {
+        if entry.file_name().to_str().is_some_and(is_shard) && !kept.contains(&entry.path()) {
+            _ = fs::remove_file(entry.path());
+        }
+    }
+}
