@@ -10,9 +10,11 @@ if [[ -f $1 ]] && (($(wc -c <"$1") >= 10000000)); then
     echo "$1 has 10 MB or more" >&2
     exit 1
 fi
-python3 -m venv "$folder/venv"
-"$folder/venv/bin/pip" install --quiet "$1"
+"$(command -v python3 || command -v python)" -m venv "$folder/venv"
+python=$folder/venv/bin/python
+[[ -x $python ]] || python=$folder/venv/Scripts/python
+"$python" -m pip install --quiet "$1"
 cp -r "$checkout/python/examples/train.py" "$checkout/crates/faltung-cli/data" "$folder"
 cd "$folder"
-venv/bin/python train.py data | tee log
+"$python" train.py data | tee log
 grep -Eq '^epoch 3: [89][0-9]\.' log

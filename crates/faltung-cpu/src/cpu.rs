@@ -3,7 +3,7 @@ use std::sync::LazyLock;
 
 use faltung_core::{Error, ErrorKind, Result, bail};
 
-use crate::simd::Isa;
+use crate::simd::{Isa, PORTABLE};
 use crate::threads::{MAX_THREADS, ThreadPool};
 
 const COMMON_CACHE: usize = 512 << 10;
@@ -21,7 +21,7 @@ pub struct Cpu {
 impl Cpu {
     /// What every machine runs: the portable kernels, on one thread.
     pub const PORTABLE: Cpu =
-        Cpu { isa: Isa::Scalar(pulp::Scalar128b), threads: 1, cache: COMMON_CACHE, pool: None };
+        Cpu { isa: Isa::Portable(PORTABLE), threads: 1, cache: COMMON_CACHE, pool: None };
 
     /// The widest instruction set and all the cores that the process may use, unless the variables
     /// `FALTUNG_ISA` and `FALTUNG_THREADS` say otherwise. They are read once.

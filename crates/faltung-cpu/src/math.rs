@@ -242,7 +242,7 @@ mod tests {
         ($name:ident) => {{
             let on = |isa| {
                 let ours = |x: f32| vectorize!(isa, |simd| Real::$name(x, simd));
-                worst_error(&ours, |x| Real::$name(x, pulp::Scalar128b))
+                worst_error(&ours, |x| Real::$name(x, crate::simd::PORTABLE))
             };
             Isa::available().map(on).fold(0.0, f64::max)
         }};

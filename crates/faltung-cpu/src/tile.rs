@@ -211,11 +211,11 @@ struct Product<'a, T> {
 impl<T: Float> Product<'_, T> {
     #[inline(always)]
     unsafe fn all_rows<S: Simd, const VECTORS: usize>(&self, simd: S) {
-        if const { VECTORS > S::REGISTER_COUNT / 8 } {
+        if const { VECTORS > S::REGISTERS / 8 } {
             unreachable!("no panel is this wide");
         }
         // More than eight rows would run out of registers for their addresses.
-        let tallest = const { if VECTORS == S::REGISTER_COUNT / 8 { 6 } else { 8 } };
+        let tallest = const { if VECTORS == S::REGISTERS / 8 { 6 } else { 8 } };
         let (mut first, rows) = (0, self.left.rows.len());
         let (line, mut fetched) = (64 / size_of::<T>(), 0);
         while first < rows {

@@ -5,11 +5,15 @@
 //! that enables the instruction set calls each intrinsic as a function.
 
 pub(crate) mod halves;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+mod portable;
 mod vector;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
 use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
+pub(crate) use portable::PORTABLE;
 pub(crate) use vector::{Float, Permutation, Vector};
 
 /// An instruction set that this machine runs. Only detection can make one.
@@ -19,8 +23,9 @@ pub(crate) enum Isa {
     Avx512(pulp::x86::V4),
     #[cfg(target_arch = "x86_64")]
     Avx2(pulp::x86::V3),
-    /// Plain Rust on arrays of four lanes, which compilers turn into the target's baseline vectors.
-    Scalar(pulp::Scalar128b),
+    #[cfg(target_arch = "aarch64")]
+    Neon(pulp::aarch64::Neon),
+    Portable(portable::Portable),
 }
 
 /// Runs `body` with `simd` bound to the instruction set, in a function compiled for it.
@@ -31,7 +36,9 @@ macro_rules! vectorize {
             $crate::simd::Isa::Avx512(simd) => $crate::simd::vectorize!(@enter simd, $simd, $body),
             #[cfg(target_arch = "x86_64")]
             $crate::simd::Isa::Avx2(simd) => $crate::simd::vectorize!(@enter simd, $simd, $body),
-            $crate::simd::Isa::Scalar(simd) => $crate::simd::vectorize!(@enter simd, $simd, $body),
+            #[cfg(target_arch = "aarch64")]
+            $crate::simd::Isa::Neon(simd) => $crate::simd::vectorize!(@enter simd, $simd, $body),
+            $crate::simd::Isa::Portable(simd) => $crate::simd::vectorize!(@enter simd, $simd, $body),
         }
     };
     (@enter $token:ident, $simd:pat_param, $body:expr) => {
@@ -48,7 +55,9 @@ impl Isa {
             pulp::x86::V4::try_new().map(Isa::Avx512),
             #[cfg(target_arch = "x86_64")]
             pulp::x86::V3::try_new().map(Isa::Avx2),
-            Some(Isa::Scalar(pulp::Scalar128b)),
+            #[cfg(target_arch = "aarch64")]
+            pulp::aarch64::Neon::try_new().map(Isa::Neon),
+            Some(Isa::Portable(PORTABLE)),
         ]
         .into_iter()
         .flatten()
@@ -71,16 +80,23 @@ impl Isa {
     }
 
     #[inline]
+    pub fn is_fused(self) -> bool {
+        !matches!(self, Isa::Portable(_))
+    }
+
+    #[inline]
     fn facts(self) -> (&'static str, usize, usize) {
         fn of<S: Simd>(_: S) -> (&'static str, usize, usize) {
-            (S::NAME, size_of::<S::u32s>(), S::REGISTER_COUNT)
+            (S::NAME, size_of::<S::u32s>(), S::REGISTERS)
         }
         match self {
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512(simd) => of(simd),
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2(simd) => of(simd),
-            Isa::Scalar(simd) => of(simd),
+            #[cfg(target_arch = "aarch64")]
+            Isa::Neon(simd) => of(simd),
+            Isa::Portable(simd) => of(simd),
         }
     }
 }
@@ -95,6 +111,7 @@ pub(crate) trait Simd: pulp::Simd {
     const FUSED: bool = true;
     /// Whether a load of some lanes is one instruction.
     const MASKS: bool = false;
+    const REGISTERS: usize = Self::REGISTER_COUNT;
 
     /// Calls `kernel` in a function that is compiled for this instruction set.
     #[inline(always)]
@@ -216,15 +233,4 @@ pub(crate) trait Simd: pulp::Simd {
     /// Asks for the cache line at `address`, which need not be valid, to be brought into L2.
     #[inline(always)]
     fn prefetch<T>(self, _address: *const T) {}
-}
-
-impl Simd for pulp::Scalar128b {
-    const NAME: &'static str = "scalar";
-    const FUSED: bool = false;
-
-    /// Like the others, this keeps a kernel out of its caller, whose registers it would share.
-    #[inline(never)]
-    fn enter<R>(self, kernel: impl FnOnce(Self) -> R) -> R {
-        kernel(self)
-    }
 }

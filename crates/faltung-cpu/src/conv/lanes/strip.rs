@@ -36,8 +36,8 @@ const MAX_RUNS: usize = 256;
 
 /// Whether a kernel is compiled for wide strips and long runs. They would not repay their build
 /// time in `f64`, or on the portable vectors.
-pub(super) const fn is_tuned(element: usize, vector: usize) -> bool {
-    element == 4 && vector > 16
+pub(super) const fn is_tuned<T>(is_fused: bool) -> bool {
+    size_of::<T>() == 4 && is_fused
 }
 
 /// A loop that is written out. The compiler would keep the longer ones, and their sums, in memory.
@@ -130,7 +130,7 @@ impl<T: Float> Strip<T> {
         runs: &[Run],
         routes: &[Permutation],
     ) {
-        if const { N > 4 && !is_tuned(size_of::<T>(), size_of::<S::u32s>()) } {
+        if const { N > 4 && !is_tuned::<T>(S::FUSED) } {
             unreachable!("no strip is this wide");
         }
         let Operands { mut w, w_len, bias, finish, y, y_strides: [.., y_step] } = self.operands;
@@ -257,13 +257,13 @@ impl<T: Float> Strip<T> {
                 (5, ALL) if const { N > 4 } => slide!(5, ALL),
                 (2, ALL) if const { N > 4 } => slide!(2, ALL),
                 (1, ALL) if const { N > 4 } => slide!(1, ALL),
-                (3, inside) if const { is_tuned(size_of::<T>(), size_of::<S::u32s>()) } => {
+                (3, inside) if const { is_tuned::<T>(S::FUSED) } => {
                     slide!(3, inside)
                 }
-                (4, inside) if const { is_tuned(size_of::<T>(), size_of::<S::u32s>()) } => {
+                (4, inside) if const { is_tuned::<T>(S::FUSED) } => {
                     slide!(4, inside)
                 }
-                (5, inside) if const { is_tuned(size_of::<T>(), size_of::<S::u32s>()) } => {
+                (5, inside) if const { is_tuned::<T>(S::FUSED) } => {
                     slide!(5, inside)
                 }
                 (2, inside) => slide!(2, inside),

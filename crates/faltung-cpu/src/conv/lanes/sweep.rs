@@ -73,7 +73,7 @@ impl<T: Float> Sweeper<T> {
         let slides = along.stride.is_multiple_of(along.dilation)
             && step == tap_step.wrapping_mul(spacing as isize);
         let spacing = if slides { spacing.min(along.kernel) } else { along.kernel };
-        let tuned = is_tuned(size_of::<T>(), packing.lanes * size_of::<T>());
+        let tuned = is_tuned::<T>(cpu.isa.is_fused());
         self.cuts.clear();
         for phase in 0..spacing {
             let runs =

@@ -1,0 +1,49 @@
+name: test
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  everything:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - uses: actions/setup-node@v5
+        with:
+          node-version: 22
+      - run: rustup update stable
+      - run: .ci/run
+        env:
+          CHROMIUM: /usr/bin/google-chrome
+
+  each-system:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-22.04, ubuntu-22.04-arm, macos-15, windows-2025]
+    runs-on: ${{ matrix.os }}
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.10"
+      - run: rustup update stable
+      - run: cargo test --locked
+      - run: pip install maturin
+      - run: maturin build --locked --release --out wheels
+      - run: scripts/check_wheel.sh "$PWD"/wheels/*.whl
+      - uses: actions/upload-artifact@v5
+        with:
+          name: wheel-${{ matrix.os }}
+          path: wheels
