@@ -4,6 +4,8 @@ use std::ptr::NonNull;
 use faltung_core::{Error, ErrorKind, Result};
 
 use super::arena;
+#[cfg(all(test, unix))]
+use super::guarded::Guard;
 
 const CACHE_LINE: usize = 64;
 /// Below this size, system allocators reuse memory well themselves.
@@ -23,15 +25,18 @@ unsafe impl Sync for Block {}
 impl Block {
     #[inline]
     pub fn new(len: usize) -> Result<Block> {
-        let start = if len < LARGE {
-            // SAFETY: the layout's size is not zero.
-            NonNull::new(unsafe { alloc(small_layout(len)) })
-        } else {
-            large_size(len).and_then(arena::allocate)
-        };
-        start.map(|start| Block { start, len }).ok_or_else(|| {
+        allocate(len).map(|start| Block { start, len }).ok_or_else(|| {
             Error::new(ErrorKind::OutOfMemory, format!("cannot allocate {len} bytes of memory"))
         })
+    }
+
+    /// Whether a test watches the ends of blocks, which must then have no bytes to spare.
+    #[inline]
+    pub fn is_guarded() -> bool {
+        cfg_select! {
+            all(test, unix) => { Guard::wanted().is_some() }
+            _ => { false }
+        }
     }
 
     #[inline]
@@ -50,12 +55,30 @@ impl Drop for Block {
     fn drop(&mut self) {
         // SAFETY: `new` got the memory from the same place, with the same size.
         unsafe {
+            #[cfg(all(test, unix))]
+            if let Some(guard) = Guard::wanted() {
+                return guard.free(self.start, self.len);
+            }
             if self.len < LARGE {
                 dealloc(self.start(), small_layout(self.len));
             } else {
                 arena::free(self.start, large_size(self.len).expect("it was allocated"));
             }
         }
+    }
+}
+
+#[inline]
+fn allocate(len: usize) -> Option<NonNull<u8>> {
+    #[cfg(all(test, unix))]
+    if let Some(guard) = Guard::wanted() {
+        return guard.allocate(len);
+    }
+    if len < LARGE {
+        // SAFETY: the layout's size is not zero.
+        NonNull::new(unsafe { alloc(small_layout(len)) })
+    } else {
+        large_size(len).and_then(arena::allocate)
     }
 }
 

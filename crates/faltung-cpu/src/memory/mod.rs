@@ -3,6 +3,8 @@
 mod arena;
 mod block;
 mod foreign;
+#[cfg(all(test, unix))]
+mod guarded;
 mod packed;
 mod scratch;
 mod storage;

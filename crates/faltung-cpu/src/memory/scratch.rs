@@ -26,6 +26,9 @@ pub(crate) struct Scratch<T> {
 
 impl<T: Stored> Scratch<T> {
     pub fn new(len: usize) -> Result<Scratch<T>> {
+        if Block::is_guarded() {
+            return Scratch::lasting(len);
+        }
         let bytes = len.saturating_mul(size_of::<T>()).max(MIN_BLOCK);
         let kept = || KEPT.try_with(|kept| kept.borrow_mut().pop()).ok().flatten();
         let block = match (bytes <= MAX_KEPT).then(kept).flatten() {
@@ -37,14 +40,15 @@ impl<T: Stored> Scratch<T> {
 
     /// Memory that outlasts the kernel.
     pub fn lasting(len: usize) -> Result<Scratch<T>> {
-        let block = Block::new(len.saturating_mul(size_of::<T>()).max(MIN_BLOCK))?;
+        let least = if Block::is_guarded() { 0 } else { MIN_BLOCK };
+        let block = Block::new(len.saturating_mul(size_of::<T>()).max(least))?;
         Ok(Scratch { block: Some(block), is_lent: false, element: PhantomData })
     }
 
     /// Makes room for `len` elements, losing the contents, and returns their address.
     pub fn reserve(&mut self, len: usize) -> Result<*mut T> {
         let bytes = len.saturating_mul(size_of::<T>());
-        if self.block().len() < bytes {
+        if self.block().len() < bytes || Block::is_guarded() {
             self.block = Some(Block::new(bytes)?);
         }
         Ok(self.start())
