@@ -33,6 +33,15 @@ def read(folder: Path, part: str) -> tuple[Tensor, Tensor]:
     return (pictures - 0.29) / 0.35, faltung.from_numpy(labels).long()
 
 
+def initial_weights() -> dict[str, Tensor]:
+    weights = {}
+    for name, shape in LAYERS.items():
+        weight = faltung.randn(shape) * math.prod(shape[1:]) ** -0.5
+        weights[f"{name}.weight"] = weight.requires_grad_()
+        weights[f"{name}.bias"] = faltung.zeros(shape[0], requires_grad=True)
+    return weights
+
+
 def forward(weights: dict[str, Tensor], x: Tensor) -> Tensor:
     for name in ("conv1", "conv2"):
         x = F.conv2d(x, weights[f"{name}.weight"], weights[f"{name}.bias"], padding=1)
@@ -55,12 +64,7 @@ def main() -> None:
     )
 
     faltung.manual_seed(0)
-    weights = {}
-    for name, shape in LAYERS.items():
-        weights[f"{name}.weight"] = (
-            faltung.randn(shape) / math.prod(shape[1:]) ** 0.5
-        ).requires_grad_()
-        weights[f"{name}.bias"] = faltung.zeros(shape[0], requires_grad=True)
+    weights = initial_weights()
     optimizer = faltung.optim.AdamW(weights.values(), lr=1e-3)
 
     for epoch in range(args.epochs):

@@ -16,7 +16,7 @@ mod safetensors;
 mod shards;
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Seek};
+use std::io::{BufRead, BufReader, Cursor, Read, Seek};
 use std::path::Path;
 
 pub use checkpoint::Checkpoint;
@@ -26,6 +26,7 @@ use zip::ZipArchive;
 
 use crate::Tensor;
 use crate::nn::StateDict;
+use crate::ops::named;
 
 /// Reads the tensors of a safetensors, `.npz` or PyTorch file, whatever it is called. The path may
 /// also be the index of a sharded model, or a folder laid out as on Hugging Face.
@@ -54,8 +55,36 @@ pub fn load(path: impl AsRef<Path>) -> Result<StateDict> {
     })
 }
 
+/// Reads the tensors of a safetensors, `.npz` or PyTorch file that is in memory.
+///
+/// ```
+/// # use faltung::*;
+/// let state = nn::StateDict::from([("x".into(), Tensor::randn([2, 3])?)]);
+/// assert_eq!(io::from_bytes(&io::to_bytes(&state)?)?, state);
+/// # Ok::<(), faltung::Error>(())
+/// ```
+pub fn from_bytes(bytes: &[u8]) -> Result<StateDict> {
+    named("load", || read(Cursor::new(bytes)))
+}
+
+/// The bytes of a safetensors file.
+///
+/// ```
+/// # use faltung::*;
+/// assert_eq!(io::to_bytes(&nn::StateDict::new())?[8], b'{');
+/// # Ok::<(), faltung::Error>(())
+/// ```
+pub fn to_bytes(state: &StateDict) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    named("save", || safetensors::write(&mut bytes, state, &safetensors::Notes::new()))?;
+    Ok(bytes)
+}
+
 fn read_file(path: &Path) -> Result<StateDict> {
-    let mut file = open(path)?;
+    read(open(path)?)
+}
+
+fn read(mut file: impl BufRead + Seek) -> Result<StateDict> {
     match file.fill_buf().map_err(failed)? {
         [] => bail!(Format, "the file is empty"),
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Ok(safetensors::read(file)?.0),

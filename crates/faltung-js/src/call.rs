@@ -1,0 +1,132 @@
+//! A call of one of the table's operations.
+
+use std::rc::Rc;
+
+use faltung::{Result, Tensor};
+use faltung_bindings::{Operation, Parameter, Type, Value};
+use faltung_core::{bail, ensure};
+use serde_json::{Map, Value as Json, json};
+
+use crate::slots::Slot;
+use crate::table::{camel_case, dtype_named};
+
+pub fn call(operation: &Operation, given: Vec<Json>, options: Map<String, Json>) -> Result<Json> {
+    let during = |error: faltung::Error| error.during(operation.name);
+    let given = bind(operation.parameters, given, options).map_err(during)?;
+    let read = |(parameter, json): (&Parameter, &Option<Json>)| match (json, parameter.default) {
+        (Some(json), _) => Ok(value(json, parameter.takes)),
+        (None, Some(default)) => Ok(default()),
+        (None, None) => bail!(Argument, "{} is missing", camel_case(parameter.name)),
+    };
+    let arguments = operation.parameters.iter().zip(&given).map(read);
+    let mut arguments = arguments.collect::<Result<Vec<_>>>().map_err(during)?;
+    let slot_of = |index: usize| given[index].as_ref().and_then(slot);
+
+    if let (true, Some(target)) = (operation.is_in_place(&arguments), slot_of(0)) {
+        // The target's memory is reused only if nothing else holds it.
+        arguments.remove(0);
+        change(operation, &target, &arguments).map_err(during)?;
+        return Ok(json!({ "argument": 0 }));
+    }
+    let result = match operation.call(&arguments)? {
+        Value::Updated(result, changes) => {
+            for (name, new) in changes {
+                let index = operation.parameters.iter().position(|own| own.name == name);
+                index.and_then(slot_of).map(|slot| slot.value.replace(new));
+            }
+            result.into()
+        }
+        result => result,
+    };
+    let source = operation.gives_view().then(|| slot_of(0)).flatten().map(|slot| slot.tensor());
+    Ok(reply(result, source.as_ref()))
+}
+
+fn change(operation: &Operation, target: &Slot, rest: &[Value]) -> Result<()> {
+    if operation.name == "requires_grad_" {
+        target.is_view.set(false);
+    }
+    ensure!(
+        !target.is_view.get(),
+        Argument,
+        "nothing writes through a view; clone() it, or change its source with sliceScatter_"
+    );
+    operation.call_in_place(&mut target.value.borrow_mut(), rest)
+}
+
+/// What was given for each parameter, by position or by name.
+fn bind(
+    parameters: &[Parameter],
+    given: Vec<Json>,
+    mut options: Map<String, Json>,
+) -> Result<Vec<Option<Json>>> {
+    let (count, mut given, mut bound) = (given.len(), given.into_iter(), Vec::new());
+    for parameter in parameters {
+        let name = camel_case(parameter.name);
+        let by_name = options.remove(&name);
+        let by_position = match parameter.takes {
+            Type::Variadic(_) if given.len() != 1 && by_name.is_none() => {
+                Some(Json::from_iter(&mut given))
+            }
+            _ => given.next().filter(|json| json.get("absent").is_none()),
+        };
+        ensure!(by_name.is_none() || by_position.is_none(), Argument, "{name} is given twice");
+        bound.push(by_position.or(by_name));
+    }
+    let most = parameters.len();
+    ensure!(given.len() == 0, Argument, "it takes at most {most} arguments, not {count}");
+    if let Some(unknown) = options.keys().next() {
+        let known = Vec::from_iter(parameters.iter().map(|own| camel_case(own.name))).join(", ");
+        bail!(Argument, "it has no option {unknown}, only {known}");
+    }
+    Ok(bound)
+}
+
+fn slot(json: &Json) -> Option<Rc<Slot>> {
+    Some(Slot::at(json.get("tensor")?.as_u64()? as usize))
+}
+
+fn value(json: &Json, takes: Type) -> Value {
+    fn takes_dtype(takes: &Type) -> bool {
+        *takes == Type::DType || matches!(takes, Type::Either(all) if all.iter().any(takes_dtype))
+    }
+    match json {
+        Json::Null => Value::None,
+        &Json::Bool(value) => Value::Bool(value),
+        Json::Number(number) => match number.as_i64() {
+            Some(whole) => Value::Int(whole),
+            None => Value::Float(number.as_f64().unwrap_or(f64::NAN)),
+        },
+        Json::String(text) => match dtype_named(text) {
+            Ok(dtype) if takes_dtype(&takes) => Value::DType(dtype),
+            _ => Value::Text(text.clone()),
+        },
+        Json::Array(items) => Value::List(items.iter().map(|item| value(item, takes)).collect()),
+        // The numbers that JSON lacks come as text.
+        Json::Object(_) => match (slot(json), json["number"].as_str()) {
+            (Some(slot), _) => Value::Tensor(slot.tensor()),
+            (None, Some(text)) => {
+                text.parse().map_or(Value::Float(text.parse().unwrap_or(f64::NAN)), Value::Int)
+            }
+            (None, None) => Value::None,
+        },
+    }
+}
+
+/// A result, whose tensors may be views of `source`.
+fn reply(value: Value, source: Option<&Tensor>) -> Json {
+    match value {
+        Value::Tensor(tensor) => {
+            let is_view = source.is_some_and(|source| source.shares_memory(&tensor));
+            let slot = Slot::new(tensor);
+            slot.is_view.set(is_view);
+            slot.hand_out()
+        }
+        Value::Indexed(values, indices) => {
+            json!({ "values": Slot::new(values).hand_out(), "indices": Slot::new(indices).hand_out() })
+        }
+        Value::List(items) => items.into_iter().map(|item| reply(item, source)).collect(),
+        Value::Text(text) => text.into(),
+        _ => Json::Null,
+    }
+}

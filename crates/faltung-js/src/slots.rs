@@ -1,0 +1,83 @@
+//! The tensors that JavaScript holds handles to.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use faltung::autograd::Backward;
+use faltung::{Result, Tensor};
+use serde_json::{Value as Json, json};
+
+/// What stands behind a JavaScript tensor. Each read of `grad` makes another handle to one slot.
+pub struct Slot {
+    pub value: RefCell<Tensor>,
+    pub grad: RefCell<Option<Rc<Slot>>>,
+    /// Whether a change in place would, in PyTorch, reach another tensor.
+    pub is_view: Cell<bool>,
+}
+
+#[derive(Default)]
+struct Handles {
+    slots: Vec<Option<Rc<Slot>>>,
+    unused: Vec<usize>,
+}
+
+thread_local! {
+    static HANDLES: RefCell<Handles> = RefCell::default();
+}
+
+impl Slot {
+    pub fn new(value: Tensor) -> Rc<Slot> {
+        Rc::new(Slot { value: value.into(), grad: None.into(), is_view: false.into() })
+    }
+
+    pub fn at(handle: usize) -> Rc<Slot> {
+        HANDLES.with_borrow(|handles| handles.slots[handle].clone()).expect("the handle is live")
+    }
+
+    pub fn tensor(&self) -> Tensor {
+        self.value.borrow().clone()
+    }
+
+    /// A new handle, as a reply holds it.
+    pub fn hand_out(self: Rc<Slot>) -> Json {
+        HANDLES.with_borrow_mut(|Handles { slots, unused }| {
+            let handle = unused.pop().unwrap_or_else(|| {
+                slots.push(None);
+                slots.len() - 1
+            });
+            slots[handle] = Some(self);
+            json!({ "tensor": handle })
+        })
+    }
+}
+
+pub fn release(handle: usize) {
+    HANDLES.with_borrow_mut(|handles| {
+        handles.slots[handle] = None;
+        handles.unused.push(handle);
+    });
+}
+
+pub fn count() -> usize {
+    HANDLES.with_borrow(|handles| handles.slots.len() - handles.unused.len())
+}
+
+/// Adds each leaf's gradient to the `grad` of its slots.
+pub fn backward(output: &Tensor, options: Backward) -> Result<()> {
+    let mut gradients = BTreeMap::new();
+    output.backward_each(options, |leaf, gradient| Ok(_ = gradients.insert(leaf, gradient)))?;
+    let mut slots = HANDLES.with_borrow(|all| Vec::from_iter(all.slots.iter().flatten().cloned()));
+    slots.sort_by_key(Rc::as_ptr);
+    slots.dedup_by_key(|slot| Rc::as_ptr(slot));
+    for slot in slots {
+        let Some(gradient) = slot.tensor().leaf().and_then(|leaf| gradients.get(&leaf)) else {
+            continue;
+        };
+        match &mut *slot.grad.borrow_mut() {
+            Some(sum) => sum.value.borrow_mut().add_(gradient)?,
+            none => *none = Some(Slot::new(gradient.clone())),
+        }
+    }
+    Ok(())
+}

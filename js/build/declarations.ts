@@ -1,0 +1,99 @@
+// TypeScript for the table of operations.
+
+interface Parameter {
+  name: string;
+  type: string;
+  isOptional: boolean;
+  isVariadic: boolean;
+}
+
+export interface Operation {
+  name: string;
+  doc: string;
+  places: string[];
+  parameters: Parameter[];
+  returns: string;
+}
+
+/** The only device here is the CPU. */
+const LEFT_OUT = ["cpu", "getDeviceName", "synchronize"];
+
+/** Signatures for the operations whose result depends on their arguments, after the input. */
+const EXTREME = [
+  ["", "Tensor"],
+  ["other: Tensor", "Tensor"],
+  ["dim: number, keepdim?: boolean | { keepdim?: boolean }", "Indexed"],
+  ["options: { dim: number; keepdim?: boolean }", "Indexed"],
+];
+const OVERLOADS: Record<string, string[][]> = {
+  max: EXTREME,
+  min: EXTREME,
+  nonzero: [
+    ["", "Tensor"],
+    ["options: { asTuple: true }", "Tensor[]"],
+  ],
+};
+
+const TYPES = `import type { Tensor } from "../tensor.js";
+import type { DType, Indexed, Optional, Scalar, Variadic } from "../types.js";
+`;
+
+/** The text of each generated module. */
+export function declare(table: Operation[]): Record<string, string> {
+  const rowsAt = (place: string): [number, Operation][] =>
+    [...table.entries()].filter(([, own]) => own.places.includes(place) && !LEFT_OUT.includes(own.name));
+
+  // Some names, such as `var`, can be exported but not declared.
+  const functions = (place: string): string => {
+    const lines = rowsAt(place).map(([row, own]) => {
+      const type = signatures(own, false).map((one) => `${comment(own)}${one};`);
+      return `${comment(own)}const _${own.name}: { ${type.join(" ")} } =
+  (...given: unknown[]) => call<never>(${row}, given);
+export { _${own.name} as ${own.name} };`;
+    });
+    return `import { call } from "../tensor.js";\n${TYPES}${lines.join("\n")}\n`;
+  };
+
+  const methods = rowsAt("Method");
+  const members = methods.flatMap(([, own]) =>
+    signatures(own, true).map((one) => `${comment(own)}${own.name}${one};`),
+  );
+  const rows = JSON.stringify(Object.fromEntries(methods.map(([row, own]) => [own.name, row])));
+  return {
+    top: functions("Top"),
+    functional: functions("Functional"),
+    grad: functions("Grad"),
+    fft: functions("Fft"),
+    methods: `${TYPES}export interface Methods {\n${members.join("\n")}\n}
+/** @internal */
+export const rows = ${rows};\n`,
+  };
+}
+
+function comment({ doc }: Operation): string {
+  const camelCase = (code: string): string =>
+    code.replace(/_([a-z])/g, (_, letter) => letter.toUpperCase());
+  return `/**${doc.replaceAll("\n", "").replace(/`\w+`/g, camelCase)} */\n`;
+}
+
+function signatures(operation: Operation, isMethod: boolean): string[] {
+  const overloads = OVERLOADS[operation.name];
+  if (overloads) {
+    return overloads.map(([rest, returns]) => `(${isMethod ? "" : "input: Tensor, "}${rest}): ${returns}`);
+  }
+  const parameters = operation.parameters.slice(isMethod ? 1 : 0);
+  const optional = parameters.filter((own) => own.isOptional);
+  const variadic = parameters.find((own) => own.isVariadic);
+  const all = parameters
+    .filter((own) => !own.isOptional && !own.isVariadic)
+    .map(({ name, type }) => `${name}: ${type}`);
+  const named = optional.map(({ name, type }) => `${name}?: ${type}`).join("; ");
+  const byName = named ? `{ ${named} }` : "never";
+  if (variadic) {
+    all.push(`...${variadic.name}: Variadic<${variadic.type}, ${byName}>`);
+  } else if (named) {
+    const byPosition = optional.map(({ name, type }) => `${name}: ${type} | undefined`).join(", ");
+    all.push(`...rest: Optional<[${byPosition}], ${byName}>`);
+  }
+  return [`(${all.join(", ")}): ${operation.returns}`];
+}

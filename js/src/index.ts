@@ -1,0 +1,8 @@
+export { manualSeed, memory, noGrad, scope } from "./context.js";
+export { load, save, tensor } from "./data.js";
+export * as fft from "./generated/fft.js";
+export * from "./generated/top.js";
+export * as nn from "./nn.js";
+export * as optim from "./optim.js";
+export { Tensor } from "./tensor.js";
+export type { DType } from "./types.js";

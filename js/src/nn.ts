@@ -1,0 +1,2 @@
+export * as functional from "./generated/functional.js";
+export * as grad from "./generated/grad.js";

@@ -1,0 +1,36 @@
+// Set CHROMIUM if the browser is not on the PATH, and SCREENSHOT to a file for a picture.
+
+import assert from "node:assert/strict";
+import { execSync } from "node:child_process";
+import { test } from "node:test";
+import { context } from "esbuild";
+import { chromium } from "playwright-core";
+
+test("the page trains, and its accuracy rises", async (t) => {
+  const server = await context({});
+  t.after(() => server.dispose());
+  const { port } = await server.serve({ servedir: "site", host: "127.0.0.1", port: 0 });
+  const executablePath = process.env.CHROMIUM ?? String(execSync("command -v chromium")).trim();
+  const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
+  t.after(() => browser.close());
+
+  const page = await browser.newPage({ viewport: { width: 900, height: 720 } });
+  await page.addInitScript(() => {
+    window.accuracies = [];
+    new MutationObserver((changes) => {
+      for (const { target, addedNodes } of changes) {
+        if (target.id === "accuracy") window.accuracies.push(Number.parseFloat(addedNodes[0].data));
+      }
+    }).observe(document, { childList: true, subtree: true });
+  });
+  await page.goto(`http://127.0.0.1:${port}/`);
+  const status = page.locator("#status", { hasNotText: /Loading|Training/ });
+  assert.equal(await status.textContent({ timeout: 300_000 }), "Done");
+
+  const accuracies = (await page.evaluate(() => window.accuracies)).filter(Number.isFinite);
+  t.diagnostic(accuracies.join(" "));
+  assert.ok(accuracies[0] < 30 && accuracies.at(-1) > 80);
+  assert.equal(await page.locator("figcaption", { hasText: /\w/ }).count(), 24);
+  assert.ok((await page.locator("#curve").getAttribute("points")).split(" ").length > 300);
+  if (process.env.SCREENSHOT) await page.screenshot({ path: process.env.SCREENSHOT });
+});
