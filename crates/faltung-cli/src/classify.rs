@@ -42,7 +42,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     for path in &arguments.pictures {
         let classify =
             |picture| classifier.classify(&picture).map_err(|error| error.about(path.display()));
-        match image::read(path).and_then(classify) {
+        match image::load(path).and_then(classify) {
             Ok(mut predictions) => {
                 predictions.truncate(arguments.top.get());
                 let print = if arguments.json { print_json } else { print_text };
@@ -84,5 +84,5 @@ fn print_json(path: &Path, predictions: &[Prediction]) -> Result<()> {
         probability: own.probability,
     });
     let line = Line { path: &path.to_string_lossy(), predictions: entries.collect() };
-    Ok(writeln!(stdout(), "{}", serde_json::to_string(&line)?)?)
+    Ok(writeln!(stdout(), "{}", crate::text::json(&line)?)?)
 }

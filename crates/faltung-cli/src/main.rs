@@ -3,6 +3,7 @@
 mod bench;
 mod classify;
 mod team;
+mod text;
 mod train;
 
 use std::num::NonZero;
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use text::printable;
 
 const DEFAULT_MODEL: &str = "timm/resnet18.a1_in1k";
 
@@ -108,14 +110,6 @@ fn warn(text: &str) {
     if team::is_first() {
         eprintln!("warning: {}", printable(text));
     }
-}
-
-/// A name with the characters escaped that a terminal would obey, or that XML forbids.
-fn printable(name: &str) -> String {
-    let is_unfit = |char: char| char.is_control() || matches!(char, '\u{fffe}' | '\u{ffff}');
-    name.chars()
-        .map(|char| if is_unfit(char) { char.escape_default().to_string() } else { char.into() })
-        .collect()
 }
 
 /// The end of a run by Ctrl-C.

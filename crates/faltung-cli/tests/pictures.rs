@@ -8,7 +8,7 @@ use assert_cmd::assert::OutputAssertExt;
 use faltung::{Tensor, image};
 use tempfile::TempDir;
 
-const CLASSES: [&str; 3] = ["<bleu & \"ciel\">", "grün", "red wine"];
+const CLASSES: [&str; 3] = ["bleu & ciel", "grün", "red wine"];
 
 /// A working folder whose `photos/PART` has noisy pictures of one colour for each class.
 fn photos(parts: &[&str]) -> TempDir {
@@ -23,7 +23,7 @@ fn photos(parts: &[&str]) -> TempDir {
             Tensor::eye(3).unwrap().select(0, 2 - class).unwrap().reshape([3, 1, 1]).unwrap();
         for (number, extension) in (0..10).zip(["png", "JPG", "webp"].iter().cycle()) {
             let picture = Tensor::rand([3, 20 + number, 30]).unwrap() * 0.5 + &colour * 0.5;
-            image::write(folder.join(format!("été {number}.{extension}")), &picture).unwrap();
+            image::save(&picture, folder.join(format!("été {number}.{extension}"))).unwrap();
         }
     }
     home
@@ -63,8 +63,6 @@ fn a_messy_folder_gives_a_model_that_classifies() {
             && text.contains("cut.jpg"),
         "{text}"
     );
-    let report = fs::read_to_string(home.join("photos-model/report.svg")).unwrap();
-    assert!(report.contains("&lt;bleu &amp; &quot;ciel&quot;&gt;"));
 
     let mut classify = faltung(home, "classify --model photos-model --json --top 2");
     let text = printed(classify.args([class.join("broken.jpg"), class.join("été 1.JPG")]), 1);
@@ -96,6 +94,49 @@ fn a_messy_folder_gives_a_model_that_classifies() {
     assert!(
         printed(&mut faltung(home, "train photos --resume"), 1).contains("pictures are not those")
     );
+}
+
+#[test]
+#[cfg(unix)]
+fn names_stay_text() {
+    const NAME: &str = "<a>\"\u{1b}[2J\n\u{9b}\u{202e}";
+    let home = photos(&[""]);
+    let (home, class) = (home.path(), home.path().join("photos").join(NAME));
+    fs::rename(home.join("photos").join(CLASSES[0]), &class).unwrap();
+    fs::write(class.join("broken.png"), "").unwrap();
+    let pictures = [class.join("été 0.png"), class.join("broken.png")];
+    let run = |arguments: &str| printed(faltung(home, arguments).args(&pictures), 1);
+
+    let training = printed(faltung(home, &format!("{TRAIN} --epochs 1 --out")).arg(NAME), 0);
+    fs::rename(home.join(NAME), home.join("model")).unwrap();
+    let report = fs::read_to_string(home.join("model/report.svg")).unwrap();
+    let json = run("classify --model model --json");
+    for text in [&training, &report, &json, &run("classify --model model")] {
+        assert!(
+            text.contains("[2J\\n") && !text.contains(['\u{1b}', '\u{9b}', '\u{202e}']),
+            "{text}"
+        );
+    }
+    assert!(report.contains("&lt;a&gt;&quot;") && !report.contains("<a>"));
+    let line: serde_json::Value = serde_json::from_str(json.lines().next().unwrap()).unwrap();
+    assert_eq!(line["path"], pictures[0].to_str().unwrap());
+    assert!(line["predictions"].as_array().unwrap().iter().any(|own| own["label"] == NAME));
+}
+
+#[test]
+#[ignore = "needs the network"]
+fn the_manuals_commands_run() {
+    let home = photos(&[""]);
+    let home = home.path();
+    fs::copy(home.join("photos/grün/été 1.JPG"), home.join("new.jpg")).unwrap();
+    fs::rename(home.join("photos"), home.join("pets")).unwrap();
+    let pages = fs::read_dir("../../docs").unwrap().map(|page| page.unwrap().path());
+    let manual = String::from_iter(pages.filter_map(|page| fs::read_to_string(page).ok()));
+    let lines = Vec::from_iter(manual.lines().filter_map(|line| line.strip_prefix("faltung ")));
+    let commands =
+        lines.iter().filter(|line| line.starts_with("train") || line.starts_with("classify"));
+    let run = |line: &&str| printed(&mut faltung(home, line.split('#').next().unwrap().trim()), 0);
+    assert!(commands.map(run).filter(|text| text.contains('%')).count() >= 4);
 }
 
 #[test]

@@ -141,14 +141,15 @@ fn bad_options_are_refused() {
 
 #[test]
 fn a_device_is_used_or_refused_with_advice() {
-    let arguments = ["train", "--epochs", "1", "--batch", "100", "--device", "gpu"];
-    let output = cargo_bin_cmd!("faltung").args(arguments).output().unwrap();
+    let (arguments, data) =
+        (["train", "--epochs", "2", "--batch", "13", "--device", "gpu"], plain_folder());
+    let output = cargo_bin_cmd!("faltung").args(arguments).arg(data.path()).output().unwrap();
     let [text, errors] =
         [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     if cfg!(feature = "gpu") {
         let accuracy = text.trim_end().trim_end_matches('%').rsplit(' ').next().unwrap();
         assert!(
-            text.contains("device: ") && accuracy.parse::<f64>().unwrap() > 65.0,
+            text.contains("device: ") && accuracy.parse::<f64>().unwrap() > 50.0,
             "{text}{errors}"
         );
     } else {

@@ -81,7 +81,7 @@ impl Request {
             }
             Request::Seed(digits) => {
                 faltung::manual_seed(digits.parse().expect("it is a u64"));
- Json::Null
+                Json::Null
             }
             Request::Step(name, settings, number, parameter, moments) => {
                 let moments = Vec::from_iter(moments.into_iter().map(Slot::at));

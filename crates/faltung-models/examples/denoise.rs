@@ -13,7 +13,7 @@ const NOISE: f64 = 0.1;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let photo =
-        image::read(std::env::args().nth(1).ok_or("give the path of a photo")?)?.div(255)?;
+        image::load(std::env::args().nth(1).ok_or("give the path of a photo")?)?.div(255)?;
     let [train, test] = <[_; 2]>::try_from(photo.chunk(2, 1)?).or(Err("the photo is too small"))?;
 
     faltung::manual_seed(0);
@@ -37,7 +37,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         let error: f64 = picture.clamp(0, 1)?.mse_loss(&test)?.item()?;
         println!("{name}: {:.1} dB", -10.0 * error.log10());
     }
-    Ok(image::write("denoised.png", &Tensor::cat(&[noisy, denoised], 1)?)?)
+    Ok(image::save(&Tensor::cat(&[noisy, denoised], 1)?, "denoised.png")?)
 }
 
 /// A square from a random place.

@@ -3,7 +3,7 @@
 //!
 //! ```no_run
 //! let classifier = faltung_models::Classifier::load("timm/resnet18.a1_in1k")?.folded()?;
-//! let best = &classifier.classify(&faltung::image::read("cat.jpg")?)?[0];
+//! let best = &classifier.classify(&faltung::image::load("cat.jpg")?)?[0];
 //! println!("{}: {:.2}", best.label, best.probability);
 //! # Ok::<(), faltung::Error>(())
 //! ```

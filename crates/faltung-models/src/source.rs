@@ -1,10 +1,11 @@
 //! Where a model's files are: in a folder, or on Hugging Face.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use faltung::nn::StateDict;
-use faltung::{Result, io};
-use faltung_core::bail;
+use faltung::{Result, Tensor, internal, io};
+use faltung_core::{bail, ensure};
 use serde::de::DeserializeOwned;
 
 pub(crate) enum Source {
@@ -74,18 +75,27 @@ impl Source {
     }
 
     pub fn json<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
-        let text = std::fs::read_to_string(self.file(&[name])?)
-            .or_else(|error| bail!(Io, "{name}: {error}"))?;
-        serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        let file = File::open(self.file(&[name])?).or_else(|error| bail!(Io, "{name}: {error}"))?;
+        serde_json::from_slice(&internal::read_json(file).map_err(|error| error.about(name))?)
             .or_else(|error| bail!(Format, "{name}: {error}"))
     }
 
-    pub fn weights(&self) -> Result<StateDict> {
-        match self {
+    /// The weights of a model whose configuration calls for at least so many numbers. Only after this
+    /// check may the configuration decide how much is allocated.
+    pub fn weights(&self, least: f64) -> Result<StateDict> {
+        let weights = match self {
             Source::Folder(folder) => io::load(folder),
             #[cfg(feature = "hub")]
             Source::Hub { .. } => io::load(self.file(&["model.safetensors", "pytorch_model.bin"])?),
-        }
+        }?;
+        let stored = |tensor: &Tensor| tensor.numel().min(internal::array(tensor).layout.extent());
+        let found: f64 = weights.values().map(|tensor| stored(tensor) as f64).sum();
+        ensure!(
+            least <= found,
+            Format,
+            "config.json calls for at least {least} parameters, but the weights have only {found}"
+        );
+        Ok(weights)
     }
 }
 

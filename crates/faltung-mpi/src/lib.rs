@@ -38,3 +38,8 @@ mod world;
 pub use embedding::ShardedEmbedding;
 pub use parallel::DataParallel;
 pub use world::{World, run};
+
+/// Runs the manual's program as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/distributed.md")]
+struct Manual;

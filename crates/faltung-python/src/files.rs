@@ -18,7 +18,7 @@ pub fn save(
     path: PathBuf,
 ) -> PyResult<()> {
     let state = tensors.into_iter().map(|(name, tensor)| (name, tensor.get().value())).collect();
-    py.detach(|| faltung::io::save(path, &state)).map_err(raise)
+    py.detach(|| faltung::io::save(&state, path)).map_err(raise)
 }
 
 /// Reads a dict of tensors from a safetensors, `.npz` or PyTorch file. No code in it is run.

@@ -64,5 +64,5 @@ pub use tensor::{Data, Tensor};
 
 /// Runs the manual's programs as tests.
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../../../README.md"), include_str!("../../../docs/networks.md"))]
+#[doc = concat!(include_str!("../../../README.md"), include_str!("../../../docs/tutorial.md"), include_str!("../../../docs/architecture.md"))]
 struct Manual;

@@ -72,3 +72,8 @@ fn element<T: bytemuck::Pod>(array: &Array, at: [usize; 2]) -> T {
     let start = position(&array.layout, at) * size_of::<T>();
     pod_read_unaligned(&memory(&array.buffer)[start..][..size_of::<T>()])
 }
+
+/// Compiles the manual's line.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/devices.md")]
+struct Manual;

@@ -194,7 +194,7 @@ impl<'a> Run<'a> {
                 self.team.sum(Tensor::new([own, labels.numel() as f64])?)?.to_vec::<f64>()?;
             let mean = sums[0] / sums[1];
             ensure!(mean.is_finite(), "the loss has become {mean}; try a lower --lr than {lr}");
-            self.optimizer.set_lr(schedule.at(epoch * steps + at.batches));
+            self.optimizer.set_lr(schedule.at((epoch * steps).saturating_add(at.batches)));
             self.optimizer.step(&self.team.backward(&loss, labels.numel())?)?;
             at.batches += 1;
             at.pictures += sums[1] as usize;

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use faltung::io::{self, Checkpoint};
+use faltung::io::Checkpoint;
 use faltung::optim::AdamW;
 use faltung_models::Classifier;
 
@@ -85,7 +85,7 @@ impl Output {
     }
 
     pub fn save_report(&self, svg: &str) -> Result<()> {
-        Ok(io::save_bytes(self.folder.join(REPORT), svg.as_bytes())?)
+        Ok(faltung::internal::save_bytes(svg.as_bytes(), self.folder.join(REPORT))?)
     }
 }
 

@@ -70,7 +70,7 @@ struct Picture {
 }
 
 fn scaled(path: &Path, preprocess: &Preprocess) -> faltung::Result<Tensor> {
-    preprocess.scale(&image::read(path)?).map_err(|error| error.about(path.display()))
+    preprocess.scale(&image::load(path)?).map_err(|error| error.about(path.display()))
 }
 
 /// The readable pictures of the classes that have any. They are kept while there is `room`.

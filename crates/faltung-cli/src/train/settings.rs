@@ -133,6 +133,8 @@ impl Settings {
 
     /// These saved settings, of which only the number of epochs may change.
     pub fn resumed(&self, arguments: &Arguments) -> Result<Settings> {
+        let is_sound = self.batch > 0 && self.size.iter().all(|side| (1..=1 << 13).contains(side));
+        ensure!(is_sound && self.statistics[0].len() <= 4, "the checkpoint's settings are damaged");
         same("model", arguments.model.as_ref(), &self.model)?;
         same("batch", arguments.batch.map(NonZero::get), self.batch)?;
         same("lr", arguments.lr, self.lr)?;

@@ -9,6 +9,8 @@ use crate::source::Source;
 
 const IMAGENET: &str = include_str!("../../data/imagenet.txt");
 
+const MAX_PIXELS: f64 = (1 << 26) as f64;
+
 const MODES: [(&str, Interpolation); 3] = [
     ("bicubic", Interpolation::Cubic),
     ("bilinear", Interpolation::Linear),
@@ -66,9 +68,19 @@ impl Config {
         Ok(Config { architecture: architecture.into(), num_classes, label_names, pretrained_cfg })
     }
 
+    /// Those of the layers whose size the configuration sets.
+    pub fn least_parameters(&self) -> f64 {
+        let Pretrained { input_size: [_, height, width], mean, .. } = &self.pretrained_cfg;
+        let [classes, channels, height, width] =
+            [self.num_classes, mean.len(), *height, *width].map(|size| size as f64);
+        match &*self.architecture {
+            "small" => 288.0 * channels + 128.0 * (4.0 * height * width + classes),
+            _ => 512.0 * classes,
+        }
+    }
+
     pub fn labels(&self) -> Result<Vec<String>> {
         let count = self.num_classes;
-        ensure!(count <= 1 << 24, Format, "config.json has {count} classes, which is too many");
         let labels: Vec<String> = match &self.label_names {
             Some(names) => names.clone(),
             None if count == 1000 => IMAGENET.lines().map(String::from).collect(),
@@ -94,7 +106,14 @@ impl Config {
             Format,
             "config.json has the crop_mode {crop_mode}, not center"
         );
-        let mut preprocess = Preprocess::new([given.input_size[1], given.input_size[2]]);
+        let ([_, height, width], crop) = (given.input_size, given.crop_pct);
+        ensure!(
+            (1.0..=MAX_PIXELS).contains(&(height as f64 * width as f64 / (crop * crop))),
+            Format,
+            "config.json has an input_size of {height} by {width} and a crop_pct of {crop}, but \
+             pictures are scaled to between 1 and 2²⁶ pixels"
+        );
+        let mut preprocess = Preprocess::new([height, width]);
         (preprocess.interpolation, preprocess.crop) = (mode, given.crop_pct);
         (preprocess.mean, preprocess.std) = (given.mean.clone(), given.std.clone());
         Ok(preprocess)

@@ -88,9 +88,10 @@ impl Classifier {
     pub fn load(model: impl AsRef<Path>) -> Result<Classifier> {
         Source::read(model.as_ref(), |source| {
             let config = Config::read(source)?;
-            let classifier =
-                Classifier::new(&config.architecture, config.preprocess()?, config.labels()?)?;
-            classifier.load_state_dict(&source.weights()?)?;
+            let (preprocess, weights) =
+                (config.preprocess()?, source.weights(config.least_parameters())?);
+            let classifier = Classifier::new(&config.architecture, preprocess, config.labels()?)?;
+            classifier.load_state_dict(&weights)?;
             classifier.eval();
             Ok(classifier)
         })
@@ -114,13 +115,13 @@ impl Classifier {
         let [weights, json, next] =
             ["model.safetensors", "config.json", ".next.safetensors"].map(|name| folder.join(name));
         if Config::read(&Source::Folder(folder.into())).is_ok_and(|old| old == config) {
-            return io::save(weights, &state);
+            return io::save(&state, weights);
         }
         // At no moment do the labels of one model stand beside the weights of another.
-        io::save(&next, &state)?;
+        io::save(&state, &next)?;
         _ = fs::remove_file(&json);
         fs::rename(next, weights).map_err(failed)?;
-        io::save_bytes(json, format!("{:#}\n", serde_json::json!(config)).as_bytes())
+        faltung::internal::save_bytes(format!("{:#}\n", serde_json::json!(config)).as_bytes(), json)
     }
 
     /// One of the [`ARCHITECTURES`](Classifier::ARCHITECTURES).

@@ -1,6 +1,10 @@
 //! The files that Transformers keeps beside the weights.
 
+use faltung::Result;
+use faltung_core::ensure;
 use serde::Deserialize;
+
+const MAX_LAYERS: usize = 1000;
 
 /// `config.json`
 #[derive(Clone, Debug, Deserialize)]
@@ -24,6 +28,46 @@ pub(super) struct Config {
     _hidden_act: Gelu,
     #[serde(rename = "feat_extract_activation")]
     _feat_extract_activation: Gelu,
+}
+
+impl Config {
+    pub fn check(&self) -> Result<()> {
+        let (layers, heads) = (self.conv_dim.len(), self.num_attention_heads);
+        ensure!(
+            [self.conv_kernel.len(), self.conv_stride.len()] == [layers; 2],
+            Format,
+            "config.json has conv_dim, conv_kernel and conv_stride of different lengths"
+        );
+        let most = layers.max(self.num_hidden_layers);
+        ensure!(
+            most <= MAX_LAYERS,
+            Format,
+            "config.json has {most} layers, and at most {MAX_LAYERS} load"
+        );
+        ensure!(
+            heads > 0 && self.hidden_size.is_multiple_of(heads),
+            Format,
+            "config.json has a hidden_size of {}, which its {heads} heads do not divide",
+            self.hidden_size
+        );
+        Ok(())
+    }
+
+    /// Those of the matrices and kernels, where a size of 0 counts as 1.
+    pub fn least_parameters(&self) -> f64 {
+        let product =
+            |sizes: &[usize]| sizes.iter().map(|&size| size.max(1) as f64).product::<f64>();
+        let (width, mut inputs, mut sum) = (self.hidden_size, 1, 0.0);
+        for (&outputs, &kernel) in self.conv_dim.iter().zip(&self.conv_kernel) {
+            sum += product(&[std::mem::replace(&mut inputs, outputs), outputs, kernel]);
+        }
+        let per_group = width / self.num_conv_pos_embedding_groups.max(1);
+        let block = product(&[4, width, width]) + product(&[2, width, self.intermediate_size]);
+        sum + product(&[inputs, width])
+            + product(&[width, per_group, self.num_conv_pos_embeddings])
+            + self.num_hidden_layers as f64 * block
+            + product(&[width, self.vocab_size])
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]

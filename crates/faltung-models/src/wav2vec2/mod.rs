@@ -48,6 +48,8 @@ impl Wav2Vec2 {
         Source::read(model.as_ref(), |source| {
             let config: Config = source.json("config.json")?;
             let vocabulary: BTreeMap<String, i64> = source.json("vocab.json")?;
+            config.check()?;
+            let mut weights = source.weights(config.least_parameters())?;
             let model = Wav2Vec2 {
                 wav2vec2: Body {
                     feature_extractor: Extractor::new(&config)?,
@@ -59,7 +61,6 @@ impl Wav2Vec2 {
                 preprocessor: source.json("preprocessor_config.json")?,
                 tokens: vocabulary.into_iter().map(|(token, id)| (id, token)).collect(),
             };
-            let mut weights = source.weights()?;
             // It stands in for masked frames.
             weights.remove("wav2vec2.masked_spec_embed");
             model.load_state_dict(&weights)?;
@@ -76,7 +77,9 @@ impl Wav2Vec2 {
     /// The logits `[batch, frames, tokens]` of normalised sound `[batch, samples]`.
     pub fn forward(&self, samples: &Tensor) -> Result<Tensor> {
         let windows = self.config.conv_kernel.iter().zip(&self.config.conv_stride).rev();
-        let least = windows.fold(1, |len, (kernel, stride)| (len - 1) * stride + kernel);
+        let least = windows.fold(1usize, |len, (&kernel, &stride)| {
+            len.saturating_sub(1).saturating_mul(stride).saturating_add(kernel)
+        });
         ensure!(
             matches!(*samples.shape(), [_, len] if len >= least),
             Shape,

@@ -41,7 +41,7 @@ fn resnets_give_timms_logits_and_labels() -> Result<()> {
             let [input, logits] = ["input", "logits"].map(|part| &own[&format!("{photo}.{part}")]);
             assert_within(1e-3, photo, &model.forward(input)?, logits)?;
             assert_within(1e-3, photo, &folded.forward(input)?, logits)?;
-            let best = &folded.classify(&image::read(folder.path().join(photo))?)?[0];
+            let best = &folded.classify(&image::load(folder.path().join(photo))?)?[0];
             assert_eq!(logits.argmax(1)?, [best.index as i64], "{photo}");
             assert_within(
                 0.03,
@@ -73,7 +73,7 @@ fn pictures_decode_as_pillows() -> Result<()> {
     for path in std::fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path()) {
         if path.extension().unwrap() == "npy" {
             let ours =
-                image::read(path.with_extension(""))?.permute([1, 2, 0])?.to_dtype(DType::F32)?;
+                image::load(path.with_extension(""))?.permute([1, 2, 0])?.to_dtype(DType::F32)?;
             // Decoders of lossy formats may round differently.
             let error: f32 = ours.sub(io::load_tensor(&path)?)?.abs()?.mean(..)?.item()?;
             assert!(error < 1.0, "{path:?} differs by {error} on average");
@@ -137,7 +137,7 @@ fn twenty_steps_follow_pytorchs_with_each_optimizer() -> Result<()> {
     train!("nesterov", 1e-2, optim::Sgd::new, momentum = 0.9, nesterov = true);
     train!("adam", 1e-3, optim::Adam::new, weight_decay = 1e-3);
     train!("adamw", 1e-3, optim::AdamW::new);
-    io::save(folder.path().join("data.safetensors"), &data)?;
+    io::save(&data, folder.path().join("data.safetensors"))?;
     python("training", folder);
     Ok(())
 }
@@ -151,7 +151,7 @@ fn timm_loads_a_saved_classifier() -> Result<()> {
     model.eval();
     model.save_folder(folder.path().join("model"))?;
     let saved = [("logits".into(), model.forward(&x)?), ("x".into(), x)];
-    io::save(folder.path().join("x.safetensors"), &saved.into())?;
+    io::save(&saved.into(), folder.path().join("x.safetensors"))?;
     python("saved_classifier", folder);
     Ok(())
 }

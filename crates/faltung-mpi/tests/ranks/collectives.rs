@@ -53,10 +53,8 @@ fn gradients_are_adjoint() {
 }
 
 #[test]
+#[ignore = "needs 18 GiB"]
 fn huge() {
-    if std::env::var_os("FALTUNG_HUGE").is_none() {
-        return eprintln!("set FALTUNG_HUGE to run this, in 18 GiB of memory");
-    }
     passes("collectives::huge", &[2], |world, _| {
         let len = (1 << 31) + 6;
         let mut own = Tensor::ones_with([len], Create::new().dtype(DType::F16))?;

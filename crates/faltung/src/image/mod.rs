@@ -21,13 +21,17 @@ use crate::{Tensor, io};
 /// # use faltung::*;
 /// # let folder = tempfile::tempdir().unwrap();
 /// # let path = folder.path().join("grey.png");
-/// image::write(&path, &Tensor::new([[[0u8, 200]]])?)?;
-/// assert_eq!(image::read(&path)?, [[[0, 200]]; 3]);
+/// image::save(&Tensor::new([[[0u8, 200]]])?, &path)?;
+/// assert_eq!(image::load(&path)?, [[[0, 200]]; 3]);
 /// # Ok::<(), Error>(())
 /// ```
-pub fn read(path: impl AsRef<Path>) -> Result<Tensor> {
+pub fn load(path: impl AsRef<Path>) -> Result<Tensor> {
     let path = path.as_ref();
-    io::in_file("image::read", path, || decode(&std::fs::read(path).map_err(io::failed)?))
+    io::in_file("image::load", path, || {
+        let len = std::fs::metadata(path).map_err(io::failed)?.len();
+        ensure!(len <= 1 << 31, Format, "it has more than 2 GiB, which no picture may");
+        decode(&std::fs::read(path).map_err(io::failed)?)
+    })
 }
 
 /// The red, green and blue of a JPEG, PNG or WebP file, upright as its EXIF data says. What is
@@ -57,6 +61,11 @@ pub fn decode(bytes: &[u8]) -> Result<Tensor> {
         let (width, height) = decoder.dimensions();
         let pixels = u64::from(width) * u64::from(height);
         ensure!(pixels <= 1 << 28, Format, "at {width}x{height} it has more than 2²⁸ pixels");
+        // The decoders abort if they lack memory. Turning and converting a picture copy it.
+        let needed = usize::try_from(decoder.total_bytes() + 7 * pixels).unwrap_or(usize::MAX);
+        std::hint::black_box(Vec::<u8>::new())
+            .try_reserve_exact(needed)
+            .map_err(|_| io::too_large())?;
         let orientation = decoder.orientation();
         let mut picture = DynamicImage::from_decoder(decoder).map_err(undecodable)?;
         orientation.into_iter().for_each(|orientation| picture.apply_orientation(orientation));
@@ -100,13 +109,13 @@ fn undecodable(error: ImageError) -> Error {
 /// # use faltung::*;
 /// # let folder = tempfile::tempdir().unwrap();
 /// # let path = folder.path().join("red.webp");
-/// image::write(&path, &Tensor::new([[[1.]], [[0.]], [[-5.]]])?)?;
-/// assert_eq!(image::read(&path)?, [[[255]], [[0]], [[0]]]);
+/// image::save(&Tensor::new([[[1.]], [[0.]], [[-5.]]])?, &path)?;
+/// assert_eq!(image::load(&path)?, [[[255]], [[0]], [[0]]]);
 /// # Ok::<(), Error>(())
 /// ```
-pub fn write(path: impl AsRef<Path>, picture: &Tensor) -> Result<()> {
+pub fn save(picture: &Tensor, path: impl AsRef<Path>) -> Result<()> {
     let (path, mut file) = (path.as_ref(), Cursor::new(Vec::new()));
-    io::in_file("image::write", path, || {
+    io::in_file("image::save", path, || {
         let Some(format) = ImageFormat::from_path(path).ok().filter(ImageFormat::writing_enabled)
         else {
             bail!(Argument, "the name must end in .png, .jpg or .webp");
@@ -132,5 +141,5 @@ pub fn write(path: impl AsRef<Path>, picture: &Tensor) -> Result<()> {
         )
         .or_else(|error| bail!(Argument, "{error}"))
     })?;
-    named("image::write", || io::save_bytes(path, file.get_ref()))
+    named("image::save", || io::save_bytes(file.get_ref(), path))
 }

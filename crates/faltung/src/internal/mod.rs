@@ -5,6 +5,7 @@ mod ranks;
 use faltung_core::Array;
 pub use ranks::*;
 
+pub use crate::io::json::read as read_json;
 use crate::optim::Optimizer;
 use crate::{Device, Result, Tensor};
 
@@ -24,4 +25,9 @@ pub fn step(
     moments: &mut Vec<Tensor>,
 ) -> Result<()> {
     crate::optim::step_alone(optimizer, number, value, gradient, moments)
+}
+
+/// Writes any file atomically.
+pub fn save_bytes(bytes: &[u8], path: impl AsRef<std::path::Path>) -> Result<()> {
+    crate::io::save_bytes(bytes, path)
 }

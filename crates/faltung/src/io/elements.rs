@@ -4,7 +4,7 @@ use std::io::Read;
 
 use faltung_core::{DType, Layout, Result, ensure};
 
-use super::read_bytes;
+use super::{read_bytes, too_large};
 use crate::Tensor;
 
 /// The type of the elements in a file.
@@ -27,7 +27,7 @@ impl Stored {
     /// Reads a row-major tensor.
     pub fn read(self, reader: impl Read, shape: &[usize], big_endian: bool) -> Result<Tensor> {
         let (size, count) = (self.size(), Layout::contiguous(shape)?.numel());
-        let mut bytes = read_bytes(reader, (count * size) as u64)?;
+        let mut bytes = read_bytes(reader, count as u64 * size as u64)?;
         if big_endian {
             bytes.chunks_exact_mut(size).for_each(<[u8]>::reverse);
         }
@@ -41,7 +41,11 @@ impl Stored {
             ensure!(is_signed || bits >= 0, Format, "{} does not fit an i64", bits as u64);
             Ok(if is_signed { bits << spare_bits >> spare_bits } else { bits })
         };
-        let wide = bytes.chunks_exact(size).map(widen).collect::<Result<Vec<i64>>>()?;
+        let mut wide = Vec::<i64>::new();
+        wide.try_reserve_exact(count).map_err(|_| too_large())?;
+        for element in bytes.chunks_exact(size) {
+            wide.push(widen(element)?);
+        }
         Tensor::from_slice(&wide, shape)?.to_dtype(if size < 4 { DType::I32 } else { DType::I64 })
     }
 }

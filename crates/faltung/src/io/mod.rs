@@ -6,9 +6,11 @@
 //! Integers that have no [`DType`](crate::DType) are widened as they are read: `i8`, `i16` and
 //! `u16` to `i32`, and `u32` and `u64` to `i64`, if they fit.
 
+mod archive;
 mod atomic;
 mod checkpoint;
 mod elements;
+pub(crate) mod json;
 mod numpy;
 mod pickle;
 mod pytorch;
@@ -22,7 +24,6 @@ use std::path::Path;
 pub use checkpoint::Checkpoint;
 use faltung_core::{Error, ErrorKind, Result, bail, ensure};
 pub use shards::save_sharded;
-use zip::ZipArchive;
 
 use crate::Tensor;
 use crate::nn::StateDict;
@@ -38,7 +39,7 @@ use crate::ops::named;
 /// # use faltung::*;
 /// # let folder = tempfile::tempdir().unwrap();
 /// # let path = folder.path().join("state.npz");
-/// io::save(&path, &[("ids".into(), Tensor::new([1, 2])?)].into())?;
+/// io::save(&[("ids".into(), Tensor::new([1, 2])?)].into(), &path)?;
 /// assert_eq!(io::load(&path)?["ids"], [1, 2]);
 /// # Ok::<(), Error>(())
 /// ```
@@ -89,7 +90,7 @@ fn read(mut file: impl BufRead + Seek) -> Result<StateDict> {
         [] => bail!(Format, "the file is empty"),
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Ok(safetensors::read(file)?.0),
         [b'P', b'K', 3 | 5, ..] => {
-            let mut archive = ZipArchive::new(file).map_err(damaged)?;
+            let mut archive = archive::open(file)?;
             match pytorch::folder_in(&archive) {
                 Some(folder) => pytorch::read_archive(&mut archive, &folder),
                 None => numpy::read_archive(&mut archive),
@@ -114,11 +115,11 @@ fn read(mut file: impl BufRead + Seek) -> Result<StateDict> {
 /// # let folder = tempfile::tempdir().unwrap();
 /// # let path = folder.path().join("state.safetensors");
 /// let state = nn::StateDict::from([("x".into(), Tensor::randn([2, 3])?)]);
-/// io::save(&path, &state)?;
+/// io::save(&state, &path)?;
 /// assert_eq!(io::load(&path)?, state);
 /// # Ok::<(), Error>(())
 /// ```
-pub fn save(path: impl AsRef<Path>, state: &StateDict) -> Result<()> {
+pub fn save(state: &StateDict, path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
     in_file("save", path, || {
         ensure!(
@@ -140,7 +141,7 @@ pub fn save(path: impl AsRef<Path>, state: &StateDict) -> Result<()> {
 /// # use faltung::*;
 /// # let folder = tempfile::tempdir().unwrap();
 /// # let path = folder.path().join("x.npy");
-/// io::save_tensor(&path, &Tensor::new([[1., 2.]])?)?;
+/// io::save_tensor(&Tensor::new([[1., 2.]])?, &path)?;
 /// assert_eq!(io::load_tensor(&path)?, [[1., 2.]]);
 /// # Ok::<(), Error>(())
 /// ```
@@ -162,11 +163,11 @@ pub fn load_tensor(path: impl AsRef<Path>) -> Result<Tensor> {
 /// # use faltung::*;
 /// # let folder = tempfile::tempdir().unwrap();
 /// # let path = folder.path().join("x.npy");
-/// io::save_tensor(&path, &Tensor::new([true, false])?)?;
+/// io::save_tensor(&Tensor::new([true, false])?, &path)?;
 /// assert_eq!(io::load_tensor(&path)?.dtype(), DType::Bool);
 /// # Ok::<(), Error>(())
 /// ```
-pub fn save_tensor(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
+pub fn save_tensor(tensor: &Tensor, path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
     in_file("save_tensor", path, || {
         ensure!(has_extension(path, "npy"), Argument, "the name must end in .npy");
@@ -174,17 +175,8 @@ pub fn save_tensor(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
     })
 }
 
-/// Writes any file atomically, such as a model's configuration.
-///
-/// ```
-/// # use faltung::*;
-/// # let folder = tempfile::tempdir().unwrap();
-/// # let path = folder.path().join("labels.txt");
-/// io::save_bytes(&path, b"cat\ndog\n")?;
-/// assert_eq!(std::fs::read(&path).unwrap().len(), 8);
-/// # Ok::<(), Error>(())
-/// ```
-pub fn save_bytes(path: impl AsRef<Path>, bytes: &[u8]) -> Result<()> {
+/// Writes any file atomically.
+pub(crate) fn save_bytes(bytes: &[u8], path: impl AsRef<Path>) -> Result<()> {
     use std::io::Write;
     let path = path.as_ref();
     in_file("save", path, || atomic::write(path, |file| file.write_all(bytes).map_err(failed)))
@@ -227,17 +219,10 @@ fn open(path: &Path) -> Result<BufReader<File>> {
     File::open(path).map(BufReader::new).map_err(failed)
 }
 
-/// Opens the member `name` of an archive.
-fn member<'a, R: Read + Seek>(
-    archive: &'a mut ZipArchive<R>,
-    name: &str,
-) -> Result<impl Read + use<'a, R>> {
-    archive.by_name(name).map_err(|error| damaged(error).about(name))
-}
-
 /// The next `len` bytes. Memory grows with what is really there, not with what a header claims.
 fn read_bytes(reader: impl Read, len: u64) -> Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(len.min(1 << 26) as usize);
+    let mut bytes = Vec::new();
+    _ = bytes.try_reserve_exact(len.min(1 << 26) as usize);
     reader.take(len).read_to_end(&mut bytes).map_err(failed)?;
     ensure!(bytes.len() as u64 == len, Format, "the file is truncated");
     Ok(bytes)
@@ -251,8 +236,13 @@ fn read_number(reader: impl Read, len: u64) -> Result<u64> {
 pub(crate) fn failed(error: std::io::Error) -> Error {
     match error.kind() {
         std::io::ErrorKind::InvalidData | std::io::ErrorKind::InvalidInput => damaged(error),
+        std::io::ErrorKind::OutOfMemory => too_large(),
         _ => Error::new(ErrorKind::Io, error.to_string()),
     }
+}
+
+pub(crate) fn too_large() -> Error {
+    Error::new(ErrorKind::OutOfMemory, "there is not enough memory for its contents")
 }
 
 fn damaged(error: impl std::fmt::Display) -> Error {

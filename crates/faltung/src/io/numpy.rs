@@ -6,6 +6,7 @@ use faltung_core::{DType, Error, ErrorKind, Result, bail, ensure};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
+use super::archive::member;
 use super::elements::Stored::{self, Same, Signed, Unsigned};
 use super::elements::little_endian;
 use super::{about, damaged, failed, read_bytes, read_number};
@@ -33,6 +34,7 @@ pub(super) fn read(mut file: impl Read) -> Result<Tensor> {
     let start = read_bytes(&mut file, 8)?;
     ensure!(start.starts_with(MAGIC), Format, "it is not a .npy file");
     let len = read_number(&mut file, if start[6] == 1 { 2 } else { 4 })?;
+    ensure!(len < 1 << 16, Format, "its header has {len} bytes, and a plain array's under 64 KiB");
     let header =
         String::from_utf8_lossy(&read_bytes(&mut file, len)?).replace('"', "'").replace(' ', "");
     let Some((descr, is_fortran, mut shape)) = parse(&header) else {
@@ -80,16 +82,15 @@ pub(super) fn write(file: &mut impl Write, tensor: &Tensor) -> Result<()> {
 }
 
 pub(super) fn read_archive(archive: &mut ZipArchive<impl Read + Seek>) -> Result<StateDict> {
-    let count = archive.len();
-    let entry = |index| {
-        let member = archive.by_index(index).map_err(damaged)?;
-        let name = member.name().map_err(damaged)?.to_string();
-        let Some(name) = name.strip_suffix(".npy") else {
-            bail!(Format, "it is a zip file, but not NumPy's or PyTorch's: it holds {name}");
+    let names = archive.file_names().map(|name| Ok(name.map_err(damaged)?.to_string()));
+    let names = names.collect::<Result<Vec<_>>>()?;
+    let entry = |file: &String| {
+        let Some(name) = file.strip_suffix(".npy") else {
+            bail!(Format, "it is a zip file, but not NumPy's or PyTorch's: it holds {file}");
         };
-        Ok((name.to_owned(), about(name, || read(member))?))
+        Ok((name.to_owned(), about(name, || read(member(archive, file)?))?))
     };
-    (0..count).map(entry).collect()
+    names.iter().map(entry).collect()
 }
 
 pub(super) fn write_archive(file: &mut (impl Write + Seek), state: &StateDict) -> Result<()> {

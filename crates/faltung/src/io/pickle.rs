@@ -1,9 +1,9 @@
 //! Python's pickle format, read as inert data: a call is noted, and never made.
 
 use std::collections::HashMap;
-use std::io::BufRead;
+use std::io::{self, BufRead, Read};
 
-use faltung_core::{Error, Result, bail};
+use faltung_core::{Error, Result, bail, ensure};
 
 use super::{damaged, failed, read_bytes, read_number};
 
@@ -41,7 +41,14 @@ pub(super) struct Pickle {
     /// The height of the stack at each open mark.
     marks: Vec<usize>,
     memo: HashMap<u64, Id>,
+    /// About the memory that all this takes. One byte of a file can stand for many.
+    bytes: usize,
 }
+
+/// Enough for 50,000 tensors.
+const MAX_BYTES: usize = 1 << 28;
+const PER_INSTRUCTION: usize = 100;
+const MAX_TEXT: u64 = 1 << 26;
 
 fn broken() -> Error {
     damaged("its pickle is malformed")
@@ -52,6 +59,8 @@ impl Pickle {
     pub fn read(file: &mut impl BufRead) -> Result<(Pickle, Id)> {
         let mut pickle = Pickle::default();
         loop {
+            pickle.bytes += PER_INSTRUCTION;
+            ensure!(pickle.bytes <= MAX_BYTES, Format, "its pickle would take more than 256 MiB");
             let code = read_number(&mut *file, 1)? as u8;
             if code == b'.' {
                 return pickle.pop().map(|root| (pickle, root));
@@ -94,7 +103,8 @@ impl Pickle {
             }
             b'R' | 0x81 | 0x92 => {
                 let parts = self.pop_some(if code == 0x92 { 3 } else { 2 })?;
-                self.push(self.call(parts[0], parts[1]));
+                let value = self.call(parts[0], parts[1]);
+                self.push(value);
             }
             b'b' => {
                 let (given, target) = (self.pop()?, self.top()?);
@@ -110,7 +120,9 @@ impl Pickle {
         Ok(())
     }
 
-    fn call(&self, function: Id, arguments: Id) -> Value {
+    fn call(&mut self, function: Id, arguments: Id) -> Value {
+        let first = self.list(arguments).and_then(|all| self.list(*all.first()?));
+        self.bytes += first.map_or(0, |items| 2 * size_of_val(items));
         match (self.global(function), self.list(arguments)) {
             // Python 2 gave an ordered dict its items as a list of pairs.
             (Some("collections.OrderedDict"), Some(&[pairs])) => {
@@ -137,6 +149,9 @@ impl Pickle {
     }
 
     fn push(&mut self, value: Value) {
+        if let Value::Text(text) | Value::Global(text) = &value {
+            self.bytes += text.len();
+        }
         self.stack.push(self.values.len());
         self.values.push(value);
     }
@@ -178,8 +193,11 @@ impl Pickle {
 
 /// The value that `code` stands for, if it takes nothing from the stack.
 fn literal(code: u8, file: &mut impl BufRead) -> Result<Option<Value>> {
-    let mut counted =
-        |width| read_number(&mut *file, width).and_then(|len| read_bytes(&mut *file, len));
+    let mut counted = |width| {
+        let len = read_number(&mut *file, width)?;
+        ensure!(len <= MAX_TEXT, Format, "its pickle has a text of more than 64 MiB");
+        read_bytes(&mut *file, len)
+    };
     let text = |bytes: Vec<u8>| Value::Text(String::from_utf8_lossy(&bytes).into_owned());
     Ok(Some(match code {
         b'N' => Value::Other,
@@ -189,9 +207,9 @@ fn literal(code: u8, file: &mut impl BufRead) -> Result<Option<Value>> {
         0x8c | b'U' => text(counted(1)?),
         b'X' | b'T' => text(counted(4)?),
         0x8d => text(counted(8)?),
-        b'C' => counted(1).map(|_| Value::Other)?,
-        b'B' | 0x8b => counted(4).map(|_| Value::Other)?,
-        0x8e | 0x96 => counted(8).map(|_| Value::Other)?,
+        b'C' => skip(file, 1)?,
+        b'B' | 0x8b => skip(file, 4)?,
+        0x8e | 0x96 => skip(file, 8)?,
         0x8a => match &counted(1)?[..] {
             bytes if bytes.len() > 8 => Value::Other,
             bytes => {
@@ -204,10 +222,17 @@ fn literal(code: u8, file: &mut impl BufRead) -> Result<Option<Value>> {
         b'J' => Value::Int((read_number(file, 4)? as i32).into()),
         b'G' => Value::Float(f64::from_bits(read_number(file, 8)?.swap_bytes())),
         b'c' => {
-            let mut lines = String::new();
+            let (mut lines, mut file) = (String::new(), file.take(1000));
             file.read_line(&mut lines).and_then(|_| file.read_line(&mut lines)).map_err(failed)?;
             Value::Global(lines.trim_end().replace('\n', "."))
         }
         _ => return Ok(None),
     }))
+}
+
+/// Passes over bytes that follow their count, which has this width.
+fn skip(file: &mut impl BufRead, width: u64) -> Result<Value> {
+    let len = read_number(&mut *file, width)?;
+    io::copy(&mut file.take(len), &mut io::sink()).map_err(failed)?;
+    Ok(Value::Other)
 }

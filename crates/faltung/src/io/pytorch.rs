@@ -7,9 +7,10 @@ use std::io::{BufRead, BufReader, Read, Seek};
 use faltung_core::{DType, Layout, Result, bail, ensure};
 use zip::ZipArchive;
 
+use super::archive::member;
 use super::elements::Stored::{self, Same, Signed, Unsigned};
 use super::pickle::{Id, Pickle, Value};
-use super::{about, damaged, failed, member, read_bytes, read_number};
+use super::{about, damaged, failed, read_bytes, read_number};
 use crate::Tensor;
 use crate::nn::StateDict;
 
@@ -57,8 +58,9 @@ pub(super) fn read_archive(
     let contents = Contents::of(&pickle, root)?;
     let mut storages = BTreeMap::new();
     for (&key, &(stored, len)) in &contents.storages {
-        let mut file = member(archive, &format!("{folder}data/{key}"))?;
-        storages.insert(key, stored.read(&mut file, &[len], big_endian)?);
+        let name = &format!("{folder}data/{key}");
+        storages
+            .insert(key, about(name, || stored.read(member(archive, name)?, &[len], big_endian))?);
     }
     contents.viewing(&storages)
 }
@@ -111,11 +113,11 @@ impl<'a> Contents<'a> {
     }
 
     fn collect(&mut self, pickle: &'a Pickle, id: Id, name: &str, depth: usize) -> Result<()> {
-        self.effort += name.len() + 16;
+        self.effort += name.len() + 128;
         ensure!(
             depth < 64 && self.effort < 1 << 27,
             Format,
-            "its containers are nested without end"
+            "its containers hold more than a million values, or are nested 64 deep"
         );
         let mut inner = |key: &dyn std::fmt::Display, id| {
             let dot = if name.is_empty() { "" } else { "." };
@@ -196,7 +198,12 @@ impl<'a> Contents<'a> {
         dtype: Option<Id>,
     ) -> Result<View<'a>> {
         let sizes = |id| -> Option<Vec<usize>> {
-            pickle.list(id)?.iter().map(|&size| pickle.size(size)).collect()
+            pickle
+                .list(id)
+                .filter(|sizes| sizes.len() <= 64)?
+                .iter()
+                .map(|&size| pickle.size(size))
+                .collect()
         };
         let parts = || {
             let &[storage, offset, shape, strides, ..] = arguments else { return None };

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::elements::Stored::{self, Same, Signed, Unsigned};
 use super::elements::little_endian;
-use super::{about, damaged, failed, read_bytes, read_number};
+use super::{about, damaged, failed, json, read_bytes, read_number};
 use crate::nn::StateDict;
 
 /// The text that a file holds beside its tensors.
@@ -37,9 +37,15 @@ const TYPES: [(Dtype, Stored); 13] = [
 
 pub(super) fn read(mut file: impl Read) -> Result<(StateDict, Notes)> {
     let len = read_number(&mut file, 8)?;
-    ensure!(len <= u32::MAX.into(), Format, "it is not a safetensors file");
+    ensure!(
+        len <= json::MAX_BYTES,
+        Format,
+        "it is no safetensors file, or its header is over 100 MB"
+    );
+    let text = read_bytes(&mut file, len)?;
+    json::check(&text)?;
     // Parsing also checks that the tensors follow each other without gaps.
-    let header: Metadata = serde_json::from_slice(&read_bytes(&mut file, len)?).map_err(damaged)?;
+    let header: Metadata = serde_json::from_slice(&text).map_err(damaged)?;
     let mut state = StateDict::new();
     for name in header.offset_keys() {
         let TensorInfo { dtype, shape, .. } = header.info(&name).expect("the header lists it");
@@ -65,12 +71,15 @@ pub(super) fn write(file: &mut impl Write, state: &StateDict, notes: &Notes) -> 
         let Some(&(dtype, _)) = TYPES.iter().find(|(_, own)| *own == Same(tensor.dtype())) else {
             bail!(DType, "safetensors has no {}", tensor.dtype());
         };
-        let data_offsets = (end, end + tensor.numel() * tensor.dtype().size());
+        let data_offsets =
+            (end, usize::saturating_add(end, tensor.numel() * tensor.dtype().size()));
         header[name] = json!(TensorInfo { dtype, shape: tensor.shape().into(), data_offsets });
         end = data_offsets.1;
     }
     let mut header = header.to_string().into_bytes();
     header.resize(header.len().next_multiple_of(8), b' ');
+    // What could not be read again is not written.
+    json::check(&header)?;
     file.write_all(&[&(header.len() as u64).to_le_bytes(), &header[..]].concat())
         .map_err(failed)?;
     tensors

@@ -27,7 +27,8 @@ pub(super) fn read_folder(folder: &Path) -> Result<StateDict> {
 }
 
 pub(super) fn read_index(path: &Path) -> Result<StateDict> {
-    let mut index: Value = serde_json::from_reader(open(path)?).map_err(damaged)?;
+    let mut index: Value =
+        serde_json::from_slice(&super::json::read(open(path)?)?).map_err(damaged)?;
     let files = index.get_mut("weight_map").map(|files| serde_json::from_value(files.take()));
     let Some(Ok(files)): Option<Result<BTreeMap<String, String>, _>> = files else {
         bail!(Format, "it is not the index of a sharded model, which has a weight_map");
@@ -58,12 +59,12 @@ pub(super) fn read_index(path: &Path) -> Result<StateDict> {
 /// # let folder = tempfile::tempdir().unwrap();
 /// # let path = folder.path().join("model");
 /// let state = nn::Module::state_dict(&nn::Linear::new(100, 100)?);
-/// io::save_sharded(&path, &state, 1000)?;
+/// io::save_sharded(&state, &path, 1000)?;
 /// assert!(path.join("model-00002-of-00002.safetensors").exists());
 /// assert_eq!(io::load(&path)?, state);
 /// # Ok::<(), Error>(())
 /// ```
-pub fn save_sharded(folder: impl AsRef<Path>, state: &StateDict, max_bytes: u64) -> Result<()> {
+pub fn save_sharded(state: &StateDict, folder: impl AsRef<Path>, max_bytes: u64) -> Result<()> {
     let folder = folder.as_ref();
     in_file("save_sharded", folder, || {
         let taken = NAMES[..2].iter().find(|name| folder.join(name).exists());
@@ -83,10 +84,10 @@ pub fn save_sharded(folder: impl AsRef<Path>, state: &StateDict, max_bytes: u64)
     let mut files = BTreeMap::new();
     for (number, shard) in (1..).zip(&shards) {
         let file = format!("model-{number:05}-of-{:05}.safetensors", shards.len());
-        save(folder.join(&file), shard)?;
+        save(shard, folder.join(&file))?;
         files.extend(shard.keys().map(|name| (name, file.clone())));
     }
     let total: u64 = state.values().map(size).sum();
     let index = json!({ "metadata": { "total_size": total }, "weight_map": files });
-    save_bytes(folder.join(NAMES[1]), format!("{index:#}\n").as_bytes())
+    save_bytes(format!("{index:#}\n").as_bytes(), folder.join(NAMES[1]))
 }

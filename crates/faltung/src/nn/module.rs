@@ -107,7 +107,7 @@ pub trait Module {
     where
         Self: Sized,
     {
-        io::save(path, &self.state_dict())
+        io::save(&self.state_dict(), path)
     }
 
     /// [`load_state_dict`](Module::load_state_dict) from anything that [`io::load`] reads. If the

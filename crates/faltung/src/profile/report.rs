@@ -121,8 +121,8 @@ impl Profile {
             }
         }
         io::save_bytes(
-            path,
             format!("{{\"traceEvents\": [\n{}\n]}}\n", lines.join(",\n")).as_bytes(),
+            path,
         )
     }
 }

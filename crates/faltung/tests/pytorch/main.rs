@@ -174,9 +174,9 @@ fn files_go_both_ways_and_nothing_in_them_runs() -> Result<()> {
     }
 
     let state = io::load(at("same.pt"))?;
-    io::save(at("ours.safetensors"), &state)?;
-    io::save(at("ours.npz"), &state)?;
-    io::save_tensor(at("ours.npy"), &state["permuted"])?;
+    io::save(&state, at("ours.safetensors"))?;
+    io::save(&state, at("ours.npz"))?;
+    io::save_tensor(&state["permuted"], at("ours.npy"))?;
     python("read_back", folder.path());
     Ok(())
 }

@@ -40,6 +40,8 @@ fn a_bad_file_is_named_with_its_fault() {
         ("huge", safetensors(huge, &[]), "a: the file is truncated"),
         ("unsigned", safetensors(unsigned, &[255; 8]), "does not fit an i64"),
         ("index.json", br#"{"weight_map": {"a": "../secret"}}"#.into(), "outside"),
+        ("index.json", br#"{"weight_map": {"a": "/secret"}}"#.into(), "outside"),
+        ("index.json", br#"{"weight_map": {"a": "b/../../secret"}}"#.into(), "outside"),
         ("index.json", br#"{"weight_map": {"a": "gone.safetensors"}}"#.into(), "gone.safetensors"),
     ];
     let folder = tempfile::tempdir().unwrap();
@@ -56,9 +58,9 @@ fn a_failed_save_keeps_the_old_file_and_leaves_no_other() -> Result<()> {
     let folder = tempfile::tempdir().unwrap();
     let (path, state) = (folder.path().join("x"), nn::Linear::new(2, 2)?.state_dict());
     fs::write(folder.path().join(".faltung-0.partial"), "left by a killed writer").unwrap();
-    io::save(&path, &state)?;
+    io::save(&state, &path)?;
     assert!(
-        io::save(&path, &StateDict::from([("__metadata__".into(), Tensor::ones([1])?)])).is_err()
+        io::save(&StateDict::from([("__metadata__".into(), Tensor::ones([1])?)]), &path).is_err()
     );
     assert_eq!(io::load(&path)?, state);
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);

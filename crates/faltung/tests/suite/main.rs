@@ -8,7 +8,9 @@ mod files;
 mod in_place;
 mod modules;
 mod printing;
+mod threads;
 mod user_cases;
+mod version1;
 
 use faltung::{Create, DType, Result, Tensor};
 

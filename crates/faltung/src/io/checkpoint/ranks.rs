@@ -45,7 +45,7 @@ impl Checkpoint {
 
         let write_rows = || {
             in_file("save", path, || fs::create_dir_all(folder(path)).map_err(failed))?;
-            save(shard(path, stamp, ranks.rank()), &own)
+            save(&own, shard(path, stamp, ranks.rank()))
         };
         ranks.all_succeed(if own.is_empty() { Ok(()) } else { write_rows() })?;
         let files = Vec::from_iter(
@@ -72,9 +72,18 @@ impl Checkpoint {
         path: &Path,
         part @ [rank, size]: [usize; 2],
     ) -> Result<Checkpoint> {
-        let manifest = self.notes.remove(RANKS).map(|text| serde_json::from_str(&text));
-        let (stamp, generators, tables): Manifest =
-            manifest.transpose().map_err(damaged)?.unwrap_or_default();
+        let text = self.notes.remove(RANKS).unwrap_or("[0, [], {}]".into());
+        crate::io::json::check(text.as_bytes())?;
+        let (stamp, generators, tables): Manifest = serde_json::from_str(&text).map_err(damaged)?;
+        // For each table, the rows that this rank wants and those that earlier writers had.
+        let mut plans = Vec::new();
+        for (name, counts) in &tables {
+            let total = counts.iter().try_fold(0usize, |sum, &count| sum.checked_add(count));
+            let Some(total) = total.filter(|_| counts.len() == generators.len()) else {
+                bail!(Format, "its list of the shards of {name} is damaged");
+            };
+            plans.push((share(total, part), 0));
+        }
         self.generator = match generators.len() == size {
             true => Generator::from_words(generators[rank]),
             false => self.generator.for_rank(rank),
@@ -82,17 +91,13 @@ impl Checkpoint {
         let mut pieces = BTreeMap::<&String, Vec<Tensor>>::new();
         for writer in 0..generators.len() {
             let (file, mut loaded) = (&shard(path, stamp, writer), None);
-            for (name, counts) in &tables {
-                let total = counts.iter().try_fold(0usize, |sum, &count| sum.checked_add(count));
-                let Some(total) = total.filter(|_| counts.len() == generators.len()) else {
-                    bail!(Format, "its list of the shards of {name} is damaged");
-                };
-                let (wanted, first, count) =
-                    (share(total, part), counts[..writer].iter().sum::<usize>(), counts[writer]);
+            for ((name, counts), (wanted, earlier)) in tables.iter().zip(&mut plans) {
+                let (first, count) = (*earlier, counts[writer]);
+                *earlier += count;
                 let [start, end] =
                     [wanted.start, wanted.end].map(|row| row.saturating_sub(first).min(count));
                 // A rank without rows still needs their width.
-                if start == end && !(wanted.is_empty() && writer == 0) {
+                if start == end && !(wanted.start == wanted.end && writer == 0) {
                     continue;
                 }
                 let piece = about(file.display(), || {

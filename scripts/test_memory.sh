@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Runs the kernels' unit tests with every buffer against a guard page, at its start and at its end, and
+# then under valgrind, which hides AVX-512. PROPTEST_CASES sets how many cases each test gets.
+#
+#   scripts/test_memory.sh [WHAT CARGO IS TO BUILD]
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+tests=$(cargo test --locked --lib --no-run --message-format json-render-diagnostics "${@:---package=faltung-cpu}" |
+    sed -n 's/.*"executable":"\([^"]*faltung_cpu-[^"]*\)".*/\1/p')
+# These measure rounding and memory on large inputs.
+slow=(--skip scratch_memory --skip large_layers --skip long_sums --skip math::)
+
+for guard in start end; do
+    FALTUNG_GUARD=$guard "$tests" --quiet "${slow[@]}"
+done
+FALTUNG_GUARD=heap PROPTEST_CASES=${VALGRIND_CASES:-8} valgrind --quiet --error-exitcode=1 --redzone-size=256 \
+    --partial-loads-ok=no "$tests" --quiet "${slow[@]}" --skip threads::
