@@ -16,7 +16,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 CRATES = ["faltung", "faltung_core", "faltung_models", "faltung_mpi", "faltung_conformance"]
 MODULES = ["", ".autograd", ".fft", ".nn", ".nn.functional", ".nn.grad", ".optim", ".torch"]
-MODULES += [".utils", ".utils.checkpoint"]
+MODULES += [".nn.utils", ".utils", ".utils.checkpoint"]
 
 
 def squeezed(text: str) -> str:
@@ -30,9 +30,13 @@ def rust() -> Iterator[str]:
 
     folder = ROOT / "target/doc"
     for crate in CRATES:
-        pages = re.findall(r'<li><a href="([^"]*)"', (folder / crate / "all.html").read_text("utf-8"))
+        pages = re.findall(
+            r'<li><a href="([^"]*)"', (folder / crate / "all.html").read_text("utf-8")
+        )
         for page in sorted(page for page in pages if page.endswith(".html")):
-            text = (folder / crate / page).read_text("utf-8").split('id="blanket-implementations"')[0]
+            text = (
+                (folder / crate / page).read_text("utf-8").split('id="blanket-implementations"')[0]
+            )
             name = "::".join([crate, *re.sub(r"\w+\.(\w+)\.html", r"\1", page).split("/")])
             if 'class="rust item-decl"' in text:
                 declaration = text.split('class="rust item-decl">')[1].split("</pre>")[0]
@@ -72,7 +76,9 @@ def javascript() -> Iterator[str]:
     folder = ROOT / "js/dist"
     for path in sorted(folder.rglob("*.d.ts")):
         if path.name not in ("engine.d.ts", "instance.d.ts", "lifetime.d.ts"):
-            text = re.sub(r"/\*\*.*?\*/|^import .*?;", "", path.read_text("utf-8"), flags=re.S | re.M)
+            text = re.sub(
+                r"/\*\*.*?\*/|^import .*?;", "", path.read_text("utf-8"), flags=re.S | re.M
+            )
             # A line for each statement, and for each member of a class or an interface.
             start = r"\n(?=export|declare|interface|    (?:\w+[(<]|get |set |readonly ))"
             for item in filter(None, map(squeezed, re.split(start, text))):
@@ -96,7 +102,9 @@ def main() -> None:
         path, lines = ROOT / f"api/{listing.__name__}.txt", [f"{line}\n" for line in listing()]
         if not check:
             path.write_text("".join(lines), "utf-8")
-        elif changes := "".join(difflib.unified_diff(path.read_text("utf-8").splitlines(True), lines)):
+        elif changes := "".join(
+            difflib.unified_diff(path.read_text("utf-8").splitlines(True), lines)
+        ):
             sys.exit(f"{changes}{path} differs. If nothing was taken away, run {sys.argv[0]}")
 
 

@@ -21,7 +21,12 @@ function theirs(): () => number {
     const weight = tf.randomNormal(shape, 0, kernel.reduce((a, b) => a * b, inputs) ** -0.5);
     return { weight: tf.variable(weight), bias: tf.variable(tf.zeros([outputs])) };
   });
-  const pictures = tf.tensor(data.pictures.float().toTypedArray() as Float32Array, [BATCH, 28, 28, 1]);
+  const pictures = tf.tensor(data.pictures.float().toTypedArray() as Float32Array, [
+    BATCH,
+    28,
+    28,
+    1,
+  ]);
   const labels = tf.oneHot(data.labels.tolist() as number[], 10);
   const loss = (): tf.Scalar => {
     let x = tf.div(tf.sub(tf.div(pictures, 255), 0.29), 0.35);

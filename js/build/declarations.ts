@@ -41,7 +41,9 @@ import type { DType, Indexed, Optional, Scalar, Variadic } from "../types.js";
 /** The text of each generated module. */
 export function declare(table: Operation[]): Record<string, string> {
   const rowsAt = (place: string): [number, Operation][] =>
-    [...table.entries()].filter(([, own]) => own.places.includes(place) && !LEFT_OUT.includes(own.name));
+    [...table.entries()].filter(
+      ([, own]) => own.places.includes(place) && !LEFT_OUT.includes(own.name),
+    );
 
   // Some names, such as `var`, can be exported but not declared.
   const functions = (place: string): string => {
@@ -79,7 +81,9 @@ function comment({ doc }: Operation): string {
 function signatures(operation: Operation, isMethod: boolean): string[] {
   const overloads = OVERLOADS[operation.name];
   if (overloads) {
-    return overloads.map(([rest, returns]) => `(${isMethod ? "" : "input: Tensor, "}${rest}): ${returns}`);
+    return overloads.map(
+      ([rest, returns]) => `(${isMethod ? "" : "input: Tensor, "}${rest}): ${returns}`,
+    );
   }
   const parameters = operation.parameters.slice(isMethod ? 1 : 0);
   const optional = parameters.filter((own) => own.isOptional);

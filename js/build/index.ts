@@ -19,7 +19,7 @@ for (const folder of ["dist", "site", "src/generated"]) {
   rmSync(folder, { recursive: true, force: true });
   mkdirSync(folder);
 }
-const table = new Engine((await WebAssembly.instantiate(module)).instance).ask<Operation[]>("table");
+const table = (await Engine.load(module)).ask<Operation[]>("table");
 for (const [name, text] of Object.entries(declare(table))) {
   writeFileSync(`src/generated/${name}.ts`, text);
 }

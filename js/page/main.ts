@@ -25,12 +25,16 @@ function show(report: Report): void {
     case "start":
       ({ steps, labels } = report);
       for (let at = 0; at < SHOWN; at++) {
-        element("pictures").append(figure(report.pixels.subarray(at * SIDE ** 2, (at + 1) * SIDE ** 2)));
+        element("pictures").append(
+          figure(report.pixels.subarray(at * SIDE ** 2, (at + 1) * SIDE ** 2)),
+        );
       }
       element("status").textContent = "Training";
       break;
     case "step":
-      points.push(`${(WIDTH * points.length) / steps},${HEIGHT * Math.max(0, 1 - report.loss / TOP)}`);
+      points.push(
+        `${(WIDTH * points.length) / steps},${HEIGHT * Math.max(0, 1 - report.loss / TOP)}`,
+      );
       element("curve").setAttribute("points", points.join(" "));
       element("step").textContent = `${points.length} of ${steps}`;
       element("loss").textContent = report.loss.toFixed(3);

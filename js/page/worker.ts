@@ -30,7 +30,12 @@ async function train(): Promise<void> {
   const [training, testing] = [examples(pictures, labels), examples(testPictures, testLabels)];
   const count = training.labels.numel();
   const steps = EPOCHS * Math.ceil(count / BATCH);
-  report({ kind: "start", steps, pixels: testPictures.subarray(16), labels: testLabels.subarray(8) });
+  report({
+    kind: "start",
+    steps,
+    pixels: testPictures.subarray(16),
+    labels: testLabels.subarray(8),
+  });
 
   manualSeed(0);
   const network = new Network();

@@ -44,7 +44,8 @@ export function tensor(
 
 /** The bytes of a safetensors file with these tensors. */
 export function save(tensors: Record<string, Tensor>): Uint8Array<ArrayBuffer> {
-  const entries: [string, Tensor][] = tensors instanceof Map ? [...tensors] : Object.entries(tensors);
+  const entries: [string, Tensor][] =
+    tensors instanceof Map ? [...tensors] : Object.entries(tensors);
   const indices = entries.map(([name, value]) => [name, indexOf(value, `save: ${name}`)]);
   return engine.askForBytes({ save: Object.fromEntries(indices) });
 }

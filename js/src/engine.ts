@@ -14,8 +14,20 @@ const [encoder, decoder] = [new TextEncoder(), new TextDecoder()];
 export class Engine {
   readonly #module: Exports;
 
-  constructor(instance: WebAssembly.Instance) {
+  private constructor(instance: WebAssembly.Instance) {
     this.#module = instance.exports as unknown as Exports;
+  }
+
+  static async load(bytes: BufferSource): Promise<Engine> {
+    // The zip crate brings imports for encryption, which nothing here reaches.
+    const [module, imports] = [await WebAssembly.compile(bytes), {} as WebAssembly.Imports];
+    for (const { module: group, name } of WebAssembly.Module.imports(module)) {
+      const missing = (): never => {
+        throw new Error(`faltung.wasm called ${name}, which does not exist`);
+      };
+      imports[group] = { ...imports[group], [name]: missing };
+    }
+    return new Engine(await WebAssembly.instantiate(module, imports));
   }
 
   /** Sends a request, and returns its answer or throws its error. */

@@ -11,7 +11,6 @@ async function read(url: URL): Promise<BufferSource> {
   return response.arrayBuffer();
 }
 
-const bytes = await read(new URL("./faltung.wasm", import.meta.url));
-export const engine = new Engine((await WebAssembly.instantiate(bytes)).instance);
+export const engine = await Engine.load(await read(new URL("./faltung.wasm", import.meta.url)));
 
 engine.ask({ seed: String(crypto.getRandomValues(new BigUint64Array(1))[0]) });

@@ -38,7 +38,13 @@ export abstract class Optimizer {
     }
     for (const [at, state] of this.#states.entries()) {
       const moments = state.moments.map((moment) => moment.handle.index);
-      const step = [this.#name, settings, state.steps + 1, this.parameters[at].handle.index, moments];
+      const step = [
+        this.#name,
+        settings,
+        state.steps + 1,
+        this.parameters[at].handle.index,
+        moments,
+      ];
       const lacking = engine.ask<Made[] | null>({ step });
       if (lacking === null) continue;
       state.steps += 1;

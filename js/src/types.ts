@@ -1,14 +1,7 @@
 import type { Tensor } from "./tensor.js";
 
 export type DType =
-  | "bool"
-  | "uint8"
-  | "int32"
-  | "int64"
-  | "float16"
-  | "bfloat16"
-  | "float32"
-  | "float64";
+  "bool" | "uint8" | "int32" | "int64" | "float16" | "bfloat16" | "float32" | "float64";
 
 export type Scalar = number | bigint | boolean;
 

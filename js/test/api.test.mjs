@@ -18,7 +18,12 @@ test("tensors come from nested and typed arrays", () => {
   holds(tensor(new Int16Array([9, -1, 2]).subarray(1), { shape: [-1, 1] }), [[-1], [2]], "int32");
   holds(tensor(Buffer.from([1, 255])), [1, 255], "uint8");
   holds(tensor([1.5], { dtype: "bfloat16" }), [1.5], "bfloat16");
-  assert.deepEqual(tensor([2n ** 62n]).add(1n).toTypedArray(), BigInt64Array.of(2n ** 62n + 1n));
+  assert.deepEqual(
+    tensor([2n ** 62n])
+      .add(1n)
+      .toTypedArray(),
+    BigInt64Array.of(2n ** 62n + 1n),
+  );
 });
 
 test("arguments go by position, by name and one by one", () => {
@@ -30,7 +35,12 @@ test("arguments go by position, by name and one by one", () => {
   holds(x.max(1).indices, [2, 2]);
   holds(faltung.cat(x.unbind(0)), [0, 1, 2, 3, 4, 5]);
   holds(ones(1).mul(-0).reciprocal().clamp({ max: Number.POSITIVE_INFINITY }), [-1 / 0]);
-  holds(ones(1).maskedFill(tensor([true]), Number.NaN).isnan(), [true]);
+  holds(
+    ones(1)
+      .maskedFill(tensor([true]), Number.NaN)
+      .isnan(),
+    [true],
+  );
 });
 
 test("errors name their cause", () => {
@@ -65,12 +75,21 @@ test("gradients add up in grad, and can be changed there", () => {
   y.backward(ones(2), { retainGraph: true });
   y.sum().backward();
   holds(x.grad, [4, 8]);
-  assert.equal(noGrad(() => x.sub_(x.grad)), x);
+  assert.equal(
+    noGrad(() => x.sub_(x.grad)),
+    x,
+  );
   x.grad.zero_();
   x.sum().backward();
   holds(x, [-3, -6]);
   holds(x.grad, [1, 1]);
-  assert.throws(() => noGrad(() => x.exp()).sum().backward(), /backward/);
+  assert.throws(
+    () =>
+      noGrad(() => x.exp())
+        .sum()
+        .backward(),
+    /backward/,
+  );
   assert.throws(() => noGrad(() => x.reshape(3)), /reshape/);
   assert.ok(x.exp().requiresGrad);
 });
@@ -95,7 +114,10 @@ test("an optimizer keeps its state across scopes", () => {
 });
 
 test("safetensors go both ways, with any names", () => {
-  const entries = [["__proto__", tensor([1n])], ['ü"\n', ones(1, 2).half().t()]];
+  const entries = [
+    ["__proto__", tensor([1n])],
+    ['ü"\n', ones(1, 2).half().t()],
+  ];
   const loaded = Object.entries(load(save(Object.fromEntries(entries)).buffer));
   assert.deepEqual(loaded.map(String), entries.map(String));
 });

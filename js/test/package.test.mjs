@@ -23,7 +23,13 @@ const bundle = (file, outfile) =>
   });
 
 writeFileSync(`${folder}/package.json`, '{ "type": "module" }');
-run("npm", "install", "--offline", "--no-audit", run("npm", "pack", "--silent", resolve(".")).trim());
+run(
+  "npm",
+  "install",
+  "--offline",
+  "--no-audit",
+  run("npm", "pack", "--silent", resolve(".")).trim(),
+);
 cpSync("../crates/faltung-cli/data", `${folder}/data`, { recursive: true });
 
 test("the module is under 1 MB compressed", (t) => {
@@ -50,7 +56,8 @@ test("its results and gradients are the native ones", (t) => {
 test("the manual's programs pass the type checker, and run", () => {
   const programs = [...readFileSync("../docs/javascript.md", "utf8").matchAll(/```ts\n(.*?)```/gs)];
   assert.ok(programs.length > 0);
-  const wrong = '// @ts-expect-error\nimport("faltung-js").then((f) => f.ones(1).sum({ axis: 0 }));\n';
+  const wrong =
+    '// @ts-expect-error\nimport("faltung-js").then((f) => f.ones(1).sum({ axis: 0 }));\n';
   for (const [, program] of programs) {
     writeFileSync(`${folder}/manual.ts`, program + wrong.replace("import(", "() => import("));
     const options = "--strict --module nodenext --target es2022 --lib es2023,esnext.disposable,dom";

@@ -11,7 +11,10 @@ test("the page trains, and its accuracy rises", async (t) => {
   t.after(() => server.dispose());
   const { port } = await server.serve({ servedir: "site", host: "127.0.0.1", port: 0 });
   const executablePath = process.env.CHROMIUM ?? String(execSync("command -v chromium")).trim();
-  const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
+  const browser = await chromium.launch({
+    executablePath,
+    args: ["--disable-gpu", "--disable-quic"],
+  });
   t.after(() => browser.close());
 
   const page = await browser.newPage({ viewport: { width: 900, height: 720 } });

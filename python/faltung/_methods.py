@@ -25,6 +25,11 @@ def size(self: Tensor, dim: int | None = None) -> Any:
     return self.shape if dim is None else self.shape[dim]
 
 
+def stride(self: Tensor, dim: int | None = None) -> Any:
+    """The distance in memory between neighbours along each dimension, or along one, in elements."""
+    return self._strides() if dim is None else self._strides()[dim]
+
+
 def dim(self: Tensor) -> int:
     """The number of dimensions."""
     return self.ndim
@@ -60,6 +65,7 @@ def _index(self: Tensor) -> int:
 def _rebuild(
     data: bytes, dtype: _native.dtype, shape: tuple[int, ...], device: str, tracked: bool
 ) -> Tensor:
+    """Pickles name this function."""
     return Tensor._from_bytes(data, dtype, shape).to(device).requires_grad_(tracked)
 
 
@@ -68,12 +74,13 @@ def _reduce(self: Tensor) -> tuple[Any, ...]:
 
 
 def install() -> None:
-    methods = {function.__name__: function for function in (backward, size, dim, numel, tolist)}
+    methods = {function.__name__: function for function in (backward, size, stride, dim, numel, tolist)}
     for name, method in {
         **methods,
         "T": property(lambda self: self.permute(range(self.ndim)[::-1])),
         "__getitem__": get_item,
         "__setitem__": set_item,
+        "__contains__": lambda self, value: bool((self == value).any()),
         "__iter__": _iterate,
         "__format__": _format,
         "__index__": _index,

@@ -30,14 +30,16 @@ class Optimizer:
         if not parameters or len(set(map(id, parameters))) < len(parameters):
             raise ValueError(f"{self._name}: it needs some parameters, and each of them once")
 
-    def zero_grad(self) -> None:
-        """Sets the `grad` of each parameter to `None`."""
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Sets the `grad` of each parameter to `None`, or to zeros."""
         for parameter in self._parameters():
-            parameter.grad = None
+            grad = parameter.grad
+            parameter.grad = None if set_to_none or grad is None else _native.zeros_like(grad)
 
     def step(self) -> None:
         """Updates each parameter that has a `grad`."""
         settings = [self._settings(group) for group in self.param_groups for _ in group["params"]]
+        self._check()
         for index, (parameter, own) in enumerate(zip(self._parameters(), settings)):
             if parameter.grad is not None:
                 state = self._state.get(index, {"step": 0})
@@ -64,6 +66,18 @@ class Optimizer:
         self._state = _copied(state_dict["state"])
         for group, saved in zip(self.param_groups, groups):
             group.update(saved, params=group["params"])
+
+    def _check(self) -> None:
+        """Refuses a step before it has changed anything."""
+        for group in self.param_groups:
+            for option in ("amsgrad", "dampening", "maximize"):
+                if group.get(option):
+                    raise ValueError(f"{self._name}: it does not have PyTorch's option {option}")
+            if group.get("decoupled_weight_decay") and self._name != "AdamW":
+                raise ValueError(f"{self._name}: for decoupled_weight_decay, use AdamW")
+        for index, parameter in enumerate(self._parameters()):
+            if parameter.grad is not None:
+                parameter._check_unseen(f"{self._name}: parameter {index} {list(parameter.shape)}")
 
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]

@@ -45,3 +45,34 @@ def test_errors():
     ]:
         with pytest.raises(error, match=message):
             action()
+
+
+def test_a_refused_step_changes_nothing():
+    first, second = (faltung.ones(2, 2, requires_grad=True) for _ in range(2))
+    view = second.T
+    (first + view).sum().backward()
+    with pytest.raises(ValueError, match=r"parameter 1 \[2, 2\]"):
+        faltung.optim.SGD([first, second], lr=1).step()
+    with pytest.raises(ValueError, match="maximize"):
+        faltung.optim.SGD([{"params": [first], "maximize": True}], lr=1).step()
+    assert 0 not in first and 1 in first
+
+
+@pytest.mark.parametrize("clip", ["clip_grad_norm_", "clip_grad_value_"])
+def test_clipping(clip):
+    def run(library):
+        weights = [library.ones(size, requires_grad=True) for size in (3, 1, 2)]
+        ((weights[0] * library.arange(3)).sum() - 4 * weights[1].sum()).backward()
+        norm = getattr(library.nn.utils, clip)(weights, 1.5)
+        return [float(norm or 0), *weights[0].grad.tolist(), *weights[1].grad.tolist()]
+
+    assert run(faltung) == pytest.approx(run(torch))
+
+
+def test_each_grad_has_its_own_memory():
+    a, b, c = (faltung.ones(3, requires_grad=True) for _ in range(3))
+    (((a + b) * faltung.arange(3)).sum() + c.sum()).backward()
+    torch.from_dlpack(a.grad).zero_()
+    assert b.grad.tolist() == [0, 1, 2] and c.grad.stride(0) == 1
+    faltung.optim.SGD([b]).zero_grad(set_to_none=False)
+    assert b.grad.tolist() == [0, 0, 0]

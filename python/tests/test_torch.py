@@ -246,3 +246,12 @@ if os.path.exists(tasks := "/proc/self/task"):
     assert all(open(f"{tasks}/{task}/comm").read() != "faltung\\n" for task in os.listdir(tasks))
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_restore_undoes_it():
+    normed = torch.nn.utils.parametrizations.weight_norm(torch.nn.Conv1d(2, 2, 1))
+    model = faltung.torch.accelerate(torch.nn.Sequential(torch.nn.Conv1d(2, 2, 1), normed))
+    run = lambda: model(torch.ones(1, 2, 3)).grad_fn.name()  # noqa: E731
+    assert "faltung" in run()
+    assert type(faltung.torch.restore(model)[0]) is torch.nn.Conv1d and "faltung" not in run()
+    assert "faltung" in faltung.torch.accelerated()(run)()

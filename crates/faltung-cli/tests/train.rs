@@ -175,4 +175,10 @@ fn ranks_train_as_one_and_only_the_first_prints() {
     let second = train("2", &["--epochs", "2", "--resume"]);
     let accuracy = second.trim_end().trim_end_matches('%').rsplit(' ').next().unwrap();
     assert!(!second.contains("epoch 1/") && accuracy.parse::<f64>().unwrap() > 75.0, "{second}");
+
+    let rank = ["-n", "1", env!("CARGO_BIN_EXE_faltung"), "train"];
+    let mut unlike = assert_cmd::Command::new("mpirun");
+    unlike.args(["--allow-run-as-root", "--oversubscribe"]).args(rank).arg(":").args(rank);
+    let errors = unlike.arg("--lr=0.1").assert().failure().get_output().stderr.clone();
+    assert!(String::from_utf8_lossy(&errors).contains("the ranks have different options"));
 }

@@ -51,8 +51,11 @@ impl<T: Float> Finish<T> {
             }
         }
         if let Some(ceiling) = self.ceiling {
-            for sum in sums.as_flattened_mut() {
-                *sum = sum.clamp(Vector::zero(simd), Vector::splat(simd, ceiling));
+            let (low, high) = (Vector::zero(simd), Vector::splat(simd, ceiling));
+            for row in 0..ROWS {
+                for v in 0..VECTORS {
+                    sums[row][v] = sums[row][v].clamp(low, high);
+                }
             }
         }
         for row in 0..ROWS {

@@ -1,7 +1,7 @@
 //! The CPU back end of faltung: vector kernels, threads and memory.
 //!
-//! Programs use the `faltung` crate. This one offers [`Cpu`], a
-//! [`Backend`](faltung_core::Backend) that has every kernel.
+//! Programs use the `faltung` crate. This one offers it [`Cpu`], a
+//! [`Backend`](faltung_core::Backend) that has every kernel, and may change in any release.
 //!
 //! Each entry point asserts that its arrays lie inside their buffers and have the shapes that the
 //! call implies. Past that point, kernels work on raw addresses.

@@ -1,7 +1,7 @@
 //! The GPU back end of faltung, through `wgpu`.
 //!
-//! Programs use `faltung` with its feature `gpu`. This crate offers [`Gpu`], a
-//! [`Backend`](faltung_core::Backend) that has every kernel.
+//! Programs use `faltung` with its feature `gpu`. This crate offers it [`Gpu`], a
+//! [`Backend`](faltung_core::Backend) that has every kernel, and may change in any release.
 //!
 //! A kernel call only joins a queue. What goes wrong on the device, such as an index out of range,
 //! is reported by the next read.

@@ -1,5 +1,5 @@
 //! The module that `js/src/engine.ts` talks to. A message in either direction is JSON, with raw bytes
-//! beside it, so the module imports nothing and needs no generated glue.
+//! beside it, so the module needs no generated glue.
 
 mod call;
 mod request;

@@ -97,6 +97,11 @@ impl DataParallel {
         let mut buckets = Buckets::new(&leaves, &self.expected);
         let mut grads =
             internal::backward_offering(loss, weight, |leaf, gradient| match indices.get(&leaf) {
+                // The mean loss of no examples is NaN, which a weight of zero does not undo.
+                Some(&index) if examples == 0 => {
+                    let finite = gradient.nan_to_num_with(0.0, Some(0.0), Some(0.0));
+                    buckets.receive(index, finite.unwrap_or(gradient))
+                }
                 Some(&index) => buckets.receive(index, gradient),
                 None => Some(gradient),
             })?;

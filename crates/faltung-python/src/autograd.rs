@@ -40,7 +40,9 @@ impl GradSlot {
 
     fn add(&self, py: Python<'_>, gradient: faltung::Tensor) -> PyResult<()> {
         let Some(sum) = lock(&self.grad).as_ref().map(|sum| sum.clone_ref(py)) else {
-            let first = Py::new(py, Tensor::unshared(gradient)?)?;
+            // Other libraries may write to a `grad`.
+            let first =
+                Py::new(py, Tensor::new(faltung::internal::owned(gradient).map_err(raise)?))?;
             *lock(&self.grad) = Some(first);
             return Ok(());
         };

@@ -17,7 +17,6 @@ pub fn _step(
     gradient: &Tensor,
     moments: Vec<Bound<'_, Tensor>>,
 ) -> PyResult<Vec<Tensor>> {
-    parameter.aliases().check_unseen(py, name)?;
     let (descent, gradient) = (Descent::new(name, &settings).map_err(raise)?, gradient.value());
     // Their memory is reused only if the objects give it up meanwhile.
     let take = |object: &Bound<'_, Tensor>| std::mem::replace(&mut *object.get().lock(), 0.into());

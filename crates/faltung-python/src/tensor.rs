@@ -93,6 +93,10 @@ impl Tensor {
         Ok(PyBytes::new(py, &self.value().to_bytes().map_err(raise)?))
     }
 
+    fn _check_unseen(&self, py: Python<'_>, operation: &str) -> PyResult<()> {
+        self.aliases.check_unseen(py, operation)
+    }
+
     /// The elements as a read-only NumPy array, in the same memory.
     fn numpy<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         exchange::numpy::to_array(py, self)
@@ -156,8 +160,7 @@ impl Tensor {
         PyTuple::new(py, self.value().shape())
     }
 
-    /// The distance in memory between neighbours along each dimension, in elements.
-    fn stride<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+    fn _strides<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
         PyTuple::new(py, self.value().strides())
     }
 
@@ -204,12 +207,13 @@ impl Tensor {
     #[setter]
     fn set_grad(&self, grad: Option<Py<Tensor>>) -> PyResult<()> {
         if let (Some(new), own) = (grad.as_ref().map(|grad| grad.get().value()), self.value())
-            && (new.shape(), new.dtype()) != (own.shape(), own.dtype())
+            && (new.shape(), new.dtype(), new.device()) != (own.shape(), own.dtype(), own.device())
         {
             return Err(PyValueError::new_err(format!(
-                "the grad must be {:?} {}, as the tensor is",
+                "the grad must be {:?} {} on {}, as the tensor is",
                 own.shape(),
-                own.dtype()
+                own.dtype(),
+                own.device()
             )));
         }
         let _old = std::mem::replace(

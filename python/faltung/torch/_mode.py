@@ -1,6 +1,7 @@
 """Catches the calls of `torch.nn.functional` that faltung takes."""
 
 from collections.abc import Callable
+from contextlib import ContextDecorator
 from typing import Any
 
 import torch
@@ -24,8 +25,8 @@ _SIGNATURES: dict[Callable[..., Any], tuple[int, tuple[str, ...]]] = {
 _is_tracing = getattr(getattr(torch, "jit", None), "is_tracing", bool)
 
 
-class accelerated(TorchFunctionMode):
-    """A `with` block in which this thread's CPU convolutions run on faltung.
+class accelerated(TorchFunctionMode, ContextDecorator):
+    """A `with` block, or a decorator, in which this thread's CPU convolutions run on faltung.
 
     Their gradients do so too, wherever `backward` is called.
     """

@@ -3,6 +3,7 @@
 All that is changed is the class, so a layer's attributes and hooks, and copies of it, need no care.
 """
 
+from collections.abc import Callable, Iterator
 from typing import Any, SupportsIndex, TypeVar
 
 from torch import nn
@@ -19,17 +20,33 @@ def accelerate(model: _Model) -> _Model:
 
     That covers `Conv1d` to `Conv3d`, their transposed forms, and classes derived from them.
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"accelerate: it takes a torch.nn.Module, but got a {type(model).__name__}")
-    for layer in model.modules():
+    for layer in _layers("accelerate", model):
         if isinstance(layer, _ConvNd) and not isinstance(layer, _Accelerated):
-            own: type = type(layer)
-            if is_parametrized(layer):
-                # PyTorch takes a parametrization off again by going back to the first base.
-                layer.__class__ = type(own.__name__, (_twin(own.__bases__[0]),), dict(vars(own)))
-            else:
-                layer.__class__ = _twin(own)
+            _change_class(layer, _twin)
     return model
+
+
+def restore(model: _Model) -> _Model:
+    """Undoes `accelerate`, for tools that go by a layer's exact class, and returns the model."""
+    for layer in _layers("restore", model):
+        if isinstance(layer, _Accelerated):
+            _change_class(layer, lambda twin: twin._original)
+    return model
+
+
+def _layers(caller: str, model: nn.Module) -> Iterator[nn.Module]:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"{caller}: it takes a torch.nn.Module, but got a {type(model).__name__}")
+    return model.modules()
+
+
+def _change_class(layer: nn.Module, change: Callable[[Any], type[Any]]) -> None:
+    own: type = type(layer)
+    if is_parametrized(layer):
+        # PyTorch takes a parametrization off again by going back to the first base.
+        layer.__class__ = type(own.__name__, (change(own.__bases__[0]),), dict(vars(own)))
+    else:
+        layer.__class__ = change(own)
 
 
 class _Accelerated(nn.Module):

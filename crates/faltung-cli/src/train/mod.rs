@@ -151,6 +151,13 @@ impl<'a> Run<'a> {
             saved.as_ref().is_none_or(|saved| saved.fingerprint == data.fingerprint),
             "the pictures are not those of the run in the checkpoint; start anew with --overwrite"
         );
+        let plan = format!("{} {}", serde_json::to_string(&settings)?, data.fingerprint);
+        let all =
+            team.gather(Tensor::from_slice(plan.as_bytes(), [plan.len()])?)?.to_vec::<u8>()?;
+        ensure!(
+            all == plan.repeat(team.size()).as_bytes(),
+            "the ranks have different options or pictures"
+        );
         let model = model.with_labels(data.labels.clone())?;
         model.to_device(device)?;
         team.join(&model)?;

@@ -100,6 +100,6 @@ impl Saved {
 
 impl fmt::Display for Output {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.folder.display().fmt(f)
+        crate::printable(&self.folder.to_string_lossy()).fmt(f)
     }
 }

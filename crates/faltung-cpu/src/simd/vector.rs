@@ -13,14 +13,21 @@ pub(crate) trait Float: Real + Apply + bytemuck::Pod {
     fn sub_lanes<S: Simd>(simd: S, a: S::u32s, b: S::u32s) -> S::u32s;
     fn mul_lanes<S: Simd>(simd: S, a: S::u32s, b: S::u32s) -> S::u32s;
     fn mul_add_lanes<S: Simd>(simd: S, a: S::u32s, b: S::u32s, c: S::u32s) -> S::u32s;
+    /// `then` in the lanes where `a < b`, and `otherwise` in the rest.
+    fn if_less<S: Simd>(simd: S, a_b_then_otherwise: [S::u32s; 4]) -> S::u32s;
 }
 
 macro_rules! float {
-    ($type:ty: $splat:ident, $($name:ident($($operand:ident),*) = $instruction:ident),*) => {
+    ($type:ty: $splat:ident, $less:ident, $select:ident, $($name:ident($($operand:ident),*) = $instruction:ident),*) => {
         impl Float for $type {
             #[inline(always)]
             fn splat<S: Simd>(simd: S, value: $type) -> S::u32s {
                 cast(simd.$splat(value))
+            }
+
+            #[inline(always)]
+            fn if_less<S: Simd>(simd: S, [a, b, then, otherwise]: [S::u32s; 4]) -> S::u32s {
+                cast(simd.$select(simd.$less(cast(a), cast(b)), cast(then), cast(otherwise)))
             }
             $(
                 #[inline(always)]
@@ -32,9 +39,11 @@ macro_rules! float {
     };
 }
 
-float!(f32: splat_f32s, add_lanes(a, b) = add_f32s, sub_lanes(a, b) = sub_f32s,
+float!(f32: splat_f32s, less_than_f32s, select_f32s,
+    add_lanes(a, b) = add_f32s, sub_lanes(a, b) = sub_f32s,
     mul_lanes(a, b) = mul_f32s, mul_add_lanes(a, b, c) = mul_add_f32s);
-float!(f64: splat_f64s, add_lanes(a, b) = add_f64s, sub_lanes(a, b) = sub_f64s,
+float!(f64: splat_f64s, less_than_f64s, select_f64s,
+    add_lanes(a, b) = add_f64s, sub_lanes(a, b) = sub_f64s,
     mul_lanes(a, b) = mul_f64s, mul_add_lanes(a, b, c) = mul_add_f64s);
 
 /// One register of `T`.
@@ -144,19 +153,9 @@ impl<T: Float, S: Simd> Vector<T, S> {
         {
             return Self::new(self.simd, words);
         }
-        let mut all = [self.words, low.words, high.words];
-        let lanes = bytemuck::cast_slice_mut::<_, T>(&mut all);
-        for i in 0..Self::LANES {
-            let [x, low, high] = [lanes[i], lanes[Self::LANES + i], lanes[2 * Self::LANES + i]];
-            lanes[i] = if x < low {
-                low
-            } else if x > high {
-                high
-            } else {
-                x
-            };
-        }
-        Self::new(self.simd, all[0])
+        let [x, low, high] = [self.words, low.words, high.words];
+        let below_high = T::if_less(self.simd, [high, x, high, x]);
+        Self::new(self.simd, T::if_less(self.simd, [x, low, low, below_high]))
     }
 
     /// A bit for each lane that is at most `low`, or at least `high`.

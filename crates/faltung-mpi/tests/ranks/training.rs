@@ -153,3 +153,36 @@ fn checkpoints() {
         Ok(())
     });
 }
+
+#[test]
+fn an_idle_rank_spreads_no_nan() {
+    passes("training::an_idle_rank_spreads_no_nan", &[2], |world, _| {
+        let scale = nn::Param::new(Tensor::ones([])?)?;
+        let loss = Tensor::full([world.rank()], 3f32)?.mean(..)?.mul(scale.get())?;
+        assert_eq!(
+            DataParallel::new(world, &scale)?.backward(&loss, world.rank())?.get(&scale)?,
+            3.
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_whole_table_loads_into_shards() {
+    passes("training::a_whole_table_loads_into_shards", &[2], |world, folder| {
+        let (path, whole) = (folder.join(world.rank().to_string()), nn::Embedding::new(5, 2)?);
+        let mut adam = optim::Adam::new(&whole);
+        adam.step(&whole.weight.get().square()?.sum(..)?.backward()?)?;
+        Checkpoint::new().model("table", &whole).optimizer("adam", &adam).save(&path)?;
+
+        let (saved, table) = (world.load(&path)?, ShardedEmbedding::new(world, 5, 2)?);
+        let mut own = optim::Adam::new(&table);
+        saved.restore_model("table", &table)?;
+        saved.restore_optimizer("adam", &mut own)?;
+        assert_eq!(world.all_gather(&table.state_dict()["weight"])?, whole.state_dict()["weight"]);
+        let key = "weight.exp_avg";
+        assert_eq!(world.all_gather(&own.state_dict()[key])?, adam.state_dict()[key]);
+        assert!(table.save(&path).unwrap_err().to_string().contains("World::save"));
+        Ok(())
+    });
+}

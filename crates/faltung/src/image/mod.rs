@@ -63,9 +63,7 @@ pub fn decode(bytes: &[u8]) -> Result<Tensor> {
         ensure!(pixels <= 1 << 28, Format, "at {width}x{height} it has more than 2²⁸ pixels");
         // The decoders abort if they lack memory. Turning and converting a picture copy it.
         let needed = usize::try_from(decoder.total_bytes() + 7 * pixels).unwrap_or(usize::MAX);
-        std::hint::black_box(Vec::<u8>::new())
-            .try_reserve_exact(needed)
-            .map_err(|_| io::too_large())?;
+        crate::tensor::check_room(needed).map_err(|_| io::too_large())?;
         let orientation = decoder.orientation();
         let mut picture = DynamicImage::from_decoder(decoder).map_err(undecodable)?;
         orientation.into_iter().for_each(|orientation| picture.apply_orientation(orientation));

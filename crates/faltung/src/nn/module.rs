@@ -107,6 +107,11 @@ pub trait Module {
     where
         Self: Sized,
     {
+        if let Some(name) = shard_names(self).next() {
+            let message =
+                format!("{name} has only one rank's rows; save a Checkpoint with World::save");
+            return Err(crate::Error::new(crate::ErrorKind::Argument, message).during("save"));
+        }
         io::save(&self.state_dict(), path)
     }
 

@@ -1,4 +1,4 @@
-//! Interpolation and adaptive pooling: one sparse matrix for each spatial axis.
+//! Interpolation: one sparse matrix for each spatial axis.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -6,10 +6,11 @@ use std::sync::Arc;
 use faltung_core::{DType, Layout, Line, PerDim, Result, SparseRows, ensure};
 
 use super::lines::line;
-use super::{batched, named, same_floats};
+use super::{named, same_floats};
 use crate::arguments::for_each_axis;
 use crate::autograd::Record;
-use crate::{PerAxis, Pool, Tensor};
+use crate::tensor::check_room;
+use crate::{PerAxis, Tensor};
 
 /// No axis is resized to more, since its matrix takes tens of bytes for each element.
 const MAX_SIZE: usize = 1 << 28;
@@ -185,37 +186,9 @@ fn cubic(x: f64, slope: f64) -> f64 {
 }
 
 /// The pixels that one of `to` equal parts of `from` pixels touches.
-fn window(index: usize, from: usize, to: usize) -> Range<usize> {
+pub(super) fn window(index: usize, from: usize, to: usize) -> Range<usize> {
     let [index, from, to] = [index, from, to].map(|n| n as u128);
     (index * from / to) as usize..((index + 1) * from).div_ceil(to) as usize
-}
-
-macro_rules! adaptive_pooling {
-    ($($rank:literal $axes:literal $shape:literal: $average:ident $max:ident
-        $with_indices:ident;)*) => {$(
-        #[doc = concat!("The means of equal parts of `[batch, channel, ", $axes,
-            "]`, to this size. The batch may be left out.\n\n```\n# use faltung::*;")]
-        #[doc = concat!("assert_eq!(Tensor::ones(", $shape, ")?.", stringify!($average),
-            "(1)?.numel(), 3);\n# Ok::<(), Error>(())\n```")]
-        pub fn $average(&self, size: impl Into<PerAxis>) -> Result<Tensor> {
-            named(stringify!($average), || self.adaptive_avg_pool($rank, size.into()))
-        }
-
-        #[doc = concat!("The maxima of equal parts of `[batch, channel, ", $axes,
-            "]`, to this size. The batch may be left out.\n\n```\n# use faltung::*;")]
-        #[doc = concat!("assert_eq!(Tensor::ones(", $shape, ")?.", stringify!($max),
-            "(1)?.numel(), 3);\n# Ok::<(), Error>(())\n```")]
-        pub fn $max(&self, size: impl Into<PerAxis>) -> Result<Tensor> {
-            Ok(self.$with_indices(size)?.0)
-        }
-
-        #[doc = concat!("Also gives the position of each maximum among its channel's pixels.\n\n```\n# use faltung::*;")]
-        #[doc = concat!("assert_eq!(Tensor::ones(", $shape, ")?.", stringify!($with_indices),
-            "(1)?.1.sum(..)?, 0);\n# Ok::<(), Error>(())\n```")]
-        pub fn $with_indices(&self, size: impl Into<PerAxis>) -> Result<(Tensor, Tensor)> {
-            named(stringify!($max), || self.adaptive_max_pool($rank, size.into()))
-        }
-    )*};
 }
 
 impl Tensor {
@@ -275,13 +248,7 @@ impl Tensor {
         })
     }
 
-    adaptive_pooling! {
-        1 "length" "[1, 3, 5]": adaptive_avg_pool1d adaptive_max_pool1d adaptive_max_pool1d_with_indices;
-        2 "height, width" "[1, 3, 5, 5]": adaptive_avg_pool2d adaptive_max_pool2d adaptive_max_pool2d_with_indices;
-        3 "depth, height, width" "[1, 3, 5, 5, 5]": adaptive_avg_pool3d adaptive_max_pool3d adaptive_max_pool3d_with_indices;
-    }
-
-    fn check_resizable(&self, sizes: impl Iterator<Item = usize>) -> Result<()> {
+    pub(super) fn check_resizable(&self, sizes: impl Iterator<Item = usize>) -> Result<()> {
         same_floats([("input", self)])?;
         ensure!(
             !self.shape()[2..].contains(&0),
@@ -297,10 +264,17 @@ impl Tensor {
             "an axis may have 2^28 pixels, but {:?} would become {shape:?}",
             self.shape()
         );
+        // Each axis gets tables with a few entries for each pixel, before and after.
+        let longest = shape[2..].iter().zip(&self.shape()[2..]).map(|(to, from)| to + from).max();
+        check_room(longest.unwrap_or(0).saturating_mul(160))?;
         Layout::contiguous(&shape).map(drop)
     }
 
-    fn resized(&self, options: &Resize, targets: &[(usize, Option<f64>)]) -> Result<Tensor> {
+    pub(super) fn resized(
+        &self,
+        options: &Resize,
+        targets: &[(usize, Option<f64>)],
+    ) -> Result<Tensor> {
         self.check_resizable(targets.iter().map(|target| target.0))?;
         let (mut result, place) = (self.widened()?, super::lines::inverse(&self.memory_order()?));
         // The innermost axis is the slowest to resample, so it goes when the tensor is smallest.
@@ -326,62 +300,6 @@ impl Tensor {
             result = result.along(dim as isize, |lines| resample(lines, matrix))?;
         }
         result.to_dtype(self.dtype())
-    }
-
-    fn adaptive_avg_pool(&self, rank: usize, size: PerAxis) -> Result<Tensor> {
-        let targets: PerDim<_> =
-            size.get("size", rank)?.into_iter().map(|size| (size, None)).collect();
-        let [means] = batched(self, rank, |input| {
-            input.check_resizable(targets.iter().map(|target| target.0))?;
-            if targets.iter().all(|target| target.0 == 1) {
-                return Ok([input.mean(crate::keep(&[2, 3, 4][..rank]))?]);
-            }
-            Ok([input.resized(&Resize::to(1).mode(Interpolation::Area), &targets)?])
-        })?;
-        Ok(means)
-    }
-
-    /// Each axis is gathered into windows of one length, by repeating the end of the shorter ones,
-    /// and those are pooled.
-    fn adaptive_max_pool(&self, rank: usize, size: PerAxis) -> Result<(Tensor, Tensor)> {
-        let sizes = size.get("size", rank)?;
-        let [maxima, positions] = batched(self, rank, |input| {
-            input.check_resizable(sizes.iter().copied())?;
-            ensure!(
-                !sizes.contains(&0),
-                Argument,
-                "the size must be positive, but it is {sizes:?}"
-            );
-            let (mut spread, mut origins, mut kernel) =
-                (input.detach(), Tensor::new(0i64)?.to_device(input.device())?, Vec::new());
-            for (dim, &to) in (2..).zip(&sizes) {
-                let from = input.size(dim)?;
-                let windows = || (0..to).map(|index| window(index, from, to));
-                let longest = windows().map(|window| window.len()).max().unwrap_or(1);
-                let pixels = windows().flat_map(|window| {
-                    (0..longest).map(move |tap| (window.start + tap).min(window.end - 1) as i64)
-                });
-                let pixels = Tensor::new(Vec::from_iter(pixels))?.to_device(input.device())?;
-                (spread, origins) = (
-                    spread.index_select(dim, &pixels)?,
-                    origins.mul(from)?.unsqueeze(-1)?.add(&pixels)?,
-                );
-                kernel.push(longest);
-            }
-            let [_, winners] = spread.max_pool(rank, &Pool::new(kernel))?;
-            let positions = origins
-                .flatten(0, -1)?
-                .index_select(0, &winners.flatten(0, -1)?)?
-                .reshaped(winners.shape())?;
-            Ok([
-                input
-                    .flatten(2, -1)?
-                    .gather(2, &positions.flatten(2, -1)?)?
-                    .reshaped(winners.shape())?,
-                positions,
-            ])
-        })?;
-        Ok((maxima, positions))
     }
 }
 

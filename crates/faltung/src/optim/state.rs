@@ -16,7 +16,7 @@ impl Entry {
 impl<R: Rule + ?Sized> Optimizer<R> {
     /// The names in the state dict that hold only some rows of their table.
     pub(crate) fn shard_names(&self) -> impl Iterator<Item = String> {
-        let shards = self.entries.iter().filter(|entry| entry.param.is_shard && entry.steps > 0);
+        let shards = self.entries.iter().filter(|entry| entry.param.is_shard);
         shards.flat_map(|entry| self.rule.moments().iter().map(|name| entry.key(name)))
     }
 

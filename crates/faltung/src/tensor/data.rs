@@ -194,10 +194,20 @@ fn upload(bytes: &[u8], dtype: DType, layout: Layout) -> Result<Array> {
 
 /// Like `vec![0; len]`, but a lack of memory is an error.
 pub(crate) fn zeroed_vec<T: Zeroable>(len: usize) -> Result<Vec<T>> {
-    bytemuck::allocation::try_zeroed_vec(len).map_err(|()| {
-        let bytes = len.saturating_mul(size_of::<T>());
-        Error::new(ErrorKind::OutOfMemory, format!("cannot allocate {bytes} bytes of memory"))
-    })
+    bytemuck::allocation::try_zeroed_vec(len)
+        .map_err(|()| no_room(len.saturating_mul(size_of::<T>())))
+}
+
+/// Fails if so many bytes cannot be had, before code that would abort for lack of them.
+pub(crate) fn check_room(bytes: usize) -> Result<()> {
+    let mut room = Vec::<u8>::new();
+    room.try_reserve_exact(bytes).map_err(|_| no_room(bytes))?;
+    std::hint::black_box(room);
+    Ok(())
+}
+
+fn no_room(bytes: usize) -> Error {
+    Error::new(ErrorKind::OutOfMemory, format!("cannot allocate {bytes} bytes of memory"))
 }
 
 macro_rules! numbers {

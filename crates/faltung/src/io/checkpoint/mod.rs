@@ -9,6 +9,7 @@ use faltung_core::{Result, bail, ensure};
 
 use super::safetensors::{self, Notes};
 use super::{about, atomic, damaged, in_file, open, under};
+use crate::internal::share;
 use crate::nn::{Module, StateDict, shard_names};
 use crate::ops::named;
 use crate::optim::Optimizer;
@@ -47,6 +48,8 @@ pub struct Checkpoint {
     tensors: StateDict,
     /// Those of them that are this process's rows of a table.
     shards: BTreeSet<String>,
+    /// The rank that loaded it, and the number of ranks.
+    part: [usize; 2],
     notes: Notes,
     generator: Generator,
     /// A name that no part can have, which saving reports.
@@ -59,6 +62,7 @@ impl Default for Checkpoint {
         Checkpoint {
             tensors: StateDict::new(),
             shards: BTreeSet::new(),
+            part: [0, 1],
             notes: Notes::new(),
             generator,
             bad_name: None,
@@ -90,7 +94,9 @@ impl Checkpoint {
         state: StateDict,
         shards: impl Iterator<Item = String>,
     ) -> Checkpoint {
-        self.shards.extend(shards.map(|key| format!("{name}/{key}")));
+        self.shards.extend(
+            shards.filter(|key| state.contains_key(key)).map(|key| format!("{name}/{key}")),
+        );
         if self.notes.insert(format!("part.{name}"), kind.into()).is_some() || name.contains('/') {
             self.bad_name = Some(name.into());
         }
@@ -144,20 +150,25 @@ impl Checkpoint {
                 "its format has the version {version}, and this faltung reads {VERSION}; update faltung"
             );
             let generator = Generator::from_words(serde_json::from_str(random).map_err(damaged)?);
-            Checkpoint { tensors, shards: BTreeSet::new(), notes, generator, bad_name: None }
-                .joined(path, part)
+            Checkpoint { tensors, shards: BTreeSet::new(), part, notes, generator, bad_name: None }
+                .joined(path)
         })
     }
 
     /// Gives `model` the values that were saved under `name`.
     pub fn restore_model(&self, name: &str, model: &(impl Module + ?Sized)) -> Result<()> {
-        named("restore_model", || about(name, || model.load_state_dict(&self.state(name, MODEL)?)))
+        named("restore_model", || {
+            about(name, || model.load_state_dict(&self.state(name, MODEL, shard_names(model))?))
+        })
     }
 
     /// Gives `optimizer` the state that was saved under `name`.
     pub fn restore_optimizer(&self, name: &str, optimizer: &mut Optimizer) -> Result<()> {
         named("restore_optimizer", || {
-            about(name, || optimizer.load_state_dict(&self.state(name, optimizer.name())?))
+            about(name, || {
+                let state = self.state(name, optimizer.name(), optimizer.shard_names())?;
+                optimizer.load_state_dict(&state)
+            })
         })
     }
 
@@ -177,10 +188,23 @@ impl Checkpoint {
         })
     }
 
-    fn state(&self, name: &str, kind: &str) -> Result<StateDict> {
+    /// Of the `shards` that were saved whole, it has this rank's rows.
+    fn state(
+        &self,
+        name: &str,
+        kind: &str,
+        shards: impl Iterator<Item = String>,
+    ) -> Result<StateDict> {
         let saved = self.note("part", name)?;
         ensure!(saved == kind, Argument, "it was saved as {saved}, not as {kind}");
-        Ok(under(&self.tensors, &format!("{name}/")))
+        let mut state = under(&self.tensors, &format!("{name}/"));
+        for key in shards.filter(|key| !self.shards.contains(&format!("{name}/{key}"))) {
+            if let Some(table) = state.get_mut(&key) {
+                let rows = share(table.size(0)?, self.part);
+                *table = table.narrow(0, rows.start as isize, rows.len())?;
+            }
+        }
+        Ok(state)
     }
 
     fn note(&self, class: &str, name: &str) -> Result<&str> {

@@ -67,11 +67,8 @@ impl Checkpoint {
     }
 
     /// Adds a rank's rows of each table, from the one file at a time that has some.
-    pub(super) fn joined(
-        mut self,
-        path: &Path,
-        part @ [rank, size]: [usize; 2],
-    ) -> Result<Checkpoint> {
+    pub(super) fn joined(mut self, path: &Path) -> Result<Checkpoint> {
+        let part @ [rank, size] = self.part;
         let text = self.notes.remove(RANKS).unwrap_or("[0, [], {}]".into());
         crate::io::json::check(text.as_bytes())?;
         let (stamp, generators, tables): Manifest = serde_json::from_str(&text).map_err(damaged)?;
@@ -101,6 +98,11 @@ impl Checkpoint {
                     continue;
                 }
                 let piece = about(file.display(), || {
+                    ensure!(
+                        file.exists(),
+                        Io,
+                        "it is missing; move a checkpoint together with its folder of shards"
+                    );
                     let state = if let Some(state) = &loaded {
                         state
                     } else {

@@ -1,5 +1,6 @@
 //! The maximum or the mean of sliding windows.
 
+mod adaptive;
 mod options;
 
 use faltung_core::{Array, DType, Layout, Pass, PerDim, Result, ensure};
