@@ -30,8 +30,8 @@ pub enum Request {
     Print(Handle),
     Grad(Handle),
     SetGrad(Handle, Option<Handle>),
-    /// The output, its gradient, and whether to retain and to create a graph.
-    Backward(Handle, Option<Handle>, bool, bool),
+    /// The output, its gradient, and whether to retain the graph.
+    Backward(Handle, Option<Handle>, bool),
     /// It answers with the mode before.
     GradMode(bool),
     Seed(String),
@@ -69,8 +69,8 @@ impl Request {
                 Slot::at(handle).grad.borrow().clone().map(Slot::hand_out).into()
             }
             Request::SetGrad(handle, grad) => set_grad(&Slot::at(handle), grad.map(tensor))?,
-            Request::Backward(handle, upstream, retain, create) => {
-                let options = Backward::new().retain_graph(retain).create_graph(create);
+            Request::Backward(handle, upstream, retain) => {
+                let options = Backward::new().retain_graph(retain);
                 let options = upstream.map(tensor).into_iter().fold(options, Backward::upstream);
                 slots::backward(&tensor(handle), options)?.into()
             }

@@ -22,7 +22,7 @@ fn convolution() -> Result<()> {
     assert_eq!(y.numel(), LEN);
     let corner = y.select(1, 7)?.slice(1, -3..)?.slice(2, -3..)?;
     assert_eq!(corner, [[[72., 72., 48.], [72., 78., 54.], [48., 54., 38.]]]);
-    let inner = y.slice(2, 1..-2)?.slice(3, 1..-1)?;
+    let inner = y.slice(2, 1..)?.slice(2, ..-2)?.narrow(3, 1, 1022)?;
     assert!(inner.min()? == 72. && inner.max()? == 72.);
     Ok(())
 }

@@ -223,6 +223,12 @@ pub(crate) trait Simd: pulp::Simd {
         None
     }
 
+    /// The same for `f64`.
+    #[inline(always)]
+    fn clamp_doubles(self, _vectors: [Self::u32s; 3]) -> Option<Self::u32s> {
+        None
+    }
+
     /// For `[x, low, high]` of `f32`, a bit for each lane where `x <= low` or `x >= high`, if there
     /// are instructions for that.
     #[inline(always)]

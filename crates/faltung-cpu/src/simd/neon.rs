@@ -15,6 +15,42 @@ impl Simd for Neon {
         kernel(self)
     }
 
+    /// The portable forms of this and the next make LLVM keep a tile's `f64` sums lane by lane.
+    #[inline(always)]
+    unsafe fn load_words(self, from: *const u32, count: usize) -> Self::u32s {
+        // SAFETY: `self` proves NEON, and each arm reads `count` words.
+        cast(unsafe {
+            let zeros = vdupq_n_u32(0);
+            match count {
+                0 => zeros,
+                1 => vld1q_lane_u32::<0>(from, zeros),
+                2 => vcombine_u32(vld1_u32(from), vget_low_u32(zeros)),
+                3 => vcombine_u32(
+                    vld1_u32(from),
+                    vld1_lane_u32::<0>(from.add(2), vget_low_u32(zeros)),
+                ),
+                _ => vld1q_u32(from),
+            }
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn store_words(self, to: *mut u32, count: usize, vector: Self::u32s) {
+        // SAFETY: `self` proves NEON, and `count` words are written.
+        unsafe {
+            match count {
+                0 => {}
+                1 => vst1q_lane_u32::<0>(to, cast(vector)),
+                2 => vst1_u32(to, vget_low_u32(cast(vector))),
+                3 => {
+                    vst1_u32(to, vget_low_u32(cast(vector)));
+                    vst1q_lane_u32::<2>(to.add(2), cast(vector));
+                }
+                _ => vst1q_u32(to, cast(vector)),
+            }
+        }
+    }
+
     #[inline(always)]
     fn zip(self, a: Self::u32s, b: Self::u32s) -> [Self::u32s; 2] {
         // SAFETY: `self` proves NEON.
@@ -36,6 +72,12 @@ impl Simd for Neon {
     fn clamp(self, [x, low, high]: [Self::u32s; 3]) -> Option<Self::u32s> {
         // SAFETY: `self` proves NEON, whose minimum and maximum keep NaN.
         Some(cast(unsafe { vminq_f32(cast(high), vmaxq_f32(cast(low), cast(x))) }))
+    }
+
+    #[inline(always)]
+    fn clamp_doubles(self, [x, low, high]: [Self::u32s; 3]) -> Option<Self::u32s> {
+        // SAFETY: as above.
+        Some(cast(unsafe { vminq_f64(cast(high), vmaxq_f64(cast(low), cast(x))) }))
     }
 
     #[inline(always)]

@@ -148,12 +148,12 @@ impl<T: Float, S: Simd> Vector<T, S> {
     /// Holds each lane between two bounds, and keeps NaN.
     #[inline(always)]
     pub fn clamp(self, low: Self, high: Self) -> Self {
-        if size_of::<T>() == 4
-            && let Some(words) = self.simd.clamp([self.words, low.words, high.words])
-        {
+        let all @ [x, low, high] = [self.words, low.words, high.words];
+        let own =
+            if size_of::<T>() == 4 { self.simd.clamp(all) } else { self.simd.clamp_doubles(all) };
+        if let Some(words) = own {
             return Self::new(self.simd, words);
         }
-        let [x, low, high] = [self.words, low.words, high.words];
         let below_high = T::if_less(self.simd, [high, x, high, x]);
         Self::new(self.simd, T::if_less(self.simd, [x, low, low, below_high]))
     }
