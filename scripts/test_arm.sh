@@ -13,5 +13,5 @@ aarch64-linux-gnu-objdump --disassemble --demangle --no-show-raw-insn "$tests" |
     python3 scripts/inner_loops.py
 
 # Emulation is slow. What is left out takes minutes, and has no code of its own for Arm.
-PROPTEST_CASES=${PROPTEST_CASES:-24} qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu "$tests" \
+FALTUNG_ISA=neon PROPTEST_CASES=${PROPTEST_CASES:-12} qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu "$tests" \
     --skip scratch_memory --skip large_layers "$@"

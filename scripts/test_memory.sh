@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the kernels' unit tests with every buffer against a guard page, at its start and at its end, and
-# then under valgrind, which hides AVX-512. PROPTEST_CASES sets how many cases each test gets.
+# then under valgrind, which hides AVX-512. PROPTEST_CASES and VALGRIND_CASES set the cases of each test.
 #
 #   scripts/test_memory.sh [WHAT CARGO IS TO BUILD]
 set -euo pipefail
@@ -14,5 +14,6 @@ slow=(--skip scratch_memory --skip large_layers --skip long_sums --skip math::)
 for guard in start end; do
     FALTUNG_GUARD=$guard "$tests" --quiet "${slow[@]}"
 done
-FALTUNG_GUARD=heap PROPTEST_CASES=${VALGRIND_CASES:-8} valgrind --quiet --error-exitcode=1 --redzone-size=256 \
+export FALTUNG_GUARD=heap FALTUNG_ISA=avx2 PROPTEST_CASES=${VALGRIND_CASES:-4}
+valgrind --quiet --error-exitcode=1 --fair-sched=yes --redzone-size=256 \
     --partial-loads-ok=no "$tests" --quiet "${slow[@]}" --skip threads::

@@ -1,6 +1,6 @@
 // The small network of `faltung train`, and its data.
 
-import { nn, noGrad, optim, randn, scope, type Tensor, tensor, zeros } from "faltung-js";
+import { nn, noGrad, optim, randn, randperm, scope, type Tensor, tensor, zeros } from "faltung-js";
 
 const F = nn.functional;
 
@@ -22,6 +22,13 @@ export function examples(pictures: Uint8Array, labels: Uint8Array): Examples {
     pictures: tensor(pictures.subarray(16), { shape: [-1, 1, 28, 28] }),
     labels: tensor(labels.subarray(8), { dtype: "int64" }),
   }));
+}
+
+/** Shuffled indices, without those that do not fill a batch. */
+export function batches(count: number, size: number): Tensor[] {
+  return randperm(count)
+    .narrow(0, 0, count - (count % size))
+    .split(size);
 }
 
 export class Network {

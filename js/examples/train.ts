@@ -2,8 +2,8 @@
 
 import { readFileSync } from "node:fs";
 import { gunzipSync } from "node:zlib";
-import { manualSeed, randperm, scope } from "faltung-js";
-import { examples, Network } from "./network.js";
+import { manualSeed, scope } from "faltung-js";
+import { batches, examples, Network } from "./network.js";
 
 const folder = process.argv[2] ?? "../crates/faltung-cli/data";
 const read = (name: string): Uint8Array => gunzipSync(readFileSync(`${folder}/${name}-ubyte.gz`));
@@ -15,7 +15,7 @@ manualSeed(0);
 const network = new Network();
 for (const epoch of [1, 2, 3]) {
   scope(() => {
-    for (const batch of randperm(training.labels.numel()).split(64)) network.step(training, batch);
+    for (const batch of batches(training.labels.numel(), 64)) network.step(training, batch);
   });
   const percent = (100 * network.test(testing).accuracy).toFixed(1);
   console.log(`epoch ${epoch}: ${percent}% of the test pictures are right`);

@@ -44,7 +44,7 @@ function show(report: Report): void {
       element("accuracy").textContent = `${(100 * report.accuracy).toFixed(1)}%`;
       document.querySelectorAll("figcaption").forEach((caption, at) => {
         const [guess, truth] = [NAMES[report.predictions[at]], NAMES[labels[at]]];
-        caption.textContent = guess === truth ? guess : `${guess}\n✗ ${truth}`;
+        caption.textContent = guess === truth ? guess : `${guess}\n(${truth})`;
         caption.className = guess === truth ? "" : "wrong";
       });
       break;

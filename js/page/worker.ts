@@ -1,9 +1,9 @@
 // Trains the network, and reports to the page.
 
-import { manualSeed, randperm, scope } from "faltung-js";
-import { examples, Network } from "../examples/network.js";
+import { manualSeed, scope } from "faltung-js";
+import { batches, examples, Network } from "../examples/network.js";
 
-export const EPOCHS = 4;
+const EPOCHS = 4;
 const BATCH = 64;
 
 export type Report =
@@ -29,7 +29,7 @@ async function train(): Promise<void> {
   const [pictures, labels, testPictures, testLabels] = await Promise.all(names.map(read));
   const [training, testing] = [examples(pictures, labels), examples(testPictures, testLabels)];
   const count = training.labels.numel();
-  const steps = EPOCHS * Math.ceil(count / BATCH);
+  const steps = EPOCHS * Math.floor(count / BATCH);
   report({
     kind: "start",
     steps,
@@ -42,11 +42,11 @@ async function train(): Promise<void> {
   report({ kind: "test", ...network.test(testing) });
   for (let epoch = 0; epoch < EPOCHS; epoch++) {
     scope(() => {
-      for (const [at, batch] of randperm(count).split(BATCH).entries()) {
+      for (const [at, batch] of batches(count, BATCH).entries()) {
         const start = performance.now();
         const loss = network.step(training, batch);
         report({ kind: "step", loss, milliseconds: performance.now() - start });
-        if (at % 26 === 0) report({ kind: "test", ...network.test(testing) });
+        if (at % 26 === 25) report({ kind: "test", ...network.test(testing) });
       }
     });
   }

@@ -21,9 +21,12 @@ pub fn machines() -> impl Strategy<Value = (usize, usize)> {
     )
 }
 
-/// The machine with each instruction set.
+/// The machine with each instruction set, or with the one that `FALTUNG_ISA` names.
 pub fn cpus((threads, cache): (usize, usize)) -> impl Iterator<Item = Cpu> {
-    Cpu::each_isa().map(move |cpu| Cpu { threads, cache, ..cpu })
+    let is_wanted =
+        |cpu: &Cpu| std::env::var("FALTUNG_ISA").ok().is_none_or(|name| name == cpu.isa());
+    assert!(Cpu::each_isa().any(|cpu| is_wanted(&cpu)));
+    Cpu::each_isa().filter(is_wanted).map(move |cpu| Cpu { threads, cache, ..cpu })
 }
 
 /// A dense layout in the memory order that `seed` picks.

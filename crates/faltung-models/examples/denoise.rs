@@ -45,6 +45,6 @@ fn patch(picture: &Tensor) -> Result<Tensor> {
     [1, 2].into_iter().try_fold(picture.clone(), |part, dim| {
         let room = part.size(dim)?.saturating_sub(PATCH);
         let start = Tensor::randint(0, room as i64 + 1, [])?.item::<i64>()?;
-        part.narrow(dim, start as isize, part.size(dim)? - room)
+        part.narrow(dim, start, part.size(dim)? - room)
     })
 }

@@ -181,7 +181,7 @@ impl Ranks for Channel {
 /// At most `len` elements from `start` on.
 fn piece(vector: &Tensor, start: usize, len: usize) -> Result<Tensor> {
     let start = start.min(vector.numel());
-    vector.narrow(0, start as isize, len.min(vector.numel() - start))
+    vector.narrow(0, start, len.min(vector.numel() - start))
 }
 
 fn padded(vector: &Tensor, start: usize, len: usize) -> Result<Tensor> {

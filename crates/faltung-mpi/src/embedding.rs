@@ -34,7 +34,7 @@ pub struct ShardedEmbedding {
     options: Lookup,
 }
 
-faltung::module!(ShardedEmbedding { weight });
+faltung::module!(ShardedEmbedding { weight, .. });
 
 impl ShardedEmbedding {
     /// A table of normal numbers. They depend on the first rank's generator, and not on the number
@@ -51,11 +51,7 @@ impl ShardedEmbedding {
                 Tensor::randn([BLOCK.min(rows - block * BLOCK), width])
             })?;
             let place = (first - own.start) as isize..(end - own.start) as isize;
-            table.slice_scatter_(
-                drawn.narrow(0, (first % BLOCK) as isize, end - first)?,
-                0,
-                place,
-            )?;
+            table.slice_scatter_(drawn.narrow(0, first % BLOCK, end - first)?, 0, place)?;
         }
         let weight = internal::with_shard_mark(Param::new(table)?, true);
         Ok(ShardedEmbedding { weight, world, len: rows, options: Lookup::new() })

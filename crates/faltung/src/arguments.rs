@@ -106,8 +106,8 @@ impl Slice {
 }
 
 macro_rules! ranges {
-    ($($type:ty: |$range:pat_param| $start:expr, $end:expr;)*) => {$(
-        impl From<$type> for Slice {
+    ($($(<$integer:ident>)? for $type:ty: |$range:pat_param| $start:expr, $end:expr;)*) => {$(
+        impl$(<$integer: Integer>)? From<$type> for Slice {
             fn from($range: $type) -> Slice {
                 Slice { start: $start, end: $end, step: 1 }
             }
@@ -116,10 +116,10 @@ macro_rules! ranges {
 }
 
 ranges! {
-    Range<isize>: |range| range.start, range.end;
-    RangeFrom<isize>: |range| range.start, isize::MAX;
-    RangeTo<isize>: |range| 0, range.end;
-    RangeFull: |_| 0, isize::MAX;
+    <I> for Range<I>: |range| position(range.start), position(range.end);
+    <I> for RangeFrom<I>: |range| position(range.start), isize::MAX;
+    <I> for RangeTo<I>: |range| 0, position(range.end);
+    for RangeFull: |_| 0, isize::MAX;
 }
 
 /// An option of a convolution or a pooling: one number for all spatial axes, or one for each.
@@ -175,21 +175,30 @@ macro_rules! like_a_slice {
 
 like_a_slice!(Dims: isize, PerAxis: usize);
 
-/// A shape in which a size may be -1: an array, slice or vector of integers, or a tuple, which can
+/// A shape or a padding, whose numbers may be negative: an array, slice or vector of integers, or a tuple, which can
 /// mix their types, as in `(batch, -1)`.
 #[derive(Clone, Debug)]
 pub struct Sizes(pub(crate) PerDim<i128>);
 
+/// A position, which may be any of `usize`, `isize`, `i32` and `i64`.
+pub trait Integer: sealed::Widen {}
+
+/// What does not fit lies beyond every tensor's end anyway.
+pub(crate) fn position(index: impl Integer) -> isize {
+    index.widen().clamp(isize::MIN as i128, isize::MAX as i128) as isize
+}
+
 mod sealed {
-    pub trait Integer: Copy {
+    pub trait Widen: Copy {
         fn widen(self) -> i128;
     }
 }
-use sealed::Integer;
 
 macro_rules! integers {
     ($($type:ty),*) => {$(
-        impl Integer for $type {
+        impl Integer for $type {}
+
+        impl sealed::Widen for $type {
             fn widen(self) -> i128 {
                 self as i128
             }

@@ -45,7 +45,7 @@ mod profile;
 mod task;
 mod tensor;
 
-pub use arguments::{Dims, PerAxis, Sizes, Slice, keep, step};
+pub use arguments::{Dims, Integer, PerAxis, Sizes, Slice, keep, step};
 pub use autograd::Grads;
 pub use context::{
     is_grad_enabled, manual_seed, no_grad, num_threads, set_grad_enabled, set_num_threads,

@@ -13,7 +13,7 @@ pub(super) struct Encoder {
     /// Whether each norm comes before its part, and not after the sum with it.
     norm_first: bool,
 }
-module!(Encoder { pos_conv_embed, layer_norm, layers });
+module!(Encoder { pos_conv_embed, layer_norm, layers, .. });
 
 #[derive(Clone, Debug)]
 struct Positions {
@@ -38,7 +38,7 @@ struct Attention {
     out_proj: Linear,
     heads: usize,
 }
-module!(Attention { q_proj, k_proj, v_proj, out_proj });
+module!(Attention { q_proj, k_proj, v_proj, out_proj, .. });
 
 #[derive(Clone, Debug)]
 struct FeedForward {

@@ -31,7 +31,7 @@ pub struct Wav2Vec2 {
     preprocessor: Preprocessor,
     tokens: BTreeMap<i64, String>,
 }
-module!(Wav2Vec2 { wav2vec2, lm_head });
+module!(Wav2Vec2 { wav2vec2, lm_head, .. });
 
 #[derive(Clone, Debug)]
 struct Body {

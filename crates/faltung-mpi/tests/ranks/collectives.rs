@@ -13,7 +13,7 @@ fn values() {
                 let all = Tensor::randint(-9, 9, [size, shape[1], shape[0]])?
                     .to_dtype(dtype)?
                     .transpose(1, 2)?;
-                let (own, sum) = (&all.select(0, rank as isize)?, all.sum(0)?);
+                let (own, sum) = (&all.select(0, rank)?, all.sum(0)?);
                 assert_eq!(world.all_reduce(own)?, sum);
                 assert_eq!(world.broadcast(own, size - 1)?, all.select(0, -1)?);
                 let part = world.reduce_scatter(own)?;

@@ -79,7 +79,7 @@ impl<D: Dataset> Batches<D> {
     }
 
     /// Leaves out so many batches without preparing them. With a [`seed`](Self::seed), this resumes
-    /// a pass.
+    /// a pass; without one, a shuffled pass has a new order.
     ///
     /// ```
     /// # use faltung::*;

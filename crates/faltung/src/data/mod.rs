@@ -105,7 +105,7 @@ impl Dataset for Tensor {
     }
 
     fn get(&self, index: usize) -> Result<Tensor> {
-        self.select(0, index.try_into().unwrap_or(isize::MAX))
+        self.select(0, index)
     }
 
     fn batch(&self, indices: &[usize]) -> Result<Tensor> {

@@ -130,7 +130,7 @@ impl Preprocess {
             let mut middle = self.scale(picture)?;
             for (dim, size) in [-2, -1].into_iter().zip(self.size) {
                 let margin = ((middle.size(dim)? - size) as f64 / 2.0).round_ties_even();
-                middle = middle.narrow(dim, margin as isize, size)?;
+                middle = middle.narrow(dim, margin as usize, size)?;
             }
             self.normalise(&middle)
         })

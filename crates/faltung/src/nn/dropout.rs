@@ -12,7 +12,7 @@ pub struct Dropout {
     mode: Mode,
 }
 
-crate::module!(Dropout { mode });
+crate::module!(Dropout { mode, .. });
 layer!(for Dropout);
 
 impl Dropout {

@@ -13,7 +13,7 @@ pub struct Embedding {
     options: Lookup,
 }
 
-crate::module!(Embedding { weight });
+crate::module!(Embedding { weight, .. });
 layer!(for Embedding);
 
 impl Embedding {

@@ -27,7 +27,7 @@ pub struct LayerNorm {
     eps: f64,
 }
 
-crate::module!(LayerNorm { weight, bias });
+crate::module!(LayerNorm { weight, bias, .. });
 layer!(for LayerNorm);
 
 impl LayerNorm {
@@ -80,7 +80,7 @@ pub struct GroupNorm {
     eps: f64,
 }
 
-crate::module!(GroupNorm { weight, bias });
+crate::module!(GroupNorm { weight, bias, .. });
 layer!(for GroupNorm);
 
 impl GroupNorm {

@@ -27,7 +27,7 @@ macro_rules! pooling {
             }
         }
 
-        crate::module!($name {});
+        crate::module!($name { .. });
         layer!(for $name);
     )*};
 }

@@ -132,7 +132,7 @@ type Mapping = dyn Fn(&Tensor) -> Result<Tensor> + Send + Sync;
 #[derive(Clone)]
 struct Function(Arc<Mapping>);
 
-crate::module!(Function {});
+crate::module!(Function { .. });
 
 impl Layer for Function {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {

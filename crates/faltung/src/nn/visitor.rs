@@ -130,7 +130,7 @@ impl Visitor<'_> {
 /// A field may be a [`Param`](crate::nn::Param), a [`Buffer`](crate::nn::Buffer), a
 /// [`Mode`](crate::nn::Mode), another module, or an `Option`, `Box`, `Vec`, `BTreeMap`, array or pair
 /// of those.
-/// Fields that are not listed are neither trained nor saved.
+/// If there are other fields, which are neither trained nor saved, the list must end in `..`.
 ///
 /// ```
 /// # use faltung::*;
@@ -139,27 +139,44 @@ impl Visitor<'_> {
 ///     layers: Vec<nn::Linear>,
 ///     scale: f64,
 /// }
-/// module!(Stack { layers });
+/// module!(Stack { layers, .. });
 ///
 /// let stack = Stack { layers: vec![nn::Linear::new(2, 2)?], scale: 0.5 };
 /// assert!(stack.state_dict().contains_key("layers.0.weight"));
 /// # Ok::<(), Error>(())
 /// ```
 ///
+/// So a forgotten layer does not compile, with a message about "inaccessible fields":
+///
+/// ```compile_fail
+/// struct Pair {
+///     first: faltung::nn::Linear,
+///     second: faltung::nn::Linear,
+/// }
+/// faltung::module!(Pair { first });
+/// ```
+///
 /// The parameters of a generic struct go in brackets:
 /// `module!(impl[M: Module] Residual<M> { inner })`.
 #[macro_export]
 macro_rules! module {
-    (impl[$($generics:tt)*] $type:ty { $($field:ident),* $(,)? }) => {
+    (@impl[$($generics:tt)*] $type:ty { $($field:ident)* } $($rest:tt)?) => {
         impl<$($generics)*> $crate::nn::Module for $type {
             fn visit(&self, visitor: &mut $crate::nn::Visitor<'_>) {
+                let Self { $($field: _,)* $($rest)? } = self;
                 visitor.kind(stringify!($type));
                 $(visitor.field(stringify!($field).trim_start_matches("r#"), &self.$field);)*
             }
         }
     };
-    ($type:ty { $($field:ident),* $(,)? }) => {
-        $crate::module!(impl[] $type { $($field),* });
+    (impl $generics:tt $type:ty { $($field:ident),* $(,)? }) => {
+        $crate::module!(@impl $generics $type { $($field)* });
+    };
+    (impl $generics:tt $type:ty { $($field:ident,)* .. }) => {
+        $crate::module!(@impl $generics $type { $($field)* } ..);
+    };
+    ($type:ty { $($fields:tt)* }) => {
+        $crate::module!(impl[] $type { $($fields)* });
     };
 }
 

@@ -176,7 +176,8 @@ impl Tensor {
     /// ```
     pub fn one_hot(&self, classes: usize) -> Result<Tensor> {
         named("one_hot", || {
-            let index = &self.unsqueeze(-1)?;
+            let dtype = if self.dtype() == DType::U8 { DType::I32 } else { self.dtype() };
+            let index = &self.to_dtype(dtype)?.unsqueeze(-1)?;
             scatter_sum(
                 &Tensor::ones_with([], Create::like(self).dtype(DType::I64))?
                     .expanded(index.shape())?,

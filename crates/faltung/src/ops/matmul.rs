@@ -115,7 +115,7 @@ fn product(a: &Tensor, b: &Tensor, transposed: bool) -> Result<Tensor> {
     let rank = a.rank();
     if !a.dtype().is_float() {
         // Integers are rare enough here to go one term at a time.
-        let term = |k: usize| a.narrow(-1, k as isize, 1)?.mul(b.narrow(-2, k as isize, 1)?);
+        let term = |k: usize| a.narrow(-1, k, 1)?.mul(b.narrow(-2, k, 1)?);
         let zeros = Tensor::zeros_with(
             a.shape_with(rank - 1, b.shape()[rank - 1]),
             crate::Create::like(a),

@@ -74,7 +74,7 @@ impl Tensor {
     /// assert_eq!(Tensor::new([[1, 2]])?.pad([1, -1, 0, 1])?, [[0, 1], [0, 0]]);
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn pad(&self, padding: impl AsRef<[isize]>) -> Result<Tensor> {
+    pub fn pad(&self, padding: impl Into<crate::Sizes>) -> Result<Tensor> {
         self.pad_with(padding, PadMode::Constant(0.0))
     }
 
@@ -85,8 +85,9 @@ impl Tensor {
     /// assert_eq!(Tensor::new([1, 2, 3])?.pad_with([2, 1], PadMode::Reflect)?, [3, 2, 1, 2, 3, 2]);
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn pad_with(&self, padding: impl AsRef<[isize]>, mode: PadMode) -> Result<Tensor> {
-        let (padding, rank) = (padding.as_ref(), self.rank());
+    pub fn pad_with(&self, padding: impl Into<crate::Sizes>, mode: PadMode) -> Result<Tensor> {
+        let narrowed = |&size: &i128| size.min(isize::MAX as i128) as isize;
+        let (padding, rank) = (Vec::from_iter(padding.into().0.iter().map(narrowed)), self.rank());
         named("pad", || {
             let (pairs, rest) = padding.as_chunks();
             ensure!(
@@ -136,7 +137,7 @@ impl Tensor {
         let filler = Tensor::full_with([], value, Create::like(self))?;
         let [low, high] = [low, high]
             .map(|amount| filler.expanded(&self.shape_with(dim as usize, amount.max(0) as usize)));
-        Tensor::cat(&[low?, self.narrow(dim, cut_low as isize, len)?, high?], dim)
+        Tensor::cat(&[low?, self.narrow(dim, cut_low, len)?, high?], dim)
     }
 
     /// Turns `[.., channels * factor², height, width]` into `[.., channels, height * factor, width

@@ -5,6 +5,7 @@ use faltung_core::{Layout, Map, PerDim, Result, ensure};
 use super::elementwise::promoted;
 use super::named;
 use crate::arguments::resolve_dim;
+use crate::arguments::{Integer, position};
 use crate::autograd::Record;
 use crate::{Create, Dims, Slice, Tensor, is_grad_enabled};
 
@@ -50,7 +51,8 @@ impl Tensor {
     /// assert_eq!(Tensor::new([0, 1, 2, 3])?.narrow(0, 1, 2)?, [1, 2]);
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn narrow(&self, dim: isize, start: isize, len: usize) -> Result<Tensor> {
+    pub fn narrow(&self, dim: isize, start: impl Integer, len: usize) -> Result<Tensor> {
+        let start = position(start);
         named("narrow", || {
             let dim = self.existing_dim(dim)?;
             let size = self.shape()[dim];
@@ -73,7 +75,8 @@ impl Tensor {
     /// assert_eq!(Tensor::new([[1, 2], [3, 4]])?.select(1, -1)?, [2, 4]);
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn select(&self, dim: isize, index: isize) -> Result<Tensor> {
+    pub fn select(&self, dim: isize, index: impl Integer) -> Result<Tensor> {
+        let index = position(index);
         named("select", || {
             let size = self.shape()[self.existing_dim(dim)?] as isize;
             ensure!(

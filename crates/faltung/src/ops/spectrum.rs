@@ -172,7 +172,8 @@ impl Tensor {
         })
     }
 
-    /// The spectra of overlapping frames of `[.., samples]`, as `[.., bins, frames, 2]`.
+    /// The spectra of overlapping frames of `[.., samples]`, as `[.., bins, frames, 2]`. Their
+    /// magnitudes are `norm(2., -1)`.
     ///
     /// ```
     /// # use faltung::*;

@@ -257,3 +257,21 @@ fn circular_convolution_at_odd_lengths() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn sizes_serve_as_positions() -> Result<()> {
+    let (x, context) = (Tensor::new([1u8, 2, 3])?, 2usize);
+    let len = x.size(0)?;
+    assert_eq!(x.slice(0, len - context..)?.pad([context, 0])?, [0, 0, 2, 3]);
+    assert!(x.select(0, context)? == 3 && x.narrow(0, context, 1)? == [3]);
+    assert!(x.select(0, usize::MAX).is_err() && x.slice(0, ..usize::MAX)? == x);
+    assert_eq!(x.one_hot(4)?.argmax(1)?, [1, 2, 3]);
+    Ok(())
+}
+
+#[test]
+fn a_loss_does_not_pair_each_example_with_every_target() -> Result<()> {
+    let error = Tensor::ones([4, 1, 8])?.mse_loss(&Tensor::ones([4, 8])?).unwrap_err();
+    assert!(error.to_string().contains("both be broadcast, to [4, 4, 8]"));
+    Ok(())
+}

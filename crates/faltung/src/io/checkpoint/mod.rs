@@ -126,6 +126,13 @@ impl Checkpoint {
         if let Some(name) = &self.bad_name {
             bail!(Argument, "the name {name:?} is given twice, or has a slash");
         }
+        let is_foreign =
+            ["pt", "pth", "npy", "npz", "json"].iter().any(|end| super::has_extension(path, end));
+        ensure!(
+            !is_foreign,
+            Argument,
+            "a checkpoint is a safetensors file; end the name in .safetensors"
+        );
         notes.insert(MARK.into(), VERSION.to_string());
         notes.insert(RANDOM.into(), format!("{:?}", self.generator.to_words()));
         atomic::write(path, |file| safetensors::write(file, tensors, &notes))
@@ -162,7 +169,8 @@ impl Checkpoint {
         })
     }
 
-    /// Gives `optimizer` the state that was saved under `name`.
+    /// Gives `optimizer` the state and the learning rate that were saved under `name`. Its other
+    /// options, such as the betas, are the program's to set as before.
     pub fn restore_optimizer(&self, name: &str, optimizer: &mut Optimizer) -> Result<()> {
         named("restore_optimizer", || {
             about(name, || {
@@ -201,7 +209,7 @@ impl Checkpoint {
         for key in shards.filter(|key| !self.shards.contains(&format!("{name}/{key}"))) {
             if let Some(table) = state.get_mut(&key) {
                 let rows = share(table.size(0)?, self.part);
-                *table = table.narrow(0, rows.start as isize, rows.len())?;
+                *table = table.narrow(0, rows.start, rows.len())?;
             }
         }
         Ok(state)

@@ -116,7 +116,7 @@ impl Checkpoint {
                     if end - start == count {
                         Ok(rows.clone())
                     } else {
-                        rows.narrow(0, start as isize, end - start)?.deep_clone()
+                        rows.narrow(0, start, end - start)?.deep_clone()
                     }
                 })?;
                 pieces.entry(name).or_default().push(piece);

@@ -89,7 +89,8 @@ impl Conv {
         Conv { padding: Padding::Even(padding.into()), ..self }
     }
 
-    /// Sets the padding at the `[low, high]` ends of each axis. A negative one cuts the input.
+    /// Sets the padding at the `[low, high]` ends of each axis, in the order of the shape and so
+    /// unlike [`pad`](crate::Tensor::pad). A negative one cuts the input.
     ///
     /// ```
     /// # use faltung::*;
@@ -102,7 +103,7 @@ impl Conv {
     }
 
     /// Pads so that the output is the input's size over the stride, rounded up. Of an odd number of
-    /// zeros, the high end gets the greater part.
+    /// zeros, the high end gets the greater part. A transposed convolution does not take this.
     ///
     /// ```
     /// # use faltung::*;

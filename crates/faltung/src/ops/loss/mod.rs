@@ -133,6 +133,14 @@ impl Tensor {
         measure: fn(&Tensor) -> Result<Tensor>,
     ) -> Result<Tensor> {
         options.takes_only(&[])?;
+        let (own, other) = (self.shape(), target.shape());
+        let both = faltung_core::broadcast_shapes(own, other)?;
+        let count: usize = both.iter().fold(1, |count, &size| size.saturating_mul(count));
+        ensure!(
+            count <= self.numel().max(target.numel()),
+            Shape,
+            "the input {own:?} and the target {other:?} would both be broadcast, to {both:?}; expand them if you mean that"
+        );
         let dtype = super::elementwise::promoted(&[self, target]);
         ensure!(
             dtype.is_float(),
