@@ -75,7 +75,7 @@ def python() -> Iterator[str]:
 def javascript() -> Iterator[str]:
     folder = ROOT / "js/dist"
     for path in sorted(folder.rglob("*.d.ts")):
-        if path.name not in ("engine.d.ts", "instance.d.ts", "lifetime.d.ts"):
+        if path.name not in ("engine.d.ts", "instance.d.ts", "lifetime.d.ts", "options.d.ts"):
             text = re.sub(
                 r"/\*\*.*?\*/|^import .*?;", "", path.read_text("utf-8"), flags=re.S | re.M
             )

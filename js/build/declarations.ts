@@ -15,8 +15,9 @@ export interface Operation {
   returns: string;
 }
 
-/** The only device here is the CPU. */
-const LEFT_OUT = ["cpu", "getDeviceName", "synchronize"];
+/** There is one process here, with one device and one generator. */
+const LEFT_OUT = ["convAlgorithms", "cpu", "embeddingShard", "getDeviceName", "synchronize"];
+const HIDDEN = /^(generator: never|device: string)/;
 
 /** Signatures for the operations whose result depends on their arguments, after the input. */
 const EXTREME = [
@@ -86,18 +87,29 @@ function signatures(operation: Operation, isMethod: boolean): string[] {
     );
   }
   const parameters = operation.parameters.slice(isMethod ? 1 : 0);
+  const declared = ({ name, type }: Parameter): string => `${name}: ${type}`;
+  const isShown = (own: Parameter): boolean =>
+    !HIDDEN.test(declared(own)) && own.name !== "returnIndices";
   const optional = parameters.filter((own) => own.isOptional);
   const variadic = parameters.find((own) => own.isVariadic);
-  const all = parameters
-    .filter((own) => !own.isOptional && !own.isVariadic)
-    .map(({ name, type }) => `${name}: ${type}`);
-  const named = optional.map(({ name, type }) => `${name}?: ${type}`).join("; ");
-  const byName = named ? `{ ${named} }` : "never";
-  if (variadic) {
-    all.push(`...${variadic.name}: Variadic<${variadic.type}, ${byName}>`);
-  } else if (named) {
-    const byPosition = optional.map(({ name, type }) => `${name}: ${type} | undefined`).join(", ");
-    all.push(`...rest: Optional<[${byPosition}], ${byName}>`);
-  }
-  return [`(${all.join(", ")}): ${operation.returns}`];
+  const required = parameters.filter((own) => !own.isOptional && !own.isVariadic).map(declared);
+  const named = optional.filter(isShown).map(({ name, type }) => `${name}?: ${type}`);
+  const hidden = optional.findIndex((own) => !isShown(own));
+  const byPosition = optional
+    .slice(0, hidden < 0 ? undefined : hidden)
+    .map((own) => `${declared(own)} | undefined`);
+
+  const signature = (options: string[], returns: string): string => {
+    const byName = options.length > 0 ? `{ ${options.join("; ")} }` : "never";
+    const rest = variadic
+      ? [`...${variadic.name}: Variadic<${variadic.type}, ${byName}>`]
+      : optional.slice(0, 1).map(() => `...rest: Optional<[${byPosition.join(", ")}], ${byName}>`);
+    return `(${[...required, ...rest].join(", ")}): ${returns}`;
+  };
+  if (!optional.some((own) => own.name === "returnIndices"))
+    return [signature(named, operation.returns.replace("readonly ", ""))];
+  return [
+    signature([...named, "returnIndices?: false"], "Tensor"),
+    signature([...named, "returnIndices: true"], "Indexed"),
+  ];
 }

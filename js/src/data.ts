@@ -2,6 +2,7 @@
 
 import { scope } from "./context.js";
 import { engine } from "./instance.js";
+import { kindOf, settle } from "./options.js";
 import { indexOf, type Made, Tensor } from "./tensor.js";
 import type { DType, Nested, Scalar } from "./types.js";
 
@@ -31,12 +32,11 @@ export function tensor(
   data: Nested<Scalar | Typed>,
   options: { shape?: readonly number[]; dtype?: DType; requiresGrad?: boolean } = {},
 ): Tensor {
-  const { shape, dtype, requiresGrad = false, ...unknown } = options;
-  for (const name of Object.keys(unknown)) {
-    throw new TypeError(`tensor: it has no option ${name}, only shape, dtype and requiresGrad`);
-  }
+  const defaults: typeof options = { shape: undefined, dtype: undefined, requiresGrad: false };
+  const { shape, dtype, requiresGrad } = settle("tensor", options, defaults);
+  if (data instanceof Tensor) throw new TypeError("tensor: this is a tensor already; clone() it");
   return scope(() => {
-    const [exact, usual] = isTyped(data) ? fromTyped(data, [data.length]) : fromNested(data);
+    const [exact, usual] = isTyped(data) ? fromTyped(data, [data.length]) : fromNested(data, dtype);
     const shaped = shape ? exact.reshape(shape) : exact;
     return shaped.to({ dtype: dtype ?? usual }).requiresGrad_(requiresGrad);
   });
@@ -52,7 +52,7 @@ export function save(tensors: Record<string, Tensor>): Uint8Array<ArrayBuffer> {
 
 /** The tensors in the bytes of a safetensors, `.npz` or PyTorch file. No code in it is run. */
 export function load(file: ArrayBuffer | ArrayBufferView): Record<string, Tensor> {
-  if (!(file instanceof ArrayBuffer || ArrayBuffer.isView(file))) {
+  if (!(kindOf(file) === "ArrayBuffer" || ArrayBuffer.isView(file))) {
     throw new TypeError("load: it takes a file's bytes, as an ArrayBuffer or a Uint8Array");
   }
   const entries = engine.ask<[string, Made][]>("load", bytesOf(file));
@@ -77,12 +77,12 @@ function integers(data: Iterable<Scalar>): BigInt64Array {
 
 /** A tensor that holds the data exactly, and the dtype that such data gets by default. */
 function fromTyped(data: Typed, shape: number[]): [Tensor, DType] {
-  const [dtype, convert] = TYPED[Object.prototype.toString.call(data).slice(8, -1)];
+  const [dtype, convert] = TYPED[kindOf(data)];
   const bytes = bytesOf(convert?.(data) ?? data);
   return [Tensor.of(engine.ask({ fromBytes: [dtype, shape] }, bytes)), dtype];
 }
 
-function fromNested(data: unknown): [Tensor, DType] {
+function fromNested(data: unknown, dtype?: DType): [Tensor, DType] {
   const isList = (value: unknown): value is unknown[] => Array.isArray(value) || isTyped(value);
   const [shape, elements]: [number[], Scalar[]] = [[], []];
   for (let first = data; isList(first) && shape.length <= 64; first = first[0]) {
@@ -100,7 +100,9 @@ function fromNested(data: unknown): [Tensor, DType] {
     }
   };
   visit(data, 0);
-  if (elements.length === 0 || elements.some((value) => typeof value === "number")) {
+  const isFloat = (value: Scalar): boolean =>
+    typeof value === "number" && !(dtype === "int64" && Number.isInteger(value));
+  if (elements.length === 0 || elements.some(isFloat)) {
     return [fromTyped(Float64Array.from(elements, Number), shape)[0], "float32"];
   }
   const areBools = elements.every((value) => typeof value === "boolean");

@@ -5,4 +5,4 @@ export * from "./generated/top.js";
 export * as nn from "./nn.js";
 export * as optim from "./optim.js";
 export { Tensor } from "./tensor.js";
-export type { DType } from "./types.js";
+export type { DType, Indexed, Nested, Scalar } from "./types.js";

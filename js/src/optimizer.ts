@@ -14,10 +14,7 @@ export abstract class Optimizer {
   readonly #states: { steps: number; moments: Tensor[] }[];
 
   /** @internal The settings are those of `faltung_bindings::Descent`. */
-  constructor(name: string, parameters: Parameters, settings: number[], unknown: object) {
-    for (const option of Object.keys(unknown)) {
-      throw new TypeError(`${name}: it has no option ${option}`);
-    }
+  constructor(name: string, parameters: Parameters, settings: number[]) {
     const all = Symbol.iterator in parameters ? parameters : Object.values(parameters);
     this.parameters = [...new Set(all)];
     for (const parameter of this.parameters) {

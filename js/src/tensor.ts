@@ -1,8 +1,11 @@
+/// <reference lib="esnext.disposable" preserve="true" />
+
 // The tensor class, most of whose methods come from the table of operations.
 
 import { type Methods, rows } from "./generated/methods.js";
 import { engine } from "./instance.js";
 import { Handle } from "./lifetime.js";
+import { isOptions, kindOf, settle } from "./options.js";
 import type { DType, Nested } from "./types.js";
 
 const ARRAYS = {
@@ -76,8 +79,9 @@ export class Tensor {
 
   /** Adds to the `grad` of each leaf. A tensor with several elements needs its own `gradient`. */
   backward(gradient?: Tensor | null, options: { retainGraph?: boolean } = {}): void {
+    const { retainGraph } = settle("backward", options, { retainGraph: false });
     const upstream = gradient == null ? null : indexOf(gradient, "backward: the gradient");
-    engine.ask({ backward: [this.handle.index, upstream, Boolean(options.retainGraph)] });
+    engine.ask({ backward: [this.handle.index, upstream, Boolean(retainGraph)] });
   }
 
   /** The number of elements. */
@@ -108,6 +112,10 @@ export class Tensor {
         ? convert(elements[next++])
         : Array.from({ length: shape[dim] }, () => nest(dim + 1));
     return nest(0);
+  }
+
+  toJSON(): Nested<number | boolean> {
+    return this.tolist();
   }
 
   toString(): string {
@@ -157,7 +165,7 @@ export function indexOf(value: unknown, subject: string): number {
 /** @internal Calls a row of the table. A plain object at the end holds arguments by name. */
 export function call<T>(row: number, given: unknown[]): T {
   const last = given.at(-1);
-  const hasOptions = last != null && Object.getPrototypeOf(last) === Object.prototype;
+  const hasOptions = isOptions(last);
   const named = Object.entries(hasOptions ? last : {}).filter(([, value]) => value !== undefined);
   const byName = Object.fromEntries(named.map(([name, value]) => [name, encode(value)]));
   const byPosition = (hasOptions ? given.slice(0, -1) : given).map(encode);
@@ -172,7 +180,7 @@ function encode(value: unknown): unknown {
   const isNumber = typeof value === "number" || typeof value === "bigint";
   if (isNumber && !Number.isFinite(value)) return { number: String(value) };
   if (value === null || isNumber || ["string", "boolean"].includes(typeof value)) return value;
-  const kind = Object.prototype.toString.call(value).slice(8, -1);
+  const kind = kindOf(value);
   throw new TypeError(`no operation takes this ${kind}; options come last, and data in a tensor()`);
 }
 

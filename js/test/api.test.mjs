@@ -43,6 +43,25 @@ test("arguments go by position, by name and one by one", () => {
   );
 });
 
+test("a whole number is an integer only beside integers", () => {
+  holds(tensor(Uint8Array.of(0, 192)).sub(128).div(128), [-1, 0.5], "float32");
+  holds(tensor(Uint8Array.of(1)).add_(1).add(1n), [3], "uint8");
+  holds(faltung.full([1], 1), [1], "float32");
+  holds(faltung.where(tensor([true, false]), 1, 0).clamp(0, 2), [1, 0], "float32");
+  holds(faltung.arange(2).add(1), [1, 2], "int64");
+  const large = tensor([1, 2n ** 60n + 1n], { dtype: "int64" }).sub(2 ** 60);
+  assert.equal(large.toTypedArray()[1], 1n);
+});
+
+test("a conversion that changes nothing gives the same tensor", () => {
+  const x = tensor([1], { requiresGrad: true });
+  const sgd = new optim.SGD([x.float()], vm.runInNewContext("({ lr: 1 })"));
+  x.contiguous().dispose();
+  x.sum().backward();
+  sgd.step();
+  assert.equal(JSON.stringify({ x }), '{"x":[0]}');
+});
+
 test("errors name their cause", () => {
   const cases = [
     [() => F.conv2d(ones(1, 3, 5, 5), ones(2, 4, 3, 3)), /conv2d: the input has 3 channels/],
@@ -60,6 +79,10 @@ test("errors name their cause", () => {
     [() => tensor([2n ** 63n]), /does not fit/],
     [() => tensor([1], { dtype: "f32" }), /dtype/],
     [() => ones(2, 2).select(0, 0).zero_(), /nothing writes through a view/],
+    [() => ones(2, 2).select(0, 0).requiresGrad_(false).zero_(), /through a view/],
+    [() => F.batchNorm(ones(2, 1), ...ones(2, 1).unbind(), { training: true }), /through a view/],
+    [() => new optim.AdamW([ones(1)], 0.1), /its options are an object/],
+    [() => ones(1).backward(null, { retain_graph: true }), /only retainGraph/],
     [() => load(new Uint8Array(9)), /not a safetensors/],
     [() => new optim.SGD([ones(1)], { learningRate: 1 }), /no option learningRate/],
     [() => scope(async () => ones(1)), /cannot be async/],

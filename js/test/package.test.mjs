@@ -60,7 +60,7 @@ test("the manual's programs pass the type checker, and run", () => {
     '// @ts-expect-error\nimport("faltung-js").then((f) => f.ones(1).sum({ axis: 0 }));\n';
   for (const [, program] of programs) {
     writeFileSync(`${folder}/manual.ts`, program + wrong.replace("import(", "() => import("));
-    const options = "--strict --module nodenext --target es2022 --lib es2023,esnext.disposable,dom";
+    const options = "--strict --module nodenext --target es2022 --declaration";
     run("node", resolve("node_modules/typescript/bin/tsc"), ...options.split(" "), "manual.ts");
     run("node", "manual.js");
   }

@@ -74,7 +74,9 @@ def _reduce(self: Tensor) -> tuple[Any, ...]:
 
 
 def install() -> None:
-    methods = {function.__name__: function for function in (backward, size, stride, dim, numel, tolist)}
+    methods = {
+        function.__name__: function for function in (backward, size, stride, dim, numel, tolist)
+    }
     for name, method in {
         **methods,
         "T": property(lambda self: self.permute(range(self.ndim)[::-1])),

@@ -162,3 +162,8 @@ def test_files_and_pickles(tmp_path, dtype):
         torch.testing.assert_close(
             safetensors.torch.load_file(tmp_path / "ours.safetensors"), {"t": own.T}
         )
+
+
+def test_a_lazily_negated_tensor_loads_with_its_sign(tmp_path):
+    torch.save({"x": torch.ones(2)._neg_view(), "y": torch.ones(1)}, tmp_path / "x.pt")
+    assert [own.tolist() for own in faltung.load(tmp_path / "x.pt").values()] == [[-1, -1], [1]]

@@ -10,6 +10,10 @@ import faltung
 
 def test_a_stored_pickle_loads():
     tensor, layer = pickle.loads(Path(__file__).with_name("version1.pickle").read_bytes())
-    assert (tensor.tolist(), tensor.dtype, tensor.requires_grad) == ([[1.5, -2]], faltung.half, True)
+    assert (tensor.tolist(), tensor.dtype, tensor.requires_grad) == (
+        [[1.5, -2]],
+        faltung.half,
+        True,
+    )
     result = layer(torch.ones(1, 1, 1))
     assert result.item() == 3 and "faltung" in result.grad_fn.name()

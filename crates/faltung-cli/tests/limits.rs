@@ -87,6 +87,9 @@ fn configurations() {
         fs::read_to_string("tests/version1/model/config.json").unwrap().replace(['\n', ' '], "");
     for (old, new, cause) in [
         ("classes\":2", "classes\":16000000", "but the weights have only"),
+        ("0.875", "5", "a crop_pct of 5"),
+        ("0.229", "0", "a std other than 0"),
+        ("0.229", "1e-300", "scores are not finite"),
         ("[3,8,8]", "[3,4000,4000]", "but the weights have only"),
         ("[3,8,8]", "[3,40000,40000]", "2²⁶ pixels"),
         ("[3,8,8]", &"[1],".repeat(2_000_000), "more than 2²¹ keys and values"),

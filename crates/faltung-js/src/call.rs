@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use faltung::{Result, Tensor};
+use faltung::{DType, Result, Tensor};
 use faltung_bindings::{Operation, Parameter, Type, Value};
 use faltung_core::{bail, ensure};
 use serde_json::{Map, Value as Json, json};
@@ -13,7 +13,11 @@ use crate::table::{camel_case, dtype_named};
 pub fn call(operation: &Operation, given: Vec<Json>, options: Map<String, Json>) -> Result<Json> {
     let during = |error: faltung::Error| error.during(operation.name);
     let given = bind(operation.parameters, given, options).map_err(during)?;
+    let are_integers = has_integer_operands(operation, &given);
     let read = |(parameter, json): (&Parameter, &Option<Json>)| match (json, parameter.default) {
+        (Some(Json::Number(number)), _) if !are_integers && is_operand(parameter.takes) => {
+            Ok(number.as_f64().map_or(Value::None, Value::Float))
+        }
         (Some(json), _) => Ok(value(json, parameter.takes)),
         (None, Some(default)) => Ok(default()),
         (None, None) => bail!(Argument, "{} is missing", camel_case(parameter.name)),
@@ -30,28 +34,51 @@ pub fn call(operation: &Operation, given: Vec<Json>, options: Map<String, Json>)
     }
     let result = match operation.call(&arguments)? {
         Value::Updated(result, changes) => {
-            for (name, new) in changes {
-                let index = operation.parameters.iter().position(|own| own.name == name);
-                index.and_then(slot_of).map(|slot| slot.value.replace(new));
-            }
+            let target =
+                |name| slot_of(operation.parameters.iter().position(|own| own.name == name)?);
+            let changes = Vec::from_iter(
+                changes.into_iter().filter_map(|(name, new)| Some((target(name)?, new))),
+            );
+            changes.iter().try_for_each(|(slot, _)| slot.check_writable()).map_err(during)?;
+            changes.into_iter().for_each(|(slot, new)| _ = slot.value.replace(new));
             result.into()
         }
         result => result,
     };
-    let source = operation.gives_view().then(|| slot_of(0)).flatten().map(|slot| slot.tensor());
-    Ok(reply(result, source.as_ref()))
+    let source = slot_of(0).filter(|_| operation.gives_view() || operation.name == "dropout");
+    Ok(match (&result, source) {
+        // Here PyTorch returns the input itself.
+        (Value::Tensor(own), Some(source)) if operation.name != "detach" && source.holds(own) => {
+            source.hand_out()
+        }
+        (_, source) => reply(result, source.map(|slot| slot.tensor()).as_ref()),
+    })
 }
 
 fn change(operation: &Operation, target: &Slot, rest: &[Value]) -> Result<()> {
-    if operation.name == "requires_grad_" {
+    let only_tracks = operation.name == "requires_grad_";
+    if !only_tracks {
+        target.check_writable()?;
+    }
+    operation.call_in_place(&mut target.value.borrow_mut(), rest)?;
+    // A new leaf is a parameter of its own.
+    if only_tracks && target.tensor().leaf().is_some() {
         target.is_view.set(false);
     }
-    ensure!(
-        !target.is_view.get(),
-        Argument,
-        "nothing writes through a view; clone() it, or change its source with sliceScatter_"
-    );
-    operation.call_in_place(&mut target.value.borrow_mut(), rest)
+    Ok(())
+}
+
+/// JavaScript cannot tell `2` from `2.0`. As an operand it is an integer only where that is surely
+/// meant, so that arithmetic on pixels does not wrap.
+fn has_integer_operands(operation: &Operation, given: &[Option<Json>]) -> bool {
+    let mut dtypes = given.iter().flatten().filter_map(slot).map(|slot| slot.tensor().dtype());
+    operation.name == "arange"
+        || operation.name.ends_with('_')
+        || dtypes.any(|dtype| matches!(dtype, DType::I32 | DType::I64))
+}
+
+fn is_operand(takes: Type) -> bool {
+    matches!(takes, Type::Either(all) if all == [Type::Tensor, Type::Float] || is_operand(all[0]))
 }
 
 /// What was given for each parameter, by position or by name.
@@ -93,9 +120,10 @@ fn value(json: &Json, takes: Type) -> Value {
     match json {
         Json::Null => Value::None,
         &Json::Bool(value) => Value::Bool(value),
-        Json::Number(number) => match number.as_i64() {
-            Some(whole) => Value::Int(whole),
-            None => Value::Float(number.as_f64().unwrap_or(f64::NAN)),
+        // JavaScript prints the shortest digits that mean its double, which are not always its value.
+        Json::Number(number) => match number.as_f64().unwrap_or(f64::NAN) {
+            whole if number.is_i64() => Value::Int(whole as i64),
+            other => Value::Float(other),
         },
         Json::String(text) => match dtype_named(text) {
             Ok(dtype) if takes_dtype(&takes) => Value::DType(dtype),

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use faltung::autograd::Backward;
 use faltung::{Result, Tensor};
+use faltung_core::ensure;
 use serde_json::{Value as Json, json};
 
 /// What stands behind a JavaScript tensor. Each read of `grad` makes another handle to one slot.
@@ -37,6 +38,24 @@ impl Slot {
 
     pub fn tensor(&self) -> Tensor {
         self.value.borrow().clone()
+    }
+
+    /// Whether `other` is this very tensor.
+    pub fn holds(&self, other: &Tensor) -> bool {
+        let own = self.tensor();
+        let facts =
+            |of: &Tensor| (of.shape().to_vec(), of.strides().to_vec(), of.leaf(), of.grad_fn());
+        let offset = |of: &Tensor| faltung::internal::array(of).layout.offset();
+        own.shares_memory(other) && facts(&own) == facts(other) && offset(&own) == offset(other)
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        ensure!(
+            !self.is_view.get(),
+            Argument,
+            "nothing writes through a view; clone() it, or change its source with sliceScatter_"
+        );
+        Ok(())
     }
 
     /// A new handle, as a reply holds it.

@@ -1,4 +1,4 @@
-//! The table of operations under JavaScript's names, from which `js/build.ts` writes the functions.
+//! The table of operations under JavaScript's names, from which `js/build` writes the functions.
 
 use faltung::{DType, Result};
 use faltung_bindings::{Operation, Parameter, Type, operations};

@@ -55,7 +55,7 @@ impl Source {
     fn file(&self, names: &[&str]) -> Result<PathBuf> {
         let found = match self {
             Source::Folder(folder) => {
-                names.iter().map(|name| folder.join(name)).find(|path| path.exists())
+                names.iter().map(|name| folder.join(name)).find(|path| path.is_file())
             }
             #[cfg(feature = "hub")]
             Source::Hub { owner, name } => download(owner, name, names).or_else(|error| {

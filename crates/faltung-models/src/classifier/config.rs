@@ -113,6 +113,16 @@ impl Config {
             "config.json has an input_size of {height} by {width} and a crop_pct of {crop}, but \
              pictures are scaled to between 1 and 2²⁶ pixels"
         );
+        ensure!(
+            crop > 0.0 && crop <= 1.0,
+            Format,
+            "config.json has a crop_pct of {crop}, not above 0 and up to 1"
+        );
+        ensure!(
+            given.std.len() == given.mean.len() && !given.std.contains(&0.0),
+            Format,
+            "config.json must have a std other than 0 for each mean"
+        );
         let mut preprocess = Preprocess::new([height, width]);
         (preprocess.interpolation, preprocess.crop) = (mode, given.crop_pct);
         (preprocess.mean, preprocess.std) = (given.mean.clone(), given.std.clone());

@@ -184,6 +184,12 @@ impl Classifier {
         let input =
             self.preprocess.apply(picture)?.to_dtype(weight.dtype())?.to_device(weight.device())?;
         let logits = no_grad(|| self.forward(&input.unsqueeze(0)?))?.squeeze(0)?;
+        let is_finite: bool = logits.isfinite()?.all(..)?.item()?;
+        ensure!(
+            is_finite,
+            Argument,
+            "the model's scores are not finite; its weights may be damaged"
+        );
         let (probabilities, order) = logits.softmax(0)?.sort(0, true)?;
         let ranked = order.to_vec::<i64>()?.into_iter().map(|index| index as usize);
         let predict = |(index, probability)| Prediction {

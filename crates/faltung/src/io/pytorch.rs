@@ -103,6 +103,8 @@ struct View<'a> {
     offset: usize,
     shape: Vec<usize>,
     strides: Vec<usize>,
+    /// PyTorch negates lazily, as in the imaginary part of a conjugate.
+    is_negated: bool,
 }
 
 impl<'a> Contents<'a> {
@@ -220,6 +222,8 @@ impl<'a> Contents<'a> {
                 offset,
                 shape: sizes(shape)?,
                 strides: sizes(strides)?,
+                is_negated: matches!(&pickle.values[*arguments.last()?],
+                    Value::Dict(notes) if notes.iter().take(4).any(|&key| pickle.text(key) == Some("neg"))),
             };
             Some((view, pickle.global(dtype.unwrap_or(kind))?, pickle.size(len)?))
         };
@@ -244,12 +248,13 @@ impl<'a> Contents<'a> {
 
     fn viewing(self, storages: &BTreeMap<&str, Tensor>) -> Result<StateDict> {
         let mut state = self.numbers;
-        for (name, View { storage, offset, shape, strides }) in self.views {
+        for (name, View { storage, offset, shape, strides, is_negated }) in self.views {
             let tensor = about(&name, || {
                 let storage =
                     storages.get(storage).ok_or_else(|| damaged("its elements are missing"))?;
                 let layout = Layout::strided(&shape, &strides, offset, storage.numel());
-                Ok(storage.with_layout(layout.map_err(damaged)?))
+                let view = storage.with_layout(layout.map_err(damaged)?);
+                if is_negated { view.neg() } else { Ok(view) }
             })?;
             state.insert(name, tensor);
         }

@@ -19,7 +19,7 @@ const NAMES: [&str; 4] = [
 ];
 
 pub(super) fn read_folder(folder: &Path) -> Result<StateDict> {
-    let Some(name) = NAMES.iter().find(|name| folder.join(name).exists()) else {
+    let Some(name) = NAMES.iter().find(|name| folder.join(name).is_file()) else {
         bail!(Io, "the folder has none of {}", NAMES.join(", "));
     };
     let path = &folder.join(name);
