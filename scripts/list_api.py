@@ -12,6 +12,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Generic
 
 ROOT = Path(__file__).resolve().parents[1]
 CRATES = ["faltung", "faltung_core", "faltung_models", "faltung_mpi", "faltung_conformance"]
@@ -33,7 +34,8 @@ def rust() -> Iterator[str]:
         pages = re.findall(
             r'<li><a href="([^"]*)"', (folder / crate / "all.html").read_text("utf-8")
         )
-        for page in sorted(page for page in pages if page.endswith(".html")):
+        # The 16-bit floats are those of the crate `half`.
+        for page in sorted(page for page in pages if re.search(r"(?<!f16)\.html$", page)):
             text = (
                 (folder / crate / page).read_text("utf-8").split('id="blanket-implementations"')[0]
             )
@@ -66,7 +68,7 @@ def python() -> Iterator[str]:
             value = getattr(module, name)
             yield describe(f"{module.__name__}.{name}", value)
             if isinstance(value, type):
-                for member in sorted(set(dir(value)) - set(dir(object))):
+                for member in sorted(set(dir(value)) - set(dir(Generic))):
                     own = getattr(value, member)
                     if not member.startswith("_") or (member.endswith("__") and callable(own)):
                         yield describe(f"{module.__name__}.{name}.{member}", own)

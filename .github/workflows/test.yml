@@ -20,7 +20,8 @@ jobs:
         with:
           node-version: 22
       - uses: mamba-org/setup-micromamba@v2
-      - run: rustup update stable
+      # The listing of the API is read from rustdoc's pages, which change between versions.
+      - run: rustup default 1.95
       - run: .ci/run
         env:
           CHROMIUM: /usr/bin/google-chrome

@@ -11,19 +11,25 @@ use faltung_cpu::Cpu;
 
 /// A layer of each family, as the flags would give it.
 const LAYERS: [(&str, &str); 10] = [
-    ("ResNet 3x3", "--input 8x64x56x56 --out 64 --kernel 3 --padding 1"),
-    ("ResNet stem", "--input 8x3x224x224 --out 64 --kernel 7 --stride 2 --padding 3"),
-    ("ResNet 1x1", "--input 8x256x14x14 --out 1024 --kernel 1"),
-    ("ResNeXt groups", "--input 8x128x56x56 --out 128 --kernel 3 --padding 1 --groups 32"),
-    ("ConvNeXt depthwise", "--input 8x96x56x56 --out 96 --kernel 7 --padding 3 --groups 96"),
-    ("DeepLab dilated", "--input 2x256x33x33 --out 256 --kernel 3 --padding 6 --dilation 6"),
+    ("ResNet 3x3", "--input 8x64x56x56 --out-channels 64 --kernel 3 --padding 1"),
+    ("ResNet stem", "--input 8x3x224x224 --out-channels 64 --kernel 7 --stride 2 --padding 3"),
+    ("ResNet 1x1", "--input 8x256x14x14 --out-channels 1024 --kernel 1"),
+    ("ResNeXt groups", "--input 8x128x56x56 --out-channels 128 --kernel 3 --padding 1 --groups 32"),
+    (
+        "ConvNeXt depthwise",
+        "--input 8x96x56x56 --out-channels 96 --kernel 7 --padding 3 --groups 96",
+    ),
+    (
+        "DeepLab dilated",
+        "--input 2x256x33x33 --out-channels 256 --kernel 3 --padding 6 --dilation 6",
+    ),
     (
         "DCGAN transposed",
-        "--input 16x256x8x8 --out 128 --kernel 4 --stride 2 --padding 1 --transposed",
+        "--input 16x256x8x8 --out-channels 128 --kernel 4 --stride 2 --padding 1 --transposed",
     ),
-    ("Whisper 1D", "--input 1x384x3000 --out 384 --kernel 3 --stride 2 --padding 1"),
-    ("long filters", "--input 4x16x8192 --out 16 --kernel 1025 --padding 512 --groups 16"),
-    ("3D U-Net", "--input 1x32x32x32x32 --out 32 --kernel 3 --padding 1"),
+    ("Whisper 1D", "--input 1x384x3000 --out-channels 384 --kernel 3 --stride 2 --padding 1"),
+    ("long filters", "--input 4x16x8192 --out-channels 16 --kernel 1025 --padding 512 --groups 16"),
+    ("3D U-Net", "--input 1x32x32x32x32 --out-channels 32 --kernel 3 --padding 1"),
 ];
 
 /// Each pass is repeated for this long, and its fastest run counts.
@@ -34,12 +40,12 @@ const DURATION: Duration = Duration::from_millis(200);
 #[derive(Parser)]
 pub struct Arguments {
     /// The input of your own layer: batch, channels and one to three sizes, such as 8x64x56x56
-    #[arg(long, value_name = "SHAPE", value_delimiter = 'x', requires = "out")]
+    #[arg(long, value_name = "SHAPE", value_delimiter = 'x', requires = "out_channels")]
     input: Vec<usize>,
 
     /// Its output channels
     #[arg(long, value_name = "N", requires = "input")]
-    out: Option<usize>,
+    out_channels: Option<usize>,
 
     /// The size of its kernel
     #[arg(
@@ -146,8 +152,10 @@ struct Layer {
 impl Layer {
     fn new(arguments: &Arguments) -> Result<Layer> {
         let Arguments { input: shape, kernel, groups, transposed, .. } = arguments;
-        let (rank, outputs) =
-            (shape.len().saturating_sub(2), arguments.out.context("--out is missing")?);
+        let (rank, outputs) = (
+            shape.len().saturating_sub(2),
+            arguments.out_channels.context("--out-channels is missing")?,
+        );
         ensure!(
             (1..=3).contains(&rank),
             "--input takes a batch, channels and one to three sizes, but has {} numbers",

@@ -14,7 +14,7 @@ fn text(bytes: &[u8]) -> String {
 fn each_pass_of_a_layer_is_shown_with_its_algorithm() {
     for (flag, algorithm) in [("--threads=1", " winograd F("), ("--direct", " direct ")] {
         let output = text(
-            &bench(&format!("--input 2x64x28x28 --out 64 --padding 1 {flag}"))
+            &bench(&format!("--input 2x64x28x28 --out-channels 64 --padding 1 {flag}"))
                 .success()
                 .get_output()
                 .stdout,
@@ -34,10 +34,10 @@ fn each_pass_of_a_layer_is_shown_with_its_algorithm() {
 #[test]
 fn a_bad_layer_is_refused_with_its_cause() {
     let cases = [
-        ("--input 8x8 --out 4", "one to three sizes"),
-        ("--input 1x3x8 --out 4 --groups 2", "--groups 2 must divide"),
-        ("--input 1x3x8 --out 4 --stride 0", "stride must be positive"),
-        ("--input 1x3x8 --out 4 --kernel 9", "a kernel of 9"),
+        ("--input 8x8 --out-channels 4", "one to three sizes"),
+        ("--input 1x3x8 --out-channels 4 --groups 2", "--groups 2 must divide"),
+        ("--input 1x3x8 --out-channels 4 --stride 0", "stride must be positive"),
+        ("--input 1x3x8 --out-channels 4 --kernel 9", "a kernel of 9"),
         ("--kernel 5", "--input"),
     ];
     for (flags, cause) in cases {

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 from .. import _native
 from .._native import Tensor
 
+__all__ = ["checkpoint"]
+
 _Result = TypeVar("_Result")
 
 
