@@ -1,13 +1,17 @@
-// Times a training step of the small network on 64 pictures, in turns with TensorFlow.js on each of
+// Times a training step of the small network on 16 pictures, in turns with TensorFlow.js on each of
 // its back ends that can train it.
 
-import "@tensorflow/tfjs-backend-cpu";
-import "@tensorflow/tfjs-backend-wasm";
-import * as tf from "@tensorflow/tfjs-core";
+import { createRequire } from "node:module";
+import type { Scalar, Tensor4D } from "@tensorflow/tfjs";
 import { arange, randint } from "faltung-js";
 import { LAYERS, Network } from "../examples/network.js";
 
-const BATCH = 64;
+// Node would get a build for older JavaScript, which takes three times as long.
+const require = createRequire(import.meta.url);
+const tf: typeof import("@tensorflow/tfjs") = require("@tensorflow/tfjs/dist/tf.es2017.js");
+require("@tensorflow/tfjs-backend-wasm");
+
+const BATCH = 16;
 const data = { pictures: randint(256, [BATCH, 1, 28, 28]).byte(), labels: randint(10, [BATCH]) };
 
 function ours(): () => number {
@@ -28,11 +32,11 @@ function theirs(): () => number {
     1,
   ]);
   const labels = tf.oneHot(data.labels.tolist() as number[], 10);
-  const loss = (): tf.Scalar => {
+  const loss = (): Scalar => {
     let x = tf.div(tf.sub(tf.div(pictures, 255), 0.29), 0.35);
     for (const { weight, bias } of [conv1, conv2]) {
-      const sums = tf.conv2d(x as tf.Tensor4D, weight as tf.Tensor4D, 1, "same");
-      x = tf.relu(tf.maxPool(tf.add<tf.Tensor4D>(sums, bias), 2, 2, "valid"));
+      const sums = tf.conv2d(x as Tensor4D, weight as Tensor4D, 1, "same");
+      x = tf.relu(tf.maxPool(tf.add<Tensor4D>(sums, bias), 2, 2, "valid"));
     }
     x = tf.relu(tf.add(tf.matMul(tf.reshape(x, [BATCH, -1]), hidden.weight), hidden.bias));
     return tf.losses.softmaxCrossEntropy(labels, tf.add(tf.matMul(x, fc.weight), fc.bias));
@@ -50,6 +54,7 @@ function milliseconds(step: () => number): number {
 const median = (times: number[]): number => times.toSorted((a, b) => a - b)[times.length >> 1];
 
 tf.enableProdMode();
+process.exitCode = 1;
 for (const backend of ["cpu", "wasm"]) {
   await tf.setBackend(backend);
   const steps = [ours(), theirs()];
@@ -59,10 +64,11 @@ for (const backend of ["cpu", "wasm"]) {
     console.log(`TensorFlow.js ${tf.version_core} on ${backend} cannot train it: ${error}`);
     continue;
   }
-  const rounds = Array.from({ length: 7 }, () => steps.map(milliseconds));
+  const rounds = Array.from({ length: 5 }, () => steps.map(milliseconds));
   const [own, other] = [0, 1].map((side) => median(rounds.map((round) => round[side])));
   console.log(
     `faltung ${own.toFixed(1)} ms, TensorFlow.js ${tf.version_core} on ${backend} ` +
       `${other.toFixed(0)} ms: ${(other / own).toFixed(1)}x`,
   );
+  process.exitCode = 0;
 }
