@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Fuzzes the targets that are named, or all, for so many seconds each. It needs `cargo install cargo-fuzz`.
+# Fuzzes the targets that are named, or all, for so many seconds each.
+# It needs `cargo install --locked cargo-fuzz`.
 #
 #   scripts/fuzz.sh SECONDS [TARGET..]
 #

@@ -76,7 +76,7 @@ pub fn configuration(bytes: &[u8]) -> bool {
         model.eval();
         model.transcribe(&Tensor::ones([40])?).map(drop)
     };
-    run().is_ok()
+    faltung::with_threads(1, run).is_ok()
 }
 
 fn change(value: &mut Value, bytes: &mut Unstructured) {

@@ -102,7 +102,12 @@ impl Source<'_> {
             ..200 => self.size,
             code => code % 7,
         };
-        let shape = Vec::from_iter((0..rank).map(size));
+        let mut shape = Vec::from_iter((0..rank).map(size));
+        // Without elements, a size costs its sender nothing.
+        if flags % 16 == 5 && rank > 1 {
+            shape[self.byte() % rank] = 1 << 40;
+            shape[self.byte() % rank] = 0;
+        }
         let mut tensor = Tensor::randint(0, 3, &shape)?;
         if flags > 224 {
             tensor = if dtype.is_float() {

@@ -61,6 +61,7 @@ X, W = faltung.ones(1, 2, 5), faltung.ones(3, 2, 3)
         (ValueError, "holds only the numbers", lambda: faltung.tensor([np.nan], faltung.int64)),
         (IndexError, "index 1 is out of range", lambda: X.__setitem__(1, 1)),
         (IndexError, "sum: dimension 3 is out of range", lambda: X.sum(3)),
+        (IndexError, f"dimension {-(2**63)} is out", lambda: faltung.fft.irfft(X, dim=-(2**63))),
         (MemoryError, "ones: cannot allocate", lambda: faltung.ones(2**55)),
     ],
 )

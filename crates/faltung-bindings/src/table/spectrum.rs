@@ -15,8 +15,8 @@ table! {
         /// The inverse of `rfft`. `dim` does not count the last dimension.
         irfft(input: &Tensor, n: Option<usize> = None, dim: isize = -1, norm: Option<&str> = None)
             => {
-            let n = n.unwrap_or(2 * input.size(if dim < 0 { dim - 1 } else { dim })?
-                .saturating_sub(1));
+            let bins = input.size(dim.saturating_sub((dim < 0).into()))?;
+            let n = n.unwrap_or(2 * bins.saturating_sub(1));
             input.irfft(n, dim)?.mul(scale(n, norm)?)
         };
     }
@@ -41,7 +41,8 @@ table! {
 
 /// Cut or filled with zeros to `n` along `dim`.
 fn resized(input: &Tensor, n: usize, dim: isize) -> Result<Tensor> {
-    input.transpose(dim, -1)?.pad([0, n as isize - input.size(dim)? as isize])?.transpose(dim, -1)
+    let missing = (n as i128 - input.size(dim)? as i128).try_into().unwrap_or(isize::MAX);
+    input.transpose(dim, -1)?.pad([0, missing])?.transpose(dim, -1)
 }
 
 /// What the spectrum of `n` samples is divided by.

@@ -9,6 +9,7 @@ use super::lines::line;
 use super::{named, same_floats};
 use crate::arguments::resolve_dim;
 use crate::autograd::Record;
+use crate::tensor::zeroed_vec;
 use crate::{Create, PadMode, Tensor};
 
 /// The options of a short-time Fourier transform and of its inverse.
@@ -339,7 +340,9 @@ fn synthesise(spectra: &Tensor, n: usize) -> Result<Tensor> {
 
 /// How often each bin stands in the whole spectrum, as `[bins, 1]`.
 fn multiplicities(n: usize, like: &Tensor) -> Result<Tensor> {
-    let counts: Vec<[f32; 1]> =
-        (0..=n / 2).map(|bin| [if bin == 0 || 2 * bin == n { 1.0 } else { 2.0 }]).collect();
+    let mut counts = zeroed_vec::<[f32; 1]>(if like.numel() == 0 { 1 } else { n / 2 + 1 })?;
+    for (bin, count) in counts.iter_mut().enumerate() {
+        *count = [if bin == 0 || 2 * bin == n { 1.0 } else { 2.0 }];
+    }
     Tensor::new(counts)?.to_dtype(like.dtype())?.to_device(like.device())
 }

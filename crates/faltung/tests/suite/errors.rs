@@ -90,6 +90,17 @@ fn extreme_options() {
 }
 
 #[test]
+fn sizes_without_elements_take_no_memory() -> Result<()> {
+    let (long, pool) = (1 << 40, || Pool::new(3).stride(1).padding(1).count_include_pad(false));
+    let empty = Tensor::zeros([0, 1, long])?.requires_grad()?;
+    for result in [empty.avg_pool1d(pool())?, empty.circular_conv(&empty)?] {
+        assert_eq!(result.sum(..)?.backward()?.get(&empty)?.shape(), [0, 1, long]);
+    }
+    refused(ones(&[1, 4]).avg_pool_grad([long], pool()), Shape, "avg_pool_grad: the pooling gives");
+    Ok(())
+}
+
+#[test]
 fn shapes_and_dimensions() -> Result<()> {
     let x = ones(&[2, 3]);
     refused(x.add(ones(&[4])), Shape, "add: the shapes [2, 3] and [4] do not broadcast");

@@ -111,14 +111,14 @@ impl Tensor {
                 "the size must have 1 to 3 axes, but it is {size:?}"
             );
             let [result] = batched(self, size.len(), |grad| {
-                let (convolution, ones, counts) =
-                    options.averaging(&[&grad.shape()[..2], size].concat(), grad)?;
-                let (shape, own) = (convolution.geometry.result_shape(Pass::Forward), grad.shape());
+                let (shape, own) = ([&grad.shape()[..2], size].concat(), &grad.shape()[2..]);
+                let pooled = Vec::from_iter(options.axes(&shape)?.iter().map(|axis| axis.output));
                 ensure!(
-                    *shape == *own,
+                    pooled == own,
                     Shape,
-                    "the pooling gives the shape {shape:?}, but the gradient has {own:?}"
+                    "the pooling gives the size {pooled:?}, but the gradient has {own:?}"
                 );
+                let (convolution, ones, counts) = options.averaging(&shape, grad)?;
                 Ok([convolution
                     .run(Pass::InputGrad, [&grad.widened()?.div(counts)?, &ones], None)?
                     .to_dtype(self.dtype())?])

@@ -2,6 +2,7 @@ use faltung_core::{Axis, ConvGeometry, Pass, PerDim, Result, ensure};
 
 use crate::ops::conv::{Convolution, signed};
 use crate::ops::{named, same_floats};
+use crate::tensor::zeroed_vec;
 use crate::{Create, PerAxis, Tensor};
 
 /// The options of a pooling. Each takes one number for all spatial axes, or one for each.
@@ -195,11 +196,8 @@ impl Pool {
         let geometry = ConvGeometry::new(shape[0], shape[1], [1, 1], &axes);
         let (ones, mut counts) =
             (one.expanded(&geometry.result_shape(Pass::WeightGrad))?, Tensor::new(1.0)?);
-        for counted in axes.iter().map(|axis| self.counts(axis)) {
-            let uniform = counted.iter().all(|&count| count == counted[0]);
-            counts = counts
-                .unsqueeze(-1)?
-                .mul(Tensor::new(&counted[..if uniform { 1 } else { counted.len() }])?)?;
+        for axis in axes.iter().filter(|_| like.numel() > 0) {
+            counts = counts.unsqueeze(-1)?.mul(self.counts(axis)?)?;
         }
         let counts = self
             .divisor
@@ -220,13 +218,16 @@ impl Pool {
         ))
     }
 
-    /// What the sum of each window on one axis is divided by.
-    fn counts(&self, axis: &Axis) -> Vec<f64> {
+    /// What the sum of each window on one axis is divided by; one number if all are whole.
+    fn counts(&self, axis: &Axis) -> Result<Tensor> {
         let padded_end = axis.input as isize + axis.padding;
         let count = |output: usize| match self.count_include_pad {
             true => axis.kernel.min((padded_end - axis.source(output, 0)) as usize),
             false => axis.taps_inside(output).len(),
         };
-        (0..axis.output).map(|output| count(output) as f64).collect()
+        let are_whole = [0, axis.output - 1].map(count) == [axis.kernel; 2];
+        let mut counts = zeroed_vec(if are_whole { 1 } else { axis.output })?;
+        counts.iter_mut().enumerate().for_each(|(output, own)| *own = count(output) as f64);
+        Tensor::new(counts)
     }
 }
