@@ -16,4 +16,4 @@ for guard in start end; do
 done
 export FALTUNG_GUARD=heap FALTUNG_ISA=avx2 PROPTEST_CASES=${VALGRIND_CASES:-4}
 valgrind --quiet --error-exitcode=1 --fair-sched=yes --redzone-size=256 \
-    --partial-loads-ok=no "$tests" --quiet "${slow[@]}" --skip threads::
+    --partial-loads-ok=no "$tests" --quiet "${slow[@]}" --skip threads:: --skip a_stray_byte

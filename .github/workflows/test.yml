@@ -22,7 +22,7 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       # The listing of the API is read from rustdoc's pages, which change between versions.
       - run: rustup default 1.95
-      - run: .ci/run
+      - run: .ci/run --all
         env:
           CHROMIUM: /usr/bin/google-chrome
 
