@@ -1,9 +1,11 @@
 //! Moving elements between ranks, without gradients.
 
+use std::cell::Cell;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
-use faltung::internal::Ranks;
+use bytemuck::{Pod, cast_slice_mut};
+use faltung::internal::{self, Ranks};
 use faltung::{Create, DType, Element, Error, ErrorKind, Result, Tensor};
 use faltung_core::{bail, ensure};
 use mpi::collective::SystemOperation;
@@ -18,17 +20,23 @@ pub struct Channel {
     ranks: SimpleCommunicator,
     /// How long a wait for the others may keep a core busy.
     patience: Duration,
+    /// Room for a sum and what is sent for it. Fresh pages would cost more than the sum.
+    room: Cell<Vec<u64>>,
 }
 
 impl Channel {
     pub fn main() -> Result<Channel> {
         ensure!(!mpi::environment::is_finalized(), Task, "the job has ended");
-        Ok(Channel { ranks: SimpleCommunicator::world(), patience: Duration::from_micros(200) })
+        Ok(Channel::new(SimpleCommunicator::world(), Duration::from_micros(200)))
     }
 
     /// One for a thread that works beside the computation.
     pub fn background() -> Channel {
-        Channel { ranks: SimpleCommunicator::world().duplicate(), patience: Duration::ZERO }
+        Channel::new(SimpleCommunicator::world().duplicate(), Duration::ZERO)
+    }
+
+    fn new(ranks: SimpleCommunicator, patience: Duration) -> Channel {
+        Channel { ranks, patience, room: Cell::default() }
     }
 
     pub fn size(&self) -> usize {
@@ -127,21 +135,18 @@ impl Channel {
         }
     }
 
-    fn add_as<T: Element + Equivalence + Default>(
-        &self,
-        own: &Tensor,
-        parts: usize,
-    ) -> Result<Tensor> {
-        let (sent, mut sum) = (own.to_vec::<T>()?, vec![T::default(); own.numel() / parts]);
+    fn add_as<T: Element + Equivalence + Pod>(&self, own: &Tensor, parts: usize) -> Result<Tensor> {
+        let (mut room, len) = (self.room.take(), own.numel() + own.numel() / parts);
+        room.resize(room.len().max((len * size_of::<T>()).div_ceil(8)), 0);
+        let (sent, sum) = cast_slice_mut::<_, T>(&mut room)[..len].split_at_mut(own.numel());
+        internal::download(&own.detach().to_dtype(T::DTYPE)?, cast_slice_mut(sent))?;
         match parts {
-            1 => self.ranks.all_reduce_into(&sent[..], &mut sum[..], SystemOperation::sum()),
-            _ => self.ranks.reduce_scatter_block_into(
-                &sent[..],
-                &mut sum[..],
-                SystemOperation::sum(),
-            ),
+            1 => self.ranks.all_reduce_into(sent, sum, SystemOperation::sum()),
+            _ => self.ranks.reduce_scatter_block_into(sent, sum, SystemOperation::sum()),
         }
-        Tensor::from_slice(&sum, [sum.len()])?.to_dtype(own.dtype())
+        let sum = Tensor::from_slice(sum, [sum.len()]);
+        self.room.set(room);
+        sum?.to_dtype(own.dtype())
     }
 }
 

@@ -17,6 +17,11 @@ pub fn tensor(array: Array, device: Device) -> Tensor {
     Tensor::from_array(array, device)
 }
 
+/// [`Tensor::to_bytes`] into memory that is already there.
+pub fn download(tensor: &Tensor, bytes: &mut [u8]) -> Result<()> {
+    tensor.detach().to_device(Device::cpu())?.download(bytes)
+}
+
 /// The tensor itself if nothing else can see its memory, and else a copy.
 pub fn owned(mut tensor: Tensor) -> Result<Tensor> {
     if tensor.array_mut().is_some() { Ok(tensor) } else { tensor.deep_clone() }

@@ -160,7 +160,7 @@ impl Tensor {
         })
     }
 
-    fn download(&self, bytes: &mut [u8]) -> Result<()> {
+    pub(crate) fn download(&self, bytes: &mut [u8]) -> Result<()> {
         let plain = self.contiguous()?;
         let Array { buffer, dtype, layout, .. } = plain.array();
         let start = if bytes.is_empty() { 0 } else { layout.offset() };
