@@ -88,6 +88,8 @@ fn configurations() {
     for (old, new, cause) in [
         ("classes\":2", "classes\":16000000", "but the weights have only"),
         ("0.875", "5", "a crop_pct of 5"),
+        ("0.875", "null", "expected f64 at line 1 column"),
+        ("pretrained_cfg", "other", "not in timm's form"),
         ("0.229", "0", "a std other than 0"),
         ("0.229", "1e-300", "scores are not finite"),
         ("[3,8,8]", "[3,4000,4000]", "but the weights have only"),

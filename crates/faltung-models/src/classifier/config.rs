@@ -39,13 +39,15 @@ struct Pretrained {
 
 impl Config {
     pub fn read(source: &Source) -> Result<Config> {
-        let value: serde_json::Value = source.json("config.json")?;
+        source.json("config.json").or_else(|error| {
+let value: serde_json::Value = source.json("config.json")?;
         ensure!(
             value.get("pretrained_cfg").is_some(),
             Format,
             "its config.json is not in timm's form; only timm's ResNets and what faltung saved load"
         );
-        serde_json::from_value(value).or_else(|error| bail!(Format, "config.json: {error}"))
+        Err(error)
+})
     }
 
     pub fn new(architecture: &str, preprocess: &Preprocess, labels: &[String]) -> Result<Config> {
