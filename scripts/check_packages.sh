@@ -15,6 +15,7 @@ for crate in "${crates[@]}"; do
     tar --extract --file package/"$crate"-[0-9]*.crate --directory "$crate" --strip-components 1
     patches+=(--config "patch.crates-io.$crate.path='$folder/$crate'")
 done
-cargo install "${patches[@]}" --debug --all-features --path faltung-cli --root .
+cargo install "${patches[@]}" --config profile.dev.package.faltung-cpu.opt-level=3 \
+    --debug --all-features --path faltung-cli --root .
 bin/faltung train --epochs 2 | tee log
 grep -Eq '^test accuracy [89][0-9]\.' log
