@@ -40,14 +40,16 @@ struct Pretrained {
 impl Config {
     pub fn read(source: &Source) -> Result<Config> {
         source.json("config.json").or_else(|error| {
-let value: serde_json::Value = source.json("config.json")?;
-        ensure!(
-            value.get("pretrained_cfg").is_some(),
-            Format,
-            "its config.json is not in timm's form; only timm's ResNets and what faltung saved load"
-        );
-        Err(error)
-})
+            // A configuration of another library would be blamed for its first missing field.
+            let value: serde_json::Value = source.json("config.json")?;
+            ensure!(
+                value.get("pretrained_cfg").is_some(),
+                Format,
+                "its config.json is not in timm's form; only timm's ResNets and what faltung \
+                 saved load"
+            );
+            Err(error)
+        })
     }
 
     pub fn new(architecture: &str, preprocess: &Preprocess, labels: &[String]) -> Result<Config> {
