@@ -13,6 +13,9 @@ mod geometry;
 mod kernel;
 mod layout;
 mod sparse;
+#[doc(hidden)]
+pub mod text;
+mod warning;
 
 pub use array::{Array, Buffer};
 pub use backend::Backend;
@@ -23,3 +26,4 @@ pub use half::{bf16, f16};
 pub use kernel::{ConvCall, Descent, Fused, Line, Map, Reduce};
 pub use layout::{Layout, PerDim, broadcast_shapes};
 pub use sparse::SparseRows;
+pub use warning::{catch_warnings, warn};

@@ -52,7 +52,7 @@ pub use context::{
     with_generator, with_threads,
 };
 pub use device::Device;
-pub use faltung_core::{DType, Element, Error, ErrorKind, Result, bf16, f16};
+pub use faltung_core::{DType, Element, Error, ErrorKind, Result, bf16, catch_warnings, f16};
 pub use generator::Generator;
 pub use ops::{
     Activation, Conv, Create, Interpolation, Lookup, Loss, Norm, PadMode, Pool, Reduction, Resize,

@@ -3,6 +3,7 @@
 mod ranks;
 
 use faltung_core::Array;
+pub use faltung_core::{text, warn};
 pub use ranks::*;
 
 pub use crate::io::json::read as read_json;
