@@ -1,4 +1,4 @@
-// Scopes, the gradient mode and the random generator.
+// Scopes, modes and the random generator.
 
 import { engine } from "./instance.js";
 import { freeing, type Handle } from "./lifetime.js";
@@ -14,12 +14,17 @@ export function scope<T>(work: () => T): T {
 
 /** Runs `work` without recording what gradients need. */
 export function noGrad<T>(work: () => T): T {
-  const before = engine.ask<boolean>({ gradMode: false });
-  try {
-    return synchronous("noGrad", work);
-  } finally {
-    engine.ask({ gradMode: before });
-  }
+  return inMode("gradMode", false, () => synchronous("noGrad", work));
+}
+
+/** Runs `work` with its convolutions, and their gradients, as plain sums of products. */
+export function directConv<T>(work: () => T): T {
+  return inMode("directScope", true, () => synchronous("directConv", work));
+}
+
+/** Makes all convolutions plain sums of products, or takes that back. */
+export function setDirectConv(direct: boolean): void {
+  engine.ask({ directConv: direct });
 }
 
 /** Seeds the random numbers, which are then those of faltung in Rust and Python. */
@@ -30,6 +35,15 @@ export function manualSeed(seed: number | bigint): void {
 /** How many tensors have not been freed, and the size of the module's memory, which only grows. */
 export function memory(): { tensors: number; bytes: number } {
   return { tensors: engine.ask("count"), bytes: engine.byteLength };
+}
+
+function inMode<T>(mode: string, value: boolean, work: () => T): T {
+  const before = engine.ask<boolean>({ [mode]: value });
+  try {
+    return work();
+  } finally {
+    engine.ask({ [mode]: before });
+  }
 }
 
 function synchronous<T>(name: string, work: () => T): T {

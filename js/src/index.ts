@@ -1,4 +1,4 @@
-export { manualSeed, memory, noGrad, scope } from "./context.js";
+export { directConv, manualSeed, memory, noGrad, scope, setDirectConv } from "./context.js";
 export { load, save, tensor } from "./data.js";
 export * as fft from "./generated/fft.js";
 export * from "./generated/top.js";

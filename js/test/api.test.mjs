@@ -117,6 +117,16 @@ test("gradients add up in grad, and can be changed there", () => {
   assert.ok(x.exp().requiresGrad);
 });
 
+test("the switch for plain sums holds for a scope or for good", () => {
+  const [x, w] = [faltung.randn(4, 64, 20, 20), faltung.randn(64, 64, 3, 3)];
+  const algorithm = () => F.convAlgorithms(x, w)[0];
+  assert.equal(faltung.directConv(algorithm), "direct");
+  assert.match(algorithm(), /winograd/);
+  faltung.setDirectConv(true);
+  assert.equal(algorithm(), "direct");
+  faltung.setDirectConv(false);
+});
+
 test("batch norm updates its running statistics", () => {
   const [mean, variance] = [zeros(1), ones(1)];
   F.batchNorm(tensor([[1], [3]]), mean, variance, { training: true, momentum: 0.5 });

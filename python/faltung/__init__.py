@@ -11,8 +11,9 @@ from . import utils as utils
 from ._arrays import from_dlpack as from_dlpack
 from ._arrays import from_numpy as from_numpy
 from ._arrays import tensor as tensor
-from ._grad_mode import enable_grad as enable_grad
-from ._grad_mode import no_grad as no_grad
+from ._modes import direct_conv as direct_conv
+from ._modes import enable_grad as enable_grad
+from ._modes import no_grad as no_grad
 from ._native import *  # noqa: F403
 from ._task import Task as Task
 from ._task import spawn as spawn

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from . import _native
-from ._grad_mode import no_grad
+from ._modes import no_grad
 from ._native import Tensor
 
 

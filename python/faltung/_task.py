@@ -20,12 +20,14 @@ class Task(Future[_Result]):
 
 
 def spawn(work: Callable[..., _Result], /, *arguments: Any, **keywords: Any) -> Task[_Result]:
-    """Starts `work` on a thread of its own, with the caller's gradient mode and a seed from it."""
+    """Starts `work` on a thread of its own, with the caller's modes and a seed from it."""
     task: Task[_Result] = Task()
     recording, seed = _native.is_grad_enabled(), int(_native.randint(2**63 - 1, ()))
+    is_direct = _native._is_direct_conv()
 
     def run() -> None:
-        _native._set_grad_enabled(recording)
+        _native._replace_direct_conv(is_direct)
+        _native._replace_grad_enabled(recording)
         _native.manual_seed(seed)
         if task.set_running_or_notify_cancel():
             try:

@@ -1,10 +1,11 @@
 use std::num::NonZero;
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 use faltung_core::{Error, ErrorKind, Result, bail};
 
 use crate::simd::{Isa, PORTABLE};
 use crate::threads::{MAX_THREADS, ThreadPool};
+use crate::{fork, topology};
 
 const COMMON_CACHE: usize = 512 << 10;
 
@@ -23,15 +24,16 @@ impl Cpu {
     pub const PORTABLE: Cpu =
         Cpu { isa: Isa::Portable(PORTABLE), threads: 1, cache: COMMON_CACHE, pool: None };
 
-    /// The widest instruction set and all the cores that the process may use, unless the variables
-    /// `FALTUNG_ISA` and `FALTUNG_THREADS` say otherwise. They are read once.
+    /// The widest instruction set and the physical cores that the process may use, unless the
+    /// variables `FALTUNG_ISA`, and `FALTUNG_THREADS` or else `OMP_NUM_THREADS`, say otherwise. They
+    /// are read once.
     #[inline]
     pub fn detect() -> Result<Cpu> {
-        static DETECTED: LazyLock<Result<Cpu>> = LazyLock::new(Cpu::from_environment);
-        DETECTED.clone()
+        static DETECTED: OnceLock<Result<Cpu>> = OnceLock::new();
+        fork::once(&DETECTED, || Cpu::from_environment(variable)).clone()
     }
 
-    fn from_environment() -> Result<Cpu> {
+    fn from_environment(variable: impl Fn(&str) -> Option<String>) -> Result<Cpu> {
         let mut cpu = Cpu::each_isa().next().expect("every machine runs the portable kernels");
         if let Some(name) = variable("FALTUNG_ISA") {
             cpu = Cpu::each_isa().find(|cpu| cpu.isa() == name).ok_or_else(|| {
@@ -45,13 +47,17 @@ impl Cpu {
                 bail!(Argument, "FALTUNG_THREADS must be a positive number, but it is {text:?}");
             };
             cpu = cpu.with_threads(threads.get());
+        } else if let Some(threads) = variable("OMP_NUM_THREADS").and_then(outermost_level) {
+            cpu = cpu.with_threads(threads.get());
         }
         Ok(cpu)
     }
 
     /// This processor with each instruction set that it runs, the widest first.
     pub fn each_isa() -> impl Iterator<Item = Cpu> {
-        let (threads, cache) = (crate::threads::cores(), cache_size());
+        let threads = topology::cores().min(MAX_THREADS);
+        let cache =
+            topology::l2_cache().map_or(COMMON_CACHE, |size| size.clamp(128 << 10, 2 << 20));
         Isa::available().map(move |isa| Cpu { isa, threads, cache, pool: None })
     }
 
@@ -91,23 +97,25 @@ impl Cpu {
     }
 }
 
-/// A core's L2 cache, or a common size where the processor does not tell.
-fn cache_size() -> usize {
-    #[cfg(target_arch = "x86_64")]
-    {
-        use std::arch::x86_64::__cpuid;
-        // Intel and AMD both give kibibytes in the upper half of ECX, in this leaf.
-        const LEAF: u32 = 0x8000_0006;
-        if __cpuid(0x8000_0000).eax >= LEAF
-            && let size @ 128.. = __cpuid(LEAF).ecx as usize >> 16
-        {
-            return size.min(2048) << 10;
-        }
-    }
-    COMMON_CACHE
+/// OpenMP takes a list with a number for each level of nesting. The variable is not faltung's own,
+/// so any other text is ignored.
+fn outermost_level(list: String) -> Option<NonZero<usize>> {
+    list.split(',').next()?.trim().parse().ok()
 }
 
 fn variable(name: &str) -> Option<String> {
     let value = std::env::var_os(name)?.to_string_lossy().trim().to_lowercase();
     (!value.is_empty()).then_some(value)
+}
+
+#[test]
+fn the_thread_limit_obeys_openmp_unless_faltung_has_its_own() {
+    let threads = |variables: &[(&str, &str)]| {
+        let find = |name: &str| variables.iter().find(|own| own.0 == name).map(|own| own.1.into());
+        Cpu::from_environment(find).unwrap().threads
+    };
+    assert_eq!(threads(&[("OMP_NUM_THREADS", "1")]), 1);
+    assert_eq!(threads(&[("OMP_NUM_THREADS", "300,2")]), 300);
+    assert_eq!(threads(&[("OMP_NUM_THREADS", "1"), ("FALTUNG_THREADS", "5")]), 5);
+    assert_eq!(threads(&[("OMP_NUM_THREADS", "0")]), topology::cores());
 }

@@ -1,13 +1,18 @@
-//! Fourier transforms over powers of two, of a different signal in each lane.
+//! Fourier transforms over powers of two, of a different real signal in each lane.
 //!
-//! They serve correlation, for which the order of the frequencies does not matter. So the forward
-//! transform leaves them in bit-reversed order, the inverse takes them so, and nothing is shuffled.
+//! A signal's even and odd elements are the real and imaginary parts of a complex one of half the
+//! length, which is what is transformed. [`Fft::correlate`] takes the two halves apart again.
+//!
+//! The transforms serve correlation, for which the order of the frequencies does not matter. So the
+//! forward transform leaves them in digit-reversed order, the inverse takes them so, and nothing is
+//! shuffled.
 
 use std::f64::consts::TAU;
 use std::sync::OnceLock;
 
 use smallvec::SmallVec;
 
+use crate::fork;
 use crate::simd::{Isa, Simd, Vector, vectorize};
 
 /// The longest transform.
@@ -15,17 +20,15 @@ pub(crate) const MAX_LEN: usize = 1 << 16;
 /// So many points fit the L1 cache, and go through all their remaining stages at once.
 const LEAF: usize = 128;
 
-/// A vector of real and one of imaginary parts for each point.
-#[derive(Clone, Copy)]
-pub(crate) struct Signal {
-    pub real: *mut f32,
-    pub imaginary: *mut f32,
-}
-
-/// The transform of a box of points in row-major order, along all its axes.
+/// The transform of a box of real elements in row-major order, along all its axes. A signal has a
+/// vector for each element, and so two for each complex point.
 pub(crate) struct Fft {
-    len: usize,
+    points: usize,
     stages: SmallVec<[Stage; 12]>,
+    /// For each row of the spectrum, the one with the negated frequencies.
+    mirror_rows: Vec<usize>,
+    /// For each column, the one with the negated frequency, and its own root of unity.
+    columns: Vec<(usize, [f32; 2])>,
 }
 
 /// Butterflies that cut runs of points into `radix` shorter ones.
@@ -37,68 +40,120 @@ struct Stage {
 }
 
 impl Fft {
+    /// # Panics
+    /// Unless the box has a power of two of elements, from 2 to [`MAX_LEN`].
     pub fn new(size: &[usize]) -> Fft {
         let len: usize = size.iter().product();
-        assert!(len.is_power_of_two() && len <= MAX_LEN);
-        let (mut stages, mut inner) = (SmallVec::new(), len);
-        for &(mut positions) in size {
+        assert!(len.is_power_of_two() && (2..=MAX_LEN).contains(&len));
+        let last = size.iter().rposition(|&size| size > 1).expect("there are two elements");
+        let (outer, width) = (&size[..last], size[last] / 2);
+        let (mut stages, mut inner) = (SmallVec::new(), len / 2);
+        for &(mut positions) in outer.iter().chain([&width]) {
             inner /= positions;
             while positions > 1 {
-                let radix = if positions == 2 { 2 } else { 4 };
-                stages.push(Stage { radix, inner, roots: roots(positions) });
-                positions /= radix;
+                stages.push(Stage { radix: radix(positions), inner, roots: roots(positions) });
+                positions /= radix(positions);
             }
         }
-        Fft { len, stages }
+        let mirror_rows = outer.iter().fold(vec![0], |rows, &size| {
+            let own = mirrors(&frequencies(size));
+            rows.iter().flat_map(|row| own.iter().map(move |mirror| row * size + mirror)).collect()
+        });
+        let (frequencies, roots) = (frequencies(width), roots(width));
+        let columns = mirrors(&frequencies).into_iter().zip(frequencies.iter().map(|&k| roots[k]));
+        Fft { points: len / 2, stages, mirror_rows, columns: columns.collect() }
     }
 
+    /// The number of real elements.
     pub fn len(&self) -> usize {
-        self.len
+        2 * self.points
     }
 
     /// # Safety
     /// The signal has this length, and no other thread uses it.
-    pub unsafe fn forward(&self, isa: Isa, signal: Signal) {
+    pub unsafe fn forward(&self, isa: Isa, signal: *mut f32) {
         // SAFETY: the caller's promise.
-        unsafe { run::<false>(isa, &self.stages, signal, self.len) }
+        unsafe { run::<false>(isa, &self.stages, signal, self.points) }
     }
 
-    /// The adjoint of [`forward`](Self::forward). Is `false` if the spectrum was not finite.
+    /// The adjoint of [`forward`](Self::forward).
     ///
     /// # Safety
     /// As for that function.
-    pub unsafe fn inverse(&self, isa: Isa, signal: Signal) -> bool {
+    pub unsafe fn inverse(&self, isa: Isa, signal: *mut f32) {
         // SAFETY: the caller's promise.
-        unsafe {
-            run::<true>(isa, &self.stages, signal, self.len);
-            // Every frequency reaches the first point.
-            vectorize!(isa, |simd| {
-                let first = Complex::load(simd, signal, 0);
-                ((first.0 + first.1) * Vector::zero(simd)).is_zero()
-            })
-        }
+        unsafe { run::<true>(isa, &self.stages, signal, self.points) }
     }
 
-    /// Writes or adds to `sum` the spectrum whose inverse is `Σ a[i + k] conj(b[k])` at each `i`.
+    /// Writes or adds to `sum` the spectrum whose inverse is `c[i] = Σ a[i + k] b[k]`.
+    ///
+    /// With `⋆` for the correlation of the halves, `c_even = a_even ⋆ b_even + a_odd ⋆ b_odd`, and
+    /// `c_odd = a_odd ⋆ b_even + a_even ⋆ b_odd`, whose last term is taken one point further on.
     ///
     /// # Safety
     /// All three have this length, and no other thread uses the sum, which may be `a`.
-    pub unsafe fn correlate(&self, isa: Isa, sum: Signal, a: Signal, b: Signal, add: bool) {
+    pub unsafe fn correlate(&self, isa: Isa, sum: *mut f32, [a, b]: [*mut f32; 2], add: bool) {
+        let width = self.columns.len();
         vectorize!(isa, |simd| {
-            let (scale, zero) = (Vector::splat(simd, 1.0 / self.len as f32), Vector::zero(simd));
-            for point in 0..self.len {
-                // SAFETY: the caller's promise.
-                unsafe {
-                    let product =
-                        Complex::load(simd, a, point).times::<true>(Complex::load(simd, b, point));
-                    let before =
-                        if add { Complex::load(simd, sum, point) } else { Complex(zero, zero) };
-                    Complex(product.0.mul_add(scale, before.0), product.1.mul_add(scale, before.1))
-                        .store(sum, point);
+            let scale = Vector::splat(simd, 0.25 / self.points as f32);
+            let zero = Complex(Vector::zero(simd), Vector::zero(simd));
+            for (row, &mirror_row) in
+                self.mirror_rows.iter().enumerate().filter(|(own, mirror)| own <= mirror)
+            {
+                for (column, &(mirror_column, [cos, sin])) in self.columns.iter().enumerate() {
+                    let pair @ [point, mirror] =
+                        [row * width + column, mirror_row * width + mirror_column];
+                    if mirror < point {
+                        continue;
+                    }
+                    let root = Complex(Vector::splat(simd, cos), Vector::splat(simd, sin));
+                    // SAFETY: the caller's promise. Both points are read before either is written.
+                    unsafe {
+                        let [a_even, a_odd] = Complex::halves(simd, a, pair);
+                        let [b_even, b_odd] = Complex::halves(simd, b, pair);
+                        let even =
+                            a_even.times::<true>(b_even).plus_conjugate_product(a_odd, b_odd);
+                        let odd = a_odd
+                            .times::<true>(b_even)
+                            .plus_conjugate_product(a_even.times::<true>(b_odd), root);
+                        let before = match add {
+                            true => {
+                                [Complex::load(simd, sum, point), Complex::load(simd, sum, mirror)]
+                            }
+                            false => [zero; 2],
+                        };
+                        Complex(even.0 - odd.1, odd.0 + even.1)
+                            .scale_add(scale, before[0])
+                            .store(sum, point);
+                        Complex(even.0 + odd.1, odd.0 - even.1)
+                            .scale_add(scale, before[1])
+                            .store(sum, mirror);
+                    }
                 }
             }
         })
     }
+}
+
+/// The radix of the first stage on an axis with so many positions.
+fn radix(positions: usize) -> usize {
+    positions.min(4)
+}
+
+/// The frequency that the forward transform leaves at each position of an axis.
+fn frequencies(len: usize) -> Vec<usize> {
+    if len == 1 {
+        return vec![0];
+    }
+    let (radix, rest) = (radix(len), frequencies(len / radix(len)));
+    (0..radix).flat_map(|digit| rest.iter().map(move |rest| digit + radix * rest)).collect()
+}
+
+/// For each position, the one that has the negated frequency.
+fn mirrors(frequencies: &[usize]) -> Vec<usize> {
+    let mut positions = vec![0; frequencies.len()];
+    frequencies.iter().enumerate().for_each(|(position, &k)| positions[k] = position);
+    frequencies.iter().map(|k| positions[k.wrapping_neg() & (positions.len() - 1)]).collect()
 }
 
 /// `exp(-2πi k / len)` for each `k`.
@@ -106,13 +161,13 @@ fn roots(len: usize) -> &'static [[f32; 2]] {
     static TABLES: [OnceLock<Vec<[f32; 2]>>; MAX_LEN.ilog2() as usize + 1] =
         [const { OnceLock::new() }; _];
     let root = |k: usize| (-TAU * k as f64 / len as f64).sin_cos();
-    TABLES[len.ilog2() as usize]
-        .get_or_init(|| (0..len).map(root).map(|(sin, cos)| [cos as f32, sin as f32]).collect())
+    let table = || (0..len).map(root).map(|(sin, cos)| [cos as f32, sin as f32]).collect();
+    fork::once::<Vec<_>>(&TABLES[len.ilog2() as usize], table)
 }
 
 /// Runs `stages` on `len` points, depth first, so that each stage works in the smallest cache it
 /// can.
-unsafe fn run<const INVERSE: bool>(isa: Isa, stages: &[Stage], signal: Signal, len: usize) {
+unsafe fn run<const INVERSE: bool>(isa: Isa, stages: &[Stage], signal: *mut f32, len: usize) {
     let Some((stage, rest)) = stages.split_first() else { return };
     let parts = if len > LEAF { stage.radix } else { 1 };
     // SAFETY: the stage and each of the parts stay within the `len` points.
@@ -121,9 +176,7 @@ unsafe fn run<const INVERSE: bool>(isa: Isa, stages: &[Stage], signal: Signal, l
             stage.apply::<false>(isa, signal, len);
         }
         for first in (0..len).step_by(len / parts) {
-            let [real, imaginary] =
-                [signal.real, signal.imaginary].map(|part| part.add(first * isa.lanes::<f32>()));
-            run::<INVERSE>(isa, rest, Signal { real, imaginary }, len / parts);
+            run::<INVERSE>(isa, rest, signal.add(2 * first * isa.lanes::<f32>()), len / parts);
         }
         if INVERSE {
             stage.apply::<true>(isa, signal, len);
@@ -132,7 +185,7 @@ unsafe fn run<const INVERSE: bool>(isa: Isa, stages: &[Stage], signal: Signal, l
 }
 
 impl Stage {
-    unsafe fn apply<const INVERSE: bool>(&self, isa: Isa, signal: Signal, len: usize) {
+    unsafe fn apply<const INVERSE: bool>(&self, isa: Isa, signal: *mut f32, len: usize) {
         let run = self.roots.len() * self.inner;
         let gap = run / self.radix;
         vectorize!(isa, |simd| for position in 0..self.roots.len() / self.radix {
@@ -167,7 +220,7 @@ impl Stage {
 
 /// Only an axis's last stage has this radix, and needs no twiddles.
 #[inline(always)]
-unsafe fn butterfly_of_two<S: Simd>(simd: S, signal: Signal, point: usize, gap: usize) {
+unsafe fn butterfly_of_two<S: Simd>(simd: S, signal: *mut f32, point: usize, gap: usize) {
     // SAFETY: the caller's signal has both points.
     unsafe {
         let [sum, difference] =
@@ -180,7 +233,7 @@ unsafe fn butterfly_of_two<S: Simd>(simd: S, signal: Signal, point: usize, gap: 
 #[inline(always)]
 unsafe fn butterfly_of_four<S: Simd, const INVERSE: bool>(
     simd: S,
-    signal: Signal,
+    signal: *mut f32,
     point: usize,
     gap: usize,
     twiddles: Option<[Complex<S>; 3]>,
@@ -224,24 +277,44 @@ struct Complex<S: Simd>(Vector<f32, S>, Vector<f32, S>);
 
 impl<S: Simd> Complex<S> {
     #[inline(always)]
-    unsafe fn load(simd: S, signal: Signal, point: usize) -> Self {
-        let at = point * S::F32_LANES;
+    unsafe fn load(simd: S, signal: *mut f32, point: usize) -> Self {
+        let at = 2 * point * S::F32_LANES;
         // SAFETY: the caller's signal has this point.
         unsafe {
             Complex(
-                Vector::load(simd, signal.real.add(at)),
-                Vector::load(simd, signal.imaginary.add(at)),
+                Vector::load(simd, signal.add(at)),
+                Vector::load(simd, signal.add(at + S::F32_LANES)),
             )
         }
     }
 
     #[inline(always)]
-    unsafe fn store(self, signal: Signal, point: usize) {
+    unsafe fn store(self, signal: *mut f32, point: usize) {
         // SAFETY: the caller's signal has this point.
         unsafe {
-            self.0.store(signal.real.add(point * S::F32_LANES));
-            self.1.store(signal.imaginary.add(point * S::F32_LANES));
+            self.0.store(signal.add(2 * point * S::F32_LANES));
+            self.1.store(signal.add((2 * point + 1) * S::F32_LANES));
         }
+    }
+
+    /// Twice the spectra of a signal's even and odd elements, from a point and its mirror image.
+    #[inline(always)]
+    unsafe fn halves(simd: S, signal: *mut f32, [point, mirror]: [usize; 2]) -> [Self; 2] {
+        // SAFETY: the caller's signal has both points.
+        let (z, w) = unsafe { (Self::load(simd, signal, point), Self::load(simd, signal, mirror)) };
+        [Complex(z.0 + w.0, z.1 - w.1), Complex(z.1 + w.1, w.0 - z.0)]
+    }
+
+    /// `self + a conj(b)`
+    #[inline(always)]
+    fn plus_conjugate_product(self, a: Self, b: Self) -> Self {
+        Complex(a.0.mul_add(b.0, a.1.mul_add(b.1, self.0)), a.1.mul_add(b.0, self.1) - a.0 * b.1)
+    }
+
+    /// `self * scale + addend`
+    #[inline(always)]
+    fn scale_add(self, scale: Vector<f32, S>, addend: Self) -> Self {
+        Complex(self.0.mul_add(scale, addend.0), self.1.mul_add(scale, addend.1))
     }
 
     /// The sum and the difference.

@@ -36,9 +36,10 @@ mod testing;
 mod tests;
 mod threads;
 mod tile;
+mod topology;
 mod walk;
 
 pub use cpu::Cpu;
-pub use memory::{Loan, borrow, memory_in_use};
+pub use memory::{Loan, borrow, empty_cache, memory_in_use};
 pub use random::Distribution;
 pub use threads::ThreadPool;

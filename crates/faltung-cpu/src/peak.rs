@@ -15,15 +15,7 @@ const ROUNDS: usize = 100_000;
 impl Cpu {
     /// The processor's own name for itself, or else that of its architecture.
     pub fn model(self) -> String {
-        #[cfg(target_arch = "x86_64")]
-        if std::arch::x86_64::__cpuid(0x8000_0000).eax >= 0x8000_0004 {
-            let leaves = (0x8000_0002..=0x8000_0004).map(std::arch::x86_64::__cpuid);
-            let words = leaves.flat_map(|leaf| [leaf.eax, leaf.ebx, leaf.ecx, leaf.edx]);
-            let name: Vec<u8> =
-                words.flat_map(u32::to_le_bytes).take_while(|&byte| byte != 0).collect();
-            return String::from_utf8_lossy(&name).trim().into();
-        }
-        std::env::consts::ARCH.into()
+        crate::topology::model()
     }
 
     /// The bytes of one core's L2 cache, as the kernels take it to be.

@@ -34,6 +34,9 @@ pub enum Request {
     Backward(Handle, Option<Handle>, bool),
     /// It answers with the mode before.
     GradMode(bool),
+    /// Whether convolutions are plain sums within a scope. It answers with the mode before.
+    DirectScope(bool),
+    DirectConv(bool),
     Seed(String),
     /// The optimizer, its settings, the step's number, the parameter and its running averages. It
     /// answers with the averages that were lacking, or with null if there is no gradient.
@@ -78,6 +81,11 @@ impl Request {
                 let before = faltung::is_grad_enabled();
                 faltung::set_grad_enabled(enabled);
                 before.into()
+            }
+            Request::DirectScope(inside) => faltung::internal::replace_direct_conv(inside).into(),
+            Request::DirectConv(direct) => {
+                faltung::set_direct_conv(direct);
+                Json::Null
             }
             Request::Seed(digits) => {
                 faltung::manual_seed(digits.parse().expect("it is a u64"));

@@ -48,8 +48,32 @@ fn is_grad_enabled() -> bool {
 }
 
 #[pyfunction]
-fn _set_grad_enabled(enabled: bool) {
+fn _replace_grad_enabled(enabled: bool) -> bool {
+    let before = faltung::is_grad_enabled();
     faltung::set_grad_enabled(enabled);
+    before
+}
+
+/// Makes all convolutions of the process plain sums of products, or takes that back.
+#[pyfunction]
+fn set_direct_conv(direct: bool) {
+    faltung::set_direct_conv(direct);
+}
+
+#[pyfunction]
+fn _is_direct_conv() -> bool {
+    faltung::internal::is_direct_conv()
+}
+
+#[pyfunction]
+fn _replace_direct_conv(enabled: bool) -> bool {
+    faltung::internal::replace_direct_conv(enabled)
+}
+
+/// Returns the memory of dropped tensors to the system, without waiting for two idle seconds.
+#[pyfunction]
+fn empty_cache() {
+    faltung::empty_cache();
 }
 
 #[pymodule]
@@ -65,6 +89,8 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(get_num_threads, module)?)?;
     module.add_function(wrap_pyfunction!(manual_seed, module)?)?;
     module.add_function(wrap_pyfunction!(is_grad_enabled, module)?)?;
+    module.add_function(wrap_pyfunction!(set_direct_conv, module)?)?;
+    module.add_function(wrap_pyfunction!(empty_cache, module)?)?;
 
     module.add_function(wrap_pyfunction!(files::save, module)?)?;
     module.add_function(wrap_pyfunction!(files::load, module)?)?;
@@ -77,7 +103,9 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     )?;
     module.setattr("_Indexed", convert::indexed(py)?)?;
     for function in [
-        wrap_pyfunction!(_set_grad_enabled, module)?,
+        wrap_pyfunction!(_replace_grad_enabled, module)?,
+        wrap_pyfunction!(_is_direct_conv, module)?,
+        wrap_pyfunction!(_replace_direct_conv, module)?,
         wrap_pyfunction!(autograd::_grad, module)?,
         wrap_pyfunction!(autograd::_backward, module)?,
         wrap_pyfunction!(autograd::_custom, module)?,

@@ -83,7 +83,7 @@ pub fn _convolve<'py>(
         let layout =
             if channels_last { Layout::channels_last(&shape) } else { Layout::contiguous(&shape) }?;
         let mut call = ConvCall::new(pass, &geometry, [a, b]);
-        call.bias = bias.first();
+        (call.bias, call.direct) = (bias.first(), faltung::internal::is_direct_conv());
         let cpu = Cpu::detect()?.with_threads(threads);
         let cpu = if PARALLEL_FOR.get().is_some() { cpu.with_pool(torch_threads) } else { cpu };
         Ok(Array::new(cpu.conv(&call, &layout)?, a.dtype, layout))

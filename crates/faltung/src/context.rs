@@ -1,7 +1,8 @@
-//! What each thread's operations run under: the gradient mode, the thread limit and the generator.
+//! What each thread's operations run under: the gradient mode, the thread limit, the generator, and
+//! whether convolutions may use transforms.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use faltung_cpu::Cpu;
 
@@ -13,6 +14,7 @@ struct Context {
     grad: Cell<bool>,
     /// 0 stands for [`DEFAULT_THREADS`].
     threads: Cell<usize>,
+    direct_conv: Cell<bool>,
     /// `None` until it is seeded or first used.
     generator: Cell<Option<Generator>>,
     saving: Cell<Saving>,
@@ -25,6 +27,7 @@ thread_local! {
         Context {
             grad: Cell::new(true),
             threads: Cell::new(0),
+            direct_conv: Cell::new(false),
             generator: Cell::new(None),
             saving: Cell::new(Saving::Keep),
             replaying: Cell::new(false),
@@ -34,6 +37,7 @@ thread_local! {
 
 /// 0 stands for what was detected.
 static DEFAULT_THREADS: AtomicUsize = AtomicUsize::new(0);
+static DIRECT_CONV: AtomicBool = AtomicBool::new(false);
 
 /// Runs `work` while one field of the context and `value` are in each other's place.
 fn swapped<T: Default, R>(
@@ -112,7 +116,8 @@ pub fn with_threads<R>(threads: usize, work: impl FnOnce() -> R) -> R {
 }
 
 /// Sets the limit for the whole process, wherever [`with_threads`] gives none. At the start it is
-/// `FALTUNG_THREADS`, or else the number of cores that the process may use. Zero counts as one.
+/// `FALTUNG_THREADS`, or else `OMP_NUM_THREADS`, or else the number of physical cores that the
+/// process may use. Zero counts as one.
 ///
 /// ```
 /// # use faltung::*;
@@ -147,6 +152,56 @@ pub(crate) fn cpu() -> Result<Cpu> {
         (0, 0) => cpu,
         (0, threads) | (threads, _) => cpu.with_threads(threads),
     })
+}
+
+/// Runs `work` with [`Conv::direct`](crate::Conv::direct) for all its convolutions. Their gradients
+/// are plain sums too, wherever they are computed.
+///
+/// ```
+/// # use faltung::*;
+/// let (x, w) = (Tensor::randn([8, 64, 56, 56])?, Tensor::randn([64, 64, 3, 3])?);
+/// assert_eq!(with_direct_conv(|| Conv::new().algorithms(&x, &w))?[0], "direct");
+/// # Ok::<(), Error>(())
+/// ```
+pub fn with_direct_conv<R>(work: impl FnOnce() -> R) -> R {
+    swapped(|context| &context.direct_conv, &mut true, work)
+}
+
+/// Sets [`Conv::direct`](crate::Conv::direct) for all convolutions of the process, or takes that
+/// back.
+///
+/// ```
+/// # use faltung::*;
+/// set_direct_conv(true);
+/// let (x, w) = (Tensor::randn([8, 64, 56, 56])?, Tensor::randn([64, 64, 3, 3])?);
+/// assert_eq!(Conv::new().algorithms(&x, &w)?[0], "direct");
+/// # Ok::<(), Error>(())
+/// ```
+pub fn set_direct_conv(direct: bool) {
+    DIRECT_CONV.store(direct, Relaxed);
+}
+
+/// Whether a convolution that is called from here must be a plain sum.
+pub fn is_direct_conv() -> bool {
+    CONTEXT.with(|context| context.direct_conv.get()) || DIRECT_CONV.load(Relaxed)
+}
+
+/// Enters or leaves the scope of [`with_direct_conv`], and tells whether this thread was inside.
+pub fn replace_direct_conv(inside: bool) -> bool {
+    CONTEXT.with(|context| context.direct_conv.replace(inside))
+}
+
+/// Returns the memory of dropped tensors to the system. That also happens by itself, within two
+/// seconds in which no large tensor is made or dropped.
+///
+/// ```
+/// # use faltung::*;
+/// drop(Tensor::randn([1 << 20])?);
+/// empty_cache();
+/// # Ok::<(), Error>(())
+/// ```
+pub fn empty_cache() {
+    faltung_cpu::empty_cache();
 }
 
 /// Seeds this thread's generator. Without a seed, each thread starts from a random one.
@@ -209,6 +264,7 @@ pub(crate) fn is_replaying() -> bool {
 pub(crate) struct Inherited {
     grad: bool,
     threads: usize,
+    direct_conv: bool,
     generator: Generator,
     replaying: bool,
     recorder: Option<Recorder>,
@@ -227,21 +283,29 @@ impl Inherited {
 
     /// This thread's context, with the random numbers that it is about to draw.
     pub fn for_replay() -> Inherited {
-        let (threads, generator) = (
-            CONTEXT.with(|context| context.threads.get()),
-            generator(|generator| generator.clone()),
-        );
-        Inherited { grad: is_grad_enabled(), threads, generator, replaying: true, recorder: None }
+        Inherited {
+            grad: is_grad_enabled(),
+            threads: CONTEXT.with(|context| context.threads.get()),
+            direct_conv: CONTEXT.with(|context| context.direct_conv.get()),
+            generator: generator(|generator| generator.clone()),
+            replaying: true,
+            recorder: None,
+        }
     }
 
     pub fn run<R>(self, work: impl FnOnce() -> R) -> R {
-        let Inherited { grad, mut threads, mut generator, mut replaying, recorder } = self;
+        let Inherited {
+            grad,
+            mut threads,
+            mut direct_conv,
+            mut generator,
+            mut replaying,
+            recorder,
+        } = self;
         recorder.into_iter().for_each(Recorder::join);
         let work = || with_grad_enabled(grad, || with_generator(&mut generator, work));
-        swapped(
-            |context| &context.threads,
-            &mut threads,
-            || swapped(|context| &context.replaying, &mut replaying, work),
-        )
+        let work = || swapped(|context| &context.direct_conv, &mut direct_conv, work);
+        let work = || swapped(|context| &context.replaying, &mut replaying, work);
+        swapped(|context| &context.threads, &mut threads, work)
     }
 }

@@ -48,8 +48,8 @@ mod tensor;
 pub use arguments::{Dims, Integer, PerAxis, Sizes, Slice, keep, step};
 pub use autograd::Grads;
 pub use context::{
-    is_grad_enabled, manual_seed, no_grad, num_threads, set_grad_enabled, set_num_threads,
-    with_generator, with_threads,
+    empty_cache, is_grad_enabled, manual_seed, no_grad, num_threads, set_direct_conv,
+    set_grad_enabled, set_num_threads, with_direct_conv, with_generator, with_threads,
 };
 pub use device::Device;
 pub use faltung_core::{DType, Element, Error, ErrorKind, Result, bf16, catch_warnings, f16};

@@ -67,5 +67,23 @@ fn memory_levels_off() -> Result<()> {
     }
     x.sum(..)?.backward()?;
     assert!(status("VmHWM:") - before < 100 * MIB);
+
+    // Freed memory goes back when asked for, and by itself, also from beside a block in use.
+    for is_asked in [true, false] {
+        faltung::empty_cache();
+        let before = status("VmRSS:");
+        let mut large = [(); 6].map(|()| Tensor::ones([25 * MIB])?.add(1)).into_iter();
+        let _kept = Tensor::ones([MIB])?.add(1)?;
+        assert!(status("VmRSS:") > before + 500 * MIB);
+        large.try_for_each(|tensor| tensor.map(drop))?;
+        let is_back = |_| {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            status("VmRSS:") < before + 32 * MIB
+        };
+        if is_asked {
+            faltung::empty_cache();
+        }
+        assert!((0..if is_asked { 1 } else { 200 }).any(is_back));
+    }
     Ok(())
 }

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from .. import _native
-from .._grad_mode import no_grad
+from .._modes import no_grad
 from .._native import Tensor
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]

@@ -1,6 +1,7 @@
 """The operator `faltung::convolve`, which is each of the three passes of a convolution."""
 
 import ctypes
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defined]
 
-from .. import _native
+from .. import _native, direct_conv
 
 # Each result with its two operands. The gradient of an operand is the pass of that name, with the
 # upstream gradient in the place of the result.
@@ -59,6 +60,7 @@ def _describe(
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     a, b, _, ctx.result, _, ctx.channels_last, *ctx.options = inputs
+    ctx.is_direct = _native._is_direct_conv()
     ctx.save_for_backward(a, b)
 
 
@@ -68,7 +70,8 @@ def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
     def gradient(name: str) -> Any:
         a, b = (known[operand] for operand in _OPERANDS[name])
-        return convolve(a, b, None, name, known[name].shape, ctx.channels_last, *ctx.options)
+        with direct_conv() if ctx.is_direct else nullcontext():
+            return convolve(a, b, None, name, known[name].shape, ctx.channels_last, *ctx.options)
 
     grads = [
         gradient(name) if needed else None for name, needed in zip(names, ctx.needs_input_grad)

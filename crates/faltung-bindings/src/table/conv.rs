@@ -34,15 +34,17 @@ macro_rules! ranks {
                 /// The gradient of a convolution's input, which has the dimensions
                 #[doc = $shape]
                 $input(input_size: Vec<usize>, weight: &Tensor, grad_output: &Tensor,
-                    stride: Each = 1, padding: Padding = 0, dilation: Each = 1, groups: usize = 1)
+                    stride: Each = 1, padding: Padding = 0, dilation: Each = 1, groups: usize = 1,
+                    direct: bool = false)
                     => grad_output.conv_input_grad(weight, input_size,
-                        conv(stride, padding, dilation, groups)?);
+                        conv(stride, padding, dilation, groups)?.direct(direct));
                 /// The gradient of a convolution's weight, for an input with the dimensions
                 #[doc = $shape]
                 $weight(input: &Tensor, weight_size: Vec<usize>, grad_output: &Tensor,
-                    stride: Each = 1, padding: Padding = 0, dilation: Each = 1, groups: usize = 1)
+                    stride: Each = 1, padding: Padding = 0, dilation: Each = 1, groups: usize = 1,
+                    direct: bool = false)
                     => grad_output.conv_weight_grad(input, weight_size,
-                        conv(stride, padding, dilation, groups)?);
+                        conv(stride, padding, dilation, groups)?.direct(direct));
             )*}
             $($others)*
         }
@@ -59,21 +61,22 @@ ranks! {
         /// `activation(conv(input, weight) + bias + residual)`, in the rank that the weight has.
         fused_conv(input: &Tensor, weight: &Tensor, bias: Option<&Tensor> = None,
             stride: Each = 1, padding: Padding = 0, dilation: Each = 1, groups: usize = 1,
-            residual: Option<&Tensor> = None, activation: Option<&str> = None) => {
+            residual: Option<&Tensor> = None, activation: Option<&str> = None,
+            direct: bool = false) => {
             let activation = activation.map_or(Ok(Activation::Identity),
                 |name| choice("activation", name, &ACTIVATIONS))?;
-            input.fused_conv(weight, bias, conv(stride, padding, dilation, groups)?, residual,
-                activation)
+            let options = conv(stride, padding, dilation, groups)?.direct(direct);
+            input.fused_conv(weight, bias, options, residual, activation)
         };
         /// The convolution of `jax.lax.conv_general_dilated`.
         conv_general_dilated(lhs: &Tensor, rhs: &Tensor, window_strides: Each,
             padding: Either<Vec<Vec<isize>>, &str>, lhs_dilation: Option<Each> = None,
             rhs_dilation: Option<Each> = None, dimension_numbers: Option<Vec<&str>> = None,
-            feature_group_count: usize = 1, batch_group_count: usize = 1) => {
+            feature_group_count: usize = 1, batch_group_count: usize = 1, direct: bool = false) => {
             let [gaps, dilation] = [lhs_dilation,
                 rhs_dilation].map(|each| each.map_or(vec![1], |each| each.0));
             let options = Conv::new().stride(window_strides.0).dilation(dilation)
-                .input_dilation(gaps);
+                .input_dilation(gaps).direct(direct);
             let options = options.groups(feature_group_count).batch_groups(batch_group_count);
             general(lhs, rhs, xla_padding(options, padding)?, dimension_numbers)
         };

@@ -18,11 +18,6 @@ pub(super) struct Epilogue {
 }
 
 impl Epilogue {
-    /// Whether there is no more to it than the bias.
-    pub fn is_plain(self) -> bool {
-        self.residual.is_none() && self.activation.is_none()
-    }
-
     pub fn bias<T>(self, channel: usize) -> Option<*const T> {
         self.bias.map(|start| start.cast::<T>().wrapping_add(channel).cast_const())
     }

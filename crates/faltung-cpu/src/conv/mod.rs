@@ -11,6 +11,7 @@ mod lanes;
 mod partial;
 mod plan;
 mod problem;
+mod rounding;
 #[cfg(test)]
 mod tests;
 mod weights;
@@ -21,6 +22,7 @@ use epilogue::Epilogue;
 use faltung_core::{Array, Buffer, ConvCall, DType, Layout, Pass, Result};
 use plan::{Algorithm, Planner};
 use problem::Problem;
+use rounding::{Doubt, FILL};
 use smallvec::SmallVec;
 
 use crate::Cpu;
@@ -36,10 +38,38 @@ pub(crate) fn conv(cpu: Cpu, call: &ConvCall, layout: &Layout) -> Result<Buffer>
 
 /// The name of the algorithm that [`conv`] would use.
 pub(crate) fn describe(cpu: Cpu, call: &ConvCall, layout: &Layout) -> String {
-    match restate(call, (Address::zero(call.operands[0].dtype), layout)) {
-        Some((pass, problem)) => planner(cpu, call).describe(pass, &problem),
-        None => "none".into(),
+    let Some((pass, problem)) = restate(call, (Address::zero(call.operands[0].dtype), layout))
+    else {
+        return "none".into();
+    };
+    // SAFETY: the problem is the call's.
+    match unsafe { plan(cpu, call, pass, &problem, Planner::choose) } {
+        Ok((planner, _)) => planner.describe(pass, &problem),
+        Err(error) => error.to_string(),
     }
+}
+
+/// What `choose` picks, unless that is a transform and the kernel needs a plain sum.
+///
+/// # Safety
+/// [`restate`] gave the pass and the problem for this call.
+unsafe fn plan(
+    cpu: Cpu,
+    call: &ConvCall,
+    pass: Pass,
+    problem: &Problem,
+    choose: impl Fn(Planner, Pass, &Problem) -> (Cpu, Algorithm),
+) -> Result<(Planner, (Cpu, Algorithm))> {
+    let planner = planner(cpu, call);
+    let plan = choose(planner, pass, problem);
+    // SAFETY: the caller's promise.
+    if plan.1.may_transform()
+        && unsafe { rounding::is_structured(cpu, pass, problem, call.operands[1])? }
+    {
+        let planner = Planner { transforms: false, ..planner };
+        return Ok((planner, planner.choose(pass, problem)));
+    }
+    Ok((planner, plan))
 }
 
 fn planner(cpu: Cpu, call: &ConvCall) -> Planner {
@@ -99,8 +129,8 @@ fn conv_by(
     let Some((pass, problem)) = restate(call, (output.address(), layout)) else {
         return completed(without_terms(cpu, bias.as_deref(), dtype, layout)?);
     };
-    let planner = planner(cpu, call);
-    let plan = choose(planner, pass, &problem);
+    // SAFETY: the problem is the call's.
+    let (planner, plan) = unsafe { plan(cpu, call, pass, &problem, choose)? };
     let fuses = plan.1.has_epilogue()
         && dtype == wide(dtype)
         && (problem.y.channel == 1 || layout.shape()[1] == 1)
@@ -117,7 +147,10 @@ fn conv_by(
     };
     // SAFETY: the shapes are the geometry's, and each algorithm writes all of the new output.
     let buffer = unsafe {
-        with_float!(dtype, |T| run::<T>(planner, pass, plan, &problem, epilogue)?);
+        with_float!(dtype, |T| {
+            let doubt = run::<T>(planner, pass, plan, &problem, epilogue)?;
+            repair::<T>(plan.0, doubt, call, (output.address(), layout), epilogue)?;
+        });
         output.finish()
     };
     if fuses { Ok(buffer) } else { completed(buffer) }
@@ -135,6 +168,53 @@ fn without_terms(cpu: Cpu, bias: Option<&Array>, dtype: DType, layout: &Layout) 
     Ok(copy::copied(cpu, &bias.view(column), dtype, layout)?.buffer)
 }
 
+/// Computes those parts of a result again that the doubt turns out to be right about. Samples are
+/// redone one by one, so that the values of one never change how another rounds.
+///
+/// # Safety
+/// The result is the call's, and is writable.
+unsafe fn repair<T: Float>(
+    cpu: Cpu,
+    doubt: Doubt,
+    call: &ConvCall,
+    result @ (start, layout): (Address, &Layout),
+    epilogue: Epilogue,
+) -> Result<()> {
+    let ([input, kernel], is_weight_grad) = (call.operands, call.pass == Pass::WeightGrad);
+    let reaches = |array: &Array, limit| rounding::reaches(cpu, array, limit);
+    let redo = |call: &ConvCall, result: (Address, &Layout), skips_padding: bool| {
+        let (pass, mut problem) = restate(call, result).expect("the sums are not empty");
+        problem.w.home = None;
+        let planner = Planner { cpu, lanes: cpu.isa.lanes::<T>(), transforms: false };
+        let algorithm = match lanes::Packing::new(planner.lanes, &problem) {
+            Some(_) => Algorithm::Lanes,
+            None if skips_padding => Algorithm::Cropped,
+            None => Algorithm::Direct,
+        };
+        // SAFETY: the problem is all of the call or one sample of it.
+        unsafe { run::<T>(planner, pass, (cpu, algorithm), &problem, epilogue).map(drop) }
+    };
+    match doubt {
+        Doubt::None => Ok(()),
+        _ if reaches(kernel, f32::INFINITY) => redo(call, result, true),
+        // The mirrored weight gradient pads the other operand.
+        _ if is_weight_grad && reaches(input, FILL) => redo(call, result, false),
+        Doubt::Padding => Ok(()),
+        Doubt::Fill if reaches(kernel, FILL) => redo(call, result, false),
+        Doubt::Fill if is_weight_grad => Ok(()),
+        Doubt::Fill => (0..call.geometry.batch).try_for_each(|index| {
+            let sample = input.view(input.layout.slice(0, index, 1, 1));
+            if !reaches(&sample, FILL) {
+                return Ok(());
+            }
+            let (mut geometry, own) = (*call.geometry, layout.slice(0, index, 1, 1));
+            geometry.batch = 1;
+            let call = ConvCall::new(call.pass, &geometry, [&sample, kernel]);
+            redo(&call, (start.offset(own.offset() as isize), &own), false)
+        }),
+    }
+}
+
 /// # Safety
 /// The pass's two operands are readable, and its result is writable.
 unsafe fn run<T: Float>(
@@ -143,7 +223,7 @@ unsafe fn run<T: Float>(
     (cpu, algorithm): (Cpu, Algorithm),
     problem: &Problem,
     epilogue: Epilogue,
-) -> Result<()> {
+) -> Result<Doubt> {
     use Algorithm::*;
     use Pass::*;
 
@@ -151,38 +231,37 @@ unsafe fn run<T: Float>(
     let forwards = || -> SmallVec<[Problem; 1]> {
         if pass == Forward { [*problem].into() } else { problem.phases().collect() }
     };
+    let sure = |()| Doubt::None;
     // SAFETY: the caller's promise; phases, mirrors and crops are views of the same elements.
     unsafe {
-        let planned = |planner: Planner, pass, problem: &Problem| {
-            run::<T>(planner, pass, planner.choose(pass, problem), problem, epilogue)
-        };
-        let unless = |finite: bool| match finite {
-            true => Ok(()),
-            false if epilogue.is_plain() => {
-                planned(Planner { transforms: false, ..planner }, pass, problem)
-            }
-            false => direct::forward::<T>(cpu, &forwards(), epilogue),
-        };
         match (pass, algorithm) {
-            (WeightGrad, Direct) => direct::weight_grad::<T>(cpu, problem).map(drop),
-            // The mirror pads `y`, and an infinite input must not meet those zeros.
-            (WeightGrad, Scatter) if direct::weight_grad::<T>(cpu, &mirror())? => Ok(()),
-            (WeightGrad, Scatter) => direct::weight_grad::<T>(cpu, problem).map(drop),
-            (WeightGrad, Lanes) => lanes::weight_grad::<T>(cpu, problem),
-            (WeightGrad, Winograd(schemes)) => {
-                unless(winograd::weight_grad(cpu, problem, schemes)?)
-            }
-            (WeightGrad, Fourier(size)) => unless(lanes::fourier::weight_grad(cpu, problem, size)?),
-            (_, Direct) => direct::forward::<T>(cpu, &forwards(), epilogue),
-            (Forward, Scatter) => direct::input_grad::<T>(cpu, &mirror(), epilogue),
-            (_, Scatter) => direct::input_grad::<T>(cpu, problem, epilogue),
-            (_, Lanes) => lanes::forward::<T>(cpu, &forwards(), epilogue),
-            (_, Winograd(schemes)) => unless(winograd::forward(cpu, problem, schemes, epilogue)?),
-            (_, Fourier(size)) => unless(lanes::fourier::forward(cpu, problem, size, epilogue)?),
-            (_, Cropped) => problem
+            (WeightGrad, Direct) => direct::weight_grad::<T>(cpu, problem),
+            (WeightGrad, Scatter) => direct::weight_grad::<T>(cpu, &mirror()),
+            (WeightGrad, Lanes) => lanes::weight_grad::<T>(cpu, problem).map(sure),
+            (WeightGrad, Winograd(schemes)) => winograd::weight_grad(cpu, problem, schemes),
+            (WeightGrad, Fourier(size)) => lanes::fourier::weight_grad(cpu, problem, size),
+            (WeightGrad, Cropped) => problem
                 .crops(pass)
-                .try_for_each(|crop| run::<T>(planner, pass, (cpu, Direct), &crop, epilogue)),
-            (_, Phases) => problem.phases().try_for_each(|phase| planned(planner, Forward, &phase)),
+                .try_for_each(|crop| direct::weight_grad::<T>(cpu, &crop).map(drop))
+                .map(sure),
+            (_, Direct) => {
+                let problems = forwards();
+                direct::forward::<T>(cpu, &problems, epilogue)?;
+                let doubts = problems.iter().map(|problem| rounding::check_corners(problem));
+                Ok(doubts.fold(Doubt::None, Doubt::max))
+            }
+            (Forward, Scatter) => direct::input_grad::<T>(cpu, &mirror(), epilogue).map(sure),
+            (_, Scatter) => direct::input_grad::<T>(cpu, problem, epilogue).map(sure),
+            (_, Lanes) => lanes::forward::<T>(cpu, &forwards(), epilogue).map(sure),
+            (_, Winograd(schemes)) => winograd::forward(cpu, problem, schemes, epilogue),
+            (_, Fourier(size)) => lanes::fourier::forward(cpu, problem, size, epilogue),
+            (_, Cropped) => (forwards().iter().flat_map(|problem| problem.crops(Forward)))
+                .try_for_each(|crop| direct::forward::<T>(cpu, &[crop], epilogue))
+                .map(sure),
+            (_, Phases) => problem.phases().try_fold(Doubt::None, |doubt, phase| {
+                let plan = planner.choose(Forward, &phase);
+                Ok(doubt.max(run::<T>(planner, Forward, plan, &phase, epilogue)?))
+            }),
         }
     }
 }

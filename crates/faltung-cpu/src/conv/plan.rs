@@ -42,6 +42,11 @@ pub(super) enum Algorithm {
 }
 
 impl Algorithm {
+    /// Whether it may round differently from a sum of products.
+    pub fn may_transform(self) -> bool {
+        matches!(self, Algorithm::Winograd(_) | Algorithm::Fourier(_) | Algorithm::Phases)
+    }
+
     /// Whether its forward pass applies all of an epilogue, and not just the bias.
     pub fn has_epilogue(self) -> bool {
         matches!(
@@ -277,14 +282,14 @@ impl Planner {
             let counts = array::from_fn(|axis| {
                 problem.axes[axis].output.div_ceil(size[axis] - problem.axes[axis].span() + 1)
             });
-            let (pairs, bytes) =
-                (volume(counts).div_ceil(2) as f64, len * self.lanes * 8 * (1 + problem.inputs));
-            let transform = len as f64
+            let (blocks, bytes) =
+                (volume(counts) as f64, len * self.lanes * 4 * (1 + problem.inputs));
+            let transform = (len / 2) as f64
                 * (2.2 * f64::from(len.ilog2()) + if bytes > self.cpu.cache { 20.0 } else { 12.0 })
-                + 1500.0;
+                + 1000.0;
             // Threads that share a vector each transform its weights.
             let repeats = if pass == Pass::Forward {
-                (self.cpu.threads as f64 / packing.vectors as f64).clamp(1.0, pairs)
+                (self.cpu.threads as f64 / packing.vectors as f64).clamp(1.0, blocks)
             } else {
                 1.0
             };
@@ -293,7 +298,7 @@ impl Planner {
                 START
                     + packing.vectors as f64
                         * transform
-                        * (pairs * (inputs + 1.0) + repeats * inputs),
+                        * (blocks * (inputs + 1.0) + repeats * inputs),
             );
         }
     }

@@ -193,6 +193,13 @@ impl Problem {
         self.y.strides[number] = self.y.strides[number].wrapping_mul(stride);
     }
 
+    /// Whether a tap of some position lies in the padding.
+    pub fn reads_padding(&self) -> bool {
+        self.axes.iter().any(|axis| {
+            [0, axis.output - 1].iter().any(|&end| axis.taps_inside(end).len() < axis.kernel)
+        })
+    }
+
     /// Whether the padding is wide beside the input, under a kernel that gives few crops.
     pub fn is_mostly_padded(&self) -> bool {
         let wide = |axis: &Axis| axis.padding > 0 && axis.padding as usize > axis.input / 8;
@@ -200,7 +207,8 @@ impl Problem {
     }
 
     /// The problem in parts that read no padding. For the forward pass they share out the outputs
-    /// by the taps that meet the input. For the weight gradient they share out the taps.
+    /// by the taps that meet the input. For the weight gradient they share out the taps, and
+    /// a tap that meets no input has no outputs.
     pub fn crops(&self, pass: Pass) -> impl Iterator<Item = Problem> {
         let parts = self.axes.map(|axis| crops_of(&axis, pass));
         (0..parts.iter().map(Vec::len).product()).map(move |mut index: usize| {
@@ -232,9 +240,7 @@ pub(super) fn gcd(a: usize, b: usize) -> usize {
 fn crops_of(axis: &Axis, pass: Pass) -> Vec<(Range<usize>, Range<usize>)> {
     let inside = |tap: usize| axis.outputs_reaching(tap..tap + 1, &(0..axis.input));
     if pass == Pass::WeightGrad {
-        // A tap that meets no input keeps one output in the padding, so that its zero is written.
-        let some = |outputs: Range<usize>| if outputs.is_empty() { 0..1 } else { outputs };
-        return (0..axis.kernel).map(|tap| (some(inside(tap)), tap..tap + 1)).collect();
+        return (0..axis.kernel).map(|tap| (inside(tap), tap..tap + 1)).collect();
     }
     let edges = (0..axis.kernel).map(inside).flat_map(|outputs| [outputs.start, outputs.end]);
     let mut edges: Vec<usize> = edges.chain([0, axis.output]).collect();

@@ -38,11 +38,32 @@ pub(super) unsafe fn packed<T: Stored>(
     len: usize,
     pack: impl FnOnce(&Scratch<T>) -> Result<()>,
 ) -> Result<Arc<Scratch<T>>> {
-    let Some(Home(storage)) = problems[0].w.home else {
-        let scratch = Scratch::new(len)?;
-        return pack(&scratch).map(|()| Arc::new(scratch));
+    let fill = || {
+        let scratch = buffer(&problems[0], len)?;
+        pack(&scratch).map(|()| scratch)
     };
-    let mut key: SmallVec<[isize; 48]> = [len, isa.lanes::<T>(), isa.registers()]
+    // SAFETY: the caller's promise.
+    unsafe { cached(isa, problems, form, len * size_of::<T>(), fill) }
+}
+
+/// Room for packed weights, which outlasts the call if they are cached.
+pub(super) fn buffer<T: Stored>(problem: &Problem, len: usize) -> Result<Scratch<T>> {
+    if problem.w.home.is_some() { Scratch::lasting(len) } else { Scratch::new(len) }
+}
+
+/// What `make` derives from the problems' weights, which takes `bytes`.
+///
+/// # Safety
+/// The weight's storage is alive.
+pub(super) unsafe fn cached<V: Send + Sync + 'static>(
+    isa: Isa,
+    problems: &[Problem],
+    form: impl IntoIterator<Item = usize>,
+    bytes: usize,
+    make: impl FnOnce() -> Result<V>,
+) -> Result<Arc<V>> {
+    let Some(Home(storage)) = problems[0].w.home else { return make().map(Arc::new) };
+    let mut key: SmallVec<[isize; 48]> = [bytes, isa.lanes::<f32>(), isa.registers()]
         .into_iter()
         .chain(form)
         .map(|part| part as isize)
@@ -55,5 +76,5 @@ pub(super) unsafe fn packed<T: Stored>(
     }
     // SAFETY: the caller's promise.
     let storage = unsafe { storage.as_ref() };
-    storage.packed().get(&key, [storage.len(), len], pack)
+    storage.packed().get_or_insert(key, bytes, make)
 }

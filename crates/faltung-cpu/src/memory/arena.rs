@@ -3,17 +3,38 @@
 //! A fresh page costs more than an elementwise operation on it, and system allocators hand large
 //! blocks back to the kernel at once. Here a request takes the first gap that fits and a freed
 //! block merges with its neighbours, so a loop settles on the same pages even when its sizes vary.
+//! Once no block has been taken or freed for a while, a thread returns the unused pages.
 
 use std::alloc::{Layout, alloc, dealloc};
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use crate::fork;
 
 const HUGE_PAGE: usize = 2 << 20;
 /// Pages that are never touched cost nothing, and large regions leave fewer useless ends.
 const MIN_REGION: usize = if cfg!(target_pointer_width = "64") { 256 << 20 } else { 16 << 20 };
 /// Regions that hold no block are kept up to this many bytes in all.
 const MAX_IDLE: usize = 4 * MIN_REGION;
+/// With fewer unused bytes than this, no thread is started to return them.
+const MIN_TRIM: usize = 32 << 20;
+/// Unused pages are returned between one and two of these after the arena's last use.
+const IDLE_TIME: Duration = Duration::from_millis(750);
+
+static ARENA: Mutex<Arena> = Mutex::new(Arena { regions: Vec::new(), in_use: 0, peak: 0, uses: 0 });
+static HAS_TRIMMER: AtomicBool = AtomicBool::new(false);
+
+struct Arena {
+    regions: Vec<Region>,
+    /// The bytes of all blocks: now, and at most since unused pages were last returned.
+    in_use: usize,
+    peak: usize,
+    /// How many blocks have been taken and freed.
+    uses: u64,
+}
 
 struct Region {
     start: NonNull<u8>,
@@ -69,6 +90,19 @@ impl Region {
             _ => self.gaps.insert(index, gap),
         }
     }
+
+    /// Returns the huge pages that lie wholly in gaps to the system. They stay mapped.
+    fn discard_gaps(&self) {
+        #[cfg(unix)]
+        for gap in &self.gaps {
+            let pages = gap.start.next_multiple_of(HUGE_PAGE)..gap.end / HUGE_PAGE * HUGE_PAGE;
+            // SAFETY: the pages lie in a gap, whose contents nobody reads.
+            unsafe {
+                let start = self.start.as_ptr().wrapping_add(pages.start);
+                libc::madvise(start.cast(), pages.len(), libc::MADV_DONTNEED);
+            }
+        }
+    }
 }
 
 impl Drop for Region {
@@ -78,62 +112,93 @@ impl Drop for Region {
     }
 }
 
-fn regions() -> MutexGuard<'static, Vec<Region>> {
-    static REGIONS: Mutex<Vec<Region>> = Mutex::new(Vec::new());
-    REGIONS.lock().unwrap_or_else(PoisonError::into_inner)
+impl Arena {
+    fn take(&mut self, bytes: usize) -> Option<NonNull<u8>> {
+        let regions = &mut self.regions;
+        let block = regions.iter_mut().find_map(|region| region.take(bytes)).or_else(|| {
+            regions.retain(|region| !region.is_idle());
+            // Under a limit on address space, the request may fit where a usual region does not.
+            regions.push(Region::new(bytes.max(MIN_REGION)).or_else(|| Region::new(bytes))?);
+            regions.last_mut()?.take(bytes)
+        })?;
+        self.in_use += bytes;
+        self.peak = self.peak.max(self.in_use);
+        self.uses += 1;
+        Some(block)
+    }
+
+    fn give_back(&mut self, block: NonNull<u8>, bytes: usize) {
+        let regions = &mut self.regions;
+        let (index, offset) = (regions.iter().enumerate())
+            .find_map(|(index, region)| Some((index, region.offset_of(block)?)))
+            .expect("a block comes from a region");
+        regions[index].give_back(offset..offset + bytes);
+        let idle = regions.iter().filter(|region| region.is_idle());
+        if regions[index].is_idle()
+            && idle.map(|region| region.layout.size()).sum::<usize>() > MAX_IDLE
+        {
+            regions.remove(index);
+        }
+        self.in_use -= bytes;
+        self.uses += 1;
+    }
+
+    fn trim(&mut self) {
+        self.regions.retain(|region| !region.is_idle());
+        self.regions.iter().for_each(Region::discard_gaps);
+        self.peak = self.in_use;
+    }
 }
 
 /// The bytes that the process's tensors, packed weights and working memory take now, but for blocks
 /// under 16 KiB.
 pub fn memory_in_use() -> usize {
-    let used =
-        |region: &Region| region.layout.size() - region.gaps.iter().map(Range::len).sum::<usize>();
-    regions().iter().map(used).sum()
+    fork::locked(&ARENA, |arena| arena.in_use)
 }
 
 /// A block of `bytes`, which must be a multiple of the alignment that all blocks need.
 pub(super) fn allocate(bytes: usize) -> Option<NonNull<u8>> {
-    crate::fork::watch();
-    let mut regions = regions();
-    if let Some(block) = regions.iter_mut().find_map(|region| region.take(bytes)) {
-        return Some(block);
-    }
-    regions.retain(|region| !region.is_idle());
-    // Under a limit on address space, the request may fit where a usual region does not.
-    regions.push(Region::new(bytes.max(MIN_REGION)).or_else(|| Region::new(bytes))?);
-    regions.last_mut()?.take(bytes)
+    fork::locked(&ARENA, |arena| arena.take(bytes))
 }
 
 /// # Safety
 /// `allocate(bytes)` returned `block`, and it is no longer used.
 pub(super) unsafe fn free(block: NonNull<u8>, bytes: usize) {
-    let mut regions = regions();
-    let (index, offset) = (regions.iter().enumerate())
-        .find_map(|(index, region)| Some((index, region.offset_of(block)?)))
-        .expect("a block comes from a region");
-    regions[index].give_back(offset..offset + bytes);
-    let idle = regions.iter().filter(|region| region.is_idle());
-    if regions[index].is_idle() && idle.map(|region| region.layout.size()).sum::<usize>() > MAX_IDLE
-    {
-        regions.remove(index);
+    let needs_trimmer = fork::locked(&ARENA, |arena| {
+        arena.give_back(block, bytes);
+        arena.peak - arena.in_use >= MIN_TRIM && !HAS_TRIMMER.swap(true, Relaxed)
+    });
+    if needs_trimmer {
+        // Where there are no threads, the pages stay until `trim` is called.
+        let builder = std::thread::Builder::new().name("faltung memory".into());
+        _ = builder.stack_size(64 << 10).spawn(trim_when_idle);
     }
 }
 
-#[cfg(unix)]
-thread_local! {
-    static HELD: std::cell::Cell<Option<MutexGuard<'static,
-        Vec<Region>>>> = const { std::cell::Cell::new(None) };
+/// Returns all unused pages to the system.
+pub(super) fn trim() {
+    fork::locked(&ARENA, Arena::trim);
 }
 
-/// Keeps other threads out, so that a child does not inherit a lock that nobody will release.
-#[cfg(unix)]
-pub(crate) fn lock_for_fork() {
-    _ = HELD.try_with(|held| held.set(Some(regions())));
+fn trim_when_idle() {
+    let mut seen = None;
+    let mut try_to_trim = |arena: &mut Arena| {
+        let is_idle = seen.replace(arena.uses) == Some(arena.uses);
+        if is_idle {
+            arena.trim();
+            HAS_TRIMMER.store(false, Relaxed);
+        }
+        is_idle
+    };
+    while !fork::locked(&ARENA, &mut try_to_trim) {
+        std::thread::sleep(IDLE_TIME);
+    }
 }
 
+/// Lets a child process, which has inherited no threads, start a trimmer of its own.
 #[cfg(unix)]
-pub(crate) fn unlock_after_fork() {
-    _ = HELD.try_with(|held| held.take());
+pub(crate) fn forget_trimmer() {
+    HAS_TRIMMER.store(false, Relaxed);
 }
 
 #[cfg(test)]

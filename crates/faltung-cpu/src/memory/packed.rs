@@ -1,63 +1,68 @@
-//! Weights in the forms that kernels want, kept with the storage that they were made from.
+//! The packed-weight cache: what kernels derive from a constant weight, kept with its storage.
 
 use std::any::Any;
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use faltung_core::Result;
 
-use super::Scratch;
-use crate::number::Stored;
+use crate::fork;
 
-/// The forms may take so many times the bytes of their storage. That holds two of Winograd's.
+/// The entries may take this many times the bytes of their storage, which is enough for the
+/// transformed weights of two Winograd schemes.
 const MAX_GROWTH: usize = 10;
-/// What the forms of a small weight may take, which are mostly padding.
+/// The room for the entries of a small weight, which are mostly padding.
 const MIN_ROOM: usize = 64 << 10;
+/// About what an entry takes beside its value.
+const OVERHEAD: usize = 512;
 
-/// The oldest form comes first.
-#[derive(Default)]
-pub(crate) struct Packed(Mutex<VecDeque<Form>>);
-
-struct Form {
-    key: Box<[isize]>,
-    bytes: usize,
-    elements: Arc<dyn Any + Send + Sync>,
+pub(crate) struct PackedCache {
+    /// The oldest comes first, and is the first to be dropped.
+    entries: Mutex<VecDeque<Entry>>,
+    room: usize,
 }
 
-impl Packed {
-    /// The form that `key` describes in full, of a storage of `stored` bytes. If it is new, `pack`
-    /// fills its `len` elements.
-    pub fn get<T: Stored>(
+struct Entry {
+    key: Box<dyn Any + Send>,
+    value: Arc<dyn Any + Send + Sync>,
+    bytes: usize,
+}
+
+impl PackedCache {
+    pub fn new(storage_bytes: usize) -> PackedCache {
+        let room = storage_bytes.saturating_mul(MAX_GROWTH).max(MIN_ROOM);
+        PackedCache { entries: Mutex::default(), room }
+    }
+
+    /// The value for `key`. If there is none, `make` returns it, and it counts as `bytes` large.
+    pub fn get_or_insert<K: PartialEq + Send + 'static, V: Send + Sync + 'static>(
         &self,
-        key: &[isize],
-        [stored, len]: [usize; 2],
-        pack: impl FnOnce(&Scratch<T>) -> Result<()>,
-    ) -> Result<Arc<Scratch<T>>> {
-        let find = |forms: &VecDeque<Form>| {
-            forms.iter().find(|form| *form.key == *key)?.elements.clone().downcast().ok()
+        key: K,
+        bytes: usize,
+        make: impl FnOnce() -> Result<V>,
+    ) -> Result<Arc<V>> {
+        let find = |entries: &VecDeque<Entry>, key: &K| {
+            let entry = entries.iter().find(|entry| entry.key.downcast_ref() == Some(key))?;
+            entry.value.clone().downcast().ok()
         };
-        if let Some(elements) = find(&self.forms()) {
-            return Ok(elements);
+        if let Some(value) = fork::locked(&self.entries, |entries| find(entries, &key)) {
+            return Ok(value);
         }
-        let elements = Arc::new(Scratch::lasting(len)?);
-        pack(&elements)?;
-        let mut forms = self.forms();
-        if find(&forms).is_none() {
-            let bytes = len * size_of::<T>();
-            forms.push_back(Form { key: key.into(), bytes, elements: elements.clone() });
-            let mut total: usize = forms.iter().map(|form| form.bytes).sum();
-            while forms.len() > 1 && total > stored.saturating_mul(MAX_GROWTH).max(MIN_ROOM) {
-                total -= forms.pop_front().map_or(0, |form| form.bytes);
+        let value = Arc::new(make()?);
+        fork::locked(&self.entries, |entries| {
+            if find(entries, &key).is_none() {
+                let (key, bytes) = (Box::new(key), bytes + OVERHEAD);
+                entries.push_back(Entry { key, value: value.clone(), bytes });
             }
-        }
-        Ok(elements)
+            let mut total: usize = entries.iter().map(|entry| entry.bytes).sum();
+            while entries.len() > 1 && total > self.room {
+                total -= entries.pop_front().map_or(0, |entry| entry.bytes);
+            }
+        });
+        Ok(value)
     }
 
     pub fn clear(&self) {
-        self.forms().clear();
-    }
-
-    fn forms(&self) -> MutexGuard<'_, VecDeque<Form>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        fork::locked(&self.entries, VecDeque::clear);
     }
 }

@@ -16,6 +16,11 @@ thread_local! {
     static KEPT: RefCell<Vec<Block>> = const { RefCell::new(Vec::new()) };
 }
 
+/// Frees the blocks that this thread keeps.
+pub(super) fn drop_kept() {
+    _ = KEPT.try_with(RefCell::take);
+}
+
 /// Uninitialised working memory of a kernel.
 pub(crate) struct Scratch<T> {
     block: Option<Block>,

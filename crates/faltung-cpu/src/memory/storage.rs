@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use faltung_core::{Buffer, DType, Layout, Result};
 
 use super::block::Block;
-use super::packed::Packed;
+use super::packed::PackedCache;
 use crate::address::Address;
 
 /// What a [`Buffer`] of the CPU holds: initialised bytes.
@@ -16,7 +16,7 @@ pub(crate) struct Storage {
     _owner: Owner,
     /// How many outside faltung may write the bytes.
     sharers: AtomicUsize,
-    packed: OnceLock<Box<Packed>>,
+    packed: OnceLock<Box<PackedCache>>,
 }
 
 #[expect(dead_code, reason = "they are only kept alive")]
@@ -71,8 +71,8 @@ impl Storage {
         self.sharers.load(Acquire) > 0
     }
 
-    pub fn packed(&self) -> &Packed {
-        self.packed.get_or_init(Box::default)
+    pub fn packed(&self) -> &PackedCache {
+        crate::fork::once::<Box<_>>(&self.packed, || Box::new(PackedCache::new(self.len)))
     }
 
     #[inline]

@@ -194,12 +194,12 @@ impl<T: Float, S: Simd> Vector<T, S> {
         Self::new(simd, simd.select_u32s(is_set, self.words, Zeroable::zeroed()))
     }
 
-    /// Whether every lane is zero, of either sign.
+    /// Whether every lane is less than `limit`, which NaN is not.
     #[inline(always)]
-    pub fn is_zero(self) -> bool {
+    pub fn is_below(self, limit: T) -> bool {
         bytemuck::cast_slice::<_, T>(&[self.words])
             .iter()
-            .fold(true, |all, &lane| all & (lane == T::ZERO))
+            .fold(true, |all, &lane| all & (lane < limit))
     }
 
     #[inline(always)]

@@ -6,8 +6,8 @@
 mod workers;
 
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{LazyLock, OnceLock};
 
 use faltung_core::Result;
 use smallvec::SmallVec;
@@ -20,14 +20,6 @@ pub(crate) const MAX_THREADS: usize = 1024;
 
 /// Calls a function with each number below a count, side by side, and waits for all the calls.
 pub type ThreadPool = fn(usize, &(dyn Fn(usize) + Sync));
-
-/// The cores that this process may use, by its affinity and its cgroup's quota.
-pub(crate) fn cores() -> usize {
-    static CORES: LazyLock<usize> = LazyLock::new(|| {
-        std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS))
-    });
-    *CORES
-}
 
 /// Part `index` of `0..len` cut into `parts` whose lengths differ by at most one.
 #[inline]

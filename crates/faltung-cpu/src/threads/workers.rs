@@ -16,7 +16,8 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
-use super::{MAX_THREADS, ThreadPool, cores};
+use super::{MAX_THREADS, ThreadPool};
+use crate::topology::cores;
 
 /// How long a worker stays awake: longer than the gaps between the operations of a network.
 const SPIN: Duration = Duration::from_micros(200);
@@ -78,10 +79,11 @@ fn on_pool(pool: ThreadPool, threads: usize, job: &Job) {
 
 fn on_workers(threads: usize, job: &Job) {
     let offer = std::ptr::from_ref(job).cast_mut().cast::<()>();
-    let invited: SmallVec<[&Worker; 16]> = (WORKERS[..threads.max(cores()) - 1].iter())
-        .filter(|worker| worker.invite(offer))
-        .take(threads - 1)
-        .collect();
+    let invited: SmallVec<[&Worker; 16]> = (WORKERS[..threads.max(cores()).min(MAX_THREADS) - 1]
+        .iter())
+    .filter(|worker| worker.invite(offer))
+    .take(threads - 1)
+    .collect();
 
     job.take_part(0);
 
@@ -112,7 +114,7 @@ impl Worker {
     /// Starts the thread, unless another caller is doing so or the system has none to give.
     #[cold]
     fn start(&'static self) {
-        crate::fork::watch();
+        crate::fork::register_handlers();
         if self.mailbox.compare_exchange(IDLE, BUSY, Acquire, Relaxed).is_err() {
             return;
         }

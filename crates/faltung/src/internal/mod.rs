@@ -6,6 +6,7 @@ use faltung_core::Array;
 pub use faltung_core::{text, warn};
 pub use ranks::*;
 
+pub use crate::context::{is_direct_conv, replace_direct_conv};
 pub use crate::io::json::read as read_json;
 use crate::optim::Optimizer;
 use crate::{Device, Result, Tensor};

@@ -11,6 +11,7 @@ use crate::address::Address;
 use crate::conv::blocks::{self, Block, Blocks};
 use crate::conv::partial::{self, Summand};
 use crate::conv::problem::Problem;
+use crate::conv::rounding::Doubt;
 use crate::conv::window::{Region, staged_pixels};
 use crate::copy::copy_strided;
 use crate::finish::Finish;
@@ -27,12 +28,20 @@ const DEPTH: usize = 128;
 const FEW_ROWS: usize = 32;
 const FEW_COLUMNS: usize = 32;
 
-/// Computes `w`, and tells whether it is finite.
+/// Computes `w`.
 ///
 /// # Safety
 /// `x` and `y` are readable, and `w` is writable.
-pub(in crate::conv) unsafe fn weight_grad<T: Float>(cpu: Cpu, problem: &Problem) -> Result<bool> {
-    let Problem { groups, inputs, outputs, axes, .. } = *problem;
+pub(in crate::conv) unsafe fn weight_grad<T: Float>(cpu: Cpu, problem: &Problem) -> Result<Doubt> {
+    let Problem { groups, inputs, outputs, axes, w, .. } = *problem;
+    if problem.positions() == 0 {
+        let channels = [(groups, 0, w.group), (outputs, 0, w.output), (inputs, 0, w.input)];
+        let dims =
+            channels.into_iter().chain(problem.tap_dims(0)).map(|(size, _, own)| (size, own, 0));
+        // SAFETY: these are the dimensions of `w`.
+        unsafe { copy_strided(cpu.isa, w.start, Address::zero(T::DTYPE), dims) };
+        return Ok(Doubt::None);
+    }
     let (panels, widest) = (Panels::new::<T>(cpu.isa, outputs), Panels::widest::<T>(cpu.isa));
     // A unit's sums stay in L2. It is about square, since each reads its part of both operands.
     let (room, taps) = (cpu.cache / 4 / size_of::<T>(), problem.taps());
@@ -54,7 +63,7 @@ pub(in crate::conv) unsafe fn weight_grad<T: Float>(cpu: Cpu, problem: &Problem)
     let job = Job { cpu, problem, panels, blocks, chunks, slices, finite: AtomicBool::new(true) };
     // SAFETY: the caller's promise.
     unsafe { partial::sum_units::<T>(cpu, &job, units, blocks.count())? };
-    Ok(job.finite.into_inner())
+    Ok(Doubt::Padding.only_if(!job.finite.into_inner() && problem.reads_padding()))
 }
 
 /// A unit is a chunk of one group's inputs and a slice of its panels. Its sums are laid out as

@@ -1,8 +1,8 @@
 //! Long kernels by overlap-save: a block's input is as large as an FFT, and the outputs that do not
-//! wrap around are kept. Two blocks go through each transform, as its real and imaginary parts.
+//! wrap around are kept. Each lane transforms one block of one channel of one sample.
 //!
-//! A value that is not finite would spread over both blocks, so both passes report one, and the
-//! caller starts again with the direct algorithm.
+//! A fill value would spread over its whole block, so both passes report one: see
+//! [`rounding`](crate::conv::rounding).
 
 use std::array;
 use std::ops::Range;
@@ -17,13 +17,14 @@ use crate::conv::Epilogue;
 use crate::conv::blocks::{self, Block};
 use crate::conv::partial::{self, Summand};
 use crate::conv::problem::{AXES, Problem};
+use crate::conv::rounding::{Doubt, may_have_fill};
 use crate::conv::window::{Region, dense_strides};
 use crate::copy::copy_strided;
-use crate::fft::{Fft, Signal};
+use crate::fft::Fft;
 use crate::memory::Scratch;
 use crate::simd::{Vector, vectorize};
 
-/// Computes `y` with FFTs of `size`, unless it is `false` for a value that is not finite.
+/// Computes `y` with FFTs of `size`.
 ///
 /// # Safety
 /// `x` and `w` are readable, and `y` is writable.
@@ -32,27 +33,28 @@ pub(in crate::conv) unsafe fn forward(
     problem: &Problem,
     size: [usize; AXES],
     epilogue: Epilogue,
-) -> Result<bool> {
+) -> Result<Doubt> {
     let job = Job::new(cpu, problem, size);
-    cpu.run(job.packing.vectors * job.pairs, |tasks| {
+    let blocks = blocks::volume(job.counts);
+    cpu.run(job.packing.vectors * blocks, |tasks| {
         let (mut worker, mut loaded) = (job.worker()?, None);
         let weights = Scratch::new(Summand::len(&job, 0))?;
-        for task in tasks.take_while(|_| job.finite.load(Relaxed)) {
-            let (vector, pair) = (task / job.pairs, task % job.pairs);
-            // SAFETY: the caller's promise; no other task has this vector of these blocks.
+        for task in tasks {
+            let (vector, block) = (task / blocks, &job.block(task % blocks));
+            // SAFETY: the caller's promise; no other task has this vector of this block.
             unsafe {
                 if loaded.replace(vector) != Some(vector) {
                     job.transform_weights(weights.start(), vector);
                 }
-                job.convolve(&mut worker, weights.start(), vector, pair, epilogue)?;
+                job.convolve(&mut worker, weights.start(), vector, block, epilogue)?;
             }
         }
         Ok(())
     })?;
-    Ok(job.finite.into_inner())
+    Ok(Doubt::Fill.only_if(job.has_fill.into_inner()))
 }
 
-/// Computes `w` with FFTs of `size`, unless it is `false` for a value that is not finite.
+/// Computes `w` with FFTs of `size`.
 ///
 /// # Safety
 /// `x` and `y` are readable, and `w` is writable.
@@ -60,11 +62,11 @@ pub(in crate::conv) unsafe fn weight_grad(
     cpu: Cpu,
     problem: &Problem,
     size: [usize; AXES],
-) -> Result<bool> {
+) -> Result<Doubt> {
     let job = Job::new(cpu, problem, size);
     // SAFETY: the caller's promise.
-    unsafe { partial::sum_units(cpu, &job, job.packing.vectors, job.pairs)? };
-    Ok(job.finite.into_inner())
+    unsafe { partial::sum_units(cpu, &job, job.packing.vectors, blocks::volume(job.counts))? };
+    Ok(Doubt::Fill.only_if(job.has_fill.into_inner()))
 }
 
 struct Job<'a> {
@@ -72,17 +74,16 @@ struct Job<'a> {
     problem: &'a Problem,
     packing: Packing,
     fft: Fft,
-    /// The strides of a signal with one vector in each point.
+    /// The strides of a signal, which has a vector for each element.
     strides: [isize; AXES],
     /// The outputs of a whole block, and the blocks along each axis.
     step: [usize; AXES],
     counts: [usize; AXES],
-    pairs: usize,
-    finite: AtomicBool,
+    has_fill: AtomicBool,
 }
 
 struct Worker {
-    staged: [Scratch<f32>; 2],
+    staged: Scratch<f32>,
     input: Scratch<f32>,
     output: Scratch<f32>,
 }
@@ -93,39 +94,41 @@ impl<'a> Job<'a> {
         let step: [usize; AXES] = array::from_fn(|axis| size[axis] - problem.axes[axis].span() + 1);
         let counts = array::from_fn(|axis| problem.axes[axis].output.div_ceil(step[axis]));
         let (fft, strides) = (Fft::new(&size), dense_strides(size, packing.lanes));
-        let (pairs, finite) = (blocks::volume(counts).div_ceil(2), AtomicBool::new(true));
-        Job { cpu, problem, packing, fft, strides, step, counts, pairs, finite }
+        Job { cpu, problem, packing, fft, strides, step, counts, has_fill: AtomicBool::new(false) }
     }
 
-    /// The two blocks of a pair. They may reach beyond the outputs, and the last may lie there.
-    fn blocks(&self, pair: usize) -> [Block; 2] {
-        [2 * pair, 2 * pair + 1].map(|mut index| {
-            let mut block = Block::default();
-            for axis in (0..AXES).rev() {
-                let start =
-                    if axis == 0 { index } else { index % self.counts[axis] } * self.step[axis];
-                block[axis] = start..start + self.step[axis];
-                index /= self.counts[axis];
-            }
-            block
-        })
+    /// A block, which may reach beyond the outputs.
+    fn block(&self, mut index: usize) -> Block {
+        let mut block = Block::default();
+        for axis in (0..AXES).rev() {
+            let start = index % self.counts[axis] * self.step[axis];
+            block[axis] = start..start + self.step[axis];
+            index /= self.counts[axis];
+        }
+        block
     }
 
-    /// The size of the part of a block that has outputs.
-    fn inside(&self, block: &Block) -> [usize; AXES] {
-        array::from_fn(|axis| {
-            block[axis].end.min(self.problem.axes[axis].output).saturating_sub(block[axis].start)
-        })
+    /// The first of a block's outputs in `y`, and their dimensions `(size, stride in a signal, stride
+    /// in y)`.
+    fn outputs(
+        &self,
+        vector: usize,
+        block: &Block,
+    ) -> (Address, [(usize, isize, isize); AXES + 1]) {
+        let Problem { y, axes, outputs, .. } = self.problem;
+        let channels = self.packing.channels(self.problem, &(vector..vector + 1), *outputs);
+        let mut start = y.start.offset(channels.start as isize * y.channel);
+        let mut dims = [(channels.len(), 1, y.channel); AXES + 1];
+        for (axis, range) in block.iter().enumerate() {
+            start = start.offset(range.start as isize * y.strides[axis]);
+            let size = range.end.min(axes[axis].output) - range.start;
+            dims[axis] = (size, self.strides[axis], y.strides[axis]);
+        }
+        (start, dims)
     }
 
-    /// The elements of one signal. The spare vector keeps its two parts out of the same cache sets.
     fn signal_len(&self) -> usize {
-        2 * (self.fft.len() + 1) * self.packing.lanes
-    }
-
-    fn signal(&self, start: *mut f32, index: usize) -> Signal {
-        let real = start.wrapping_add(index * self.signal_len());
-        Signal { real, imaginary: real.wrapping_add(self.signal_len() / 2) }
+        self.fft.len() * self.packing.lanes
     }
 
     /// The first of one vector's weights, and their dimensions `(size, stride in signals, stride in
@@ -136,6 +139,28 @@ impl<'a> Job<'a> {
         self.packing.weights_at(self.problem, vector, self.signal_len(), taps)
     }
 
+    /// Looks for fill values in a signal, and turns it into its spectrum.
+    unsafe fn transform(&self, signal: *mut f32) {
+        let lanes = self.packing.lanes;
+        // SAFETY: the caller's signal has the FFT's length, which is a multiple of 4.
+        unsafe {
+            let has_fill = vectorize!(self.cpu.isa, |simd| {
+                let mut squares = [Vector::zero(simd); 4];
+                for first in (0..self.fft.len()).step_by(4) {
+                    for (index, sum) in squares.iter_mut().enumerate() {
+                        let value = Vector::load(simd, signal.add((first + index) * lanes));
+                        *sum = value.mul_add(value, *sum);
+                    }
+                }
+                may_have_fill(squares[0] + squares[1] + squares[2] + squares[3])
+            });
+            if has_fill {
+                self.has_fill.store(true, Relaxed);
+            }
+            self.fft.forward(self.cpu.isa, signal);
+        }
+    }
+
     /// Writes a spectrum for each input of a group.
     unsafe fn transform_weights(&self, to: *mut f32, vector: usize) {
         let (from, dims) = self.weights(vector);
@@ -144,54 +169,43 @@ impl<'a> Job<'a> {
             to.write_bytes(0, Summand::len(self, vector));
             copy_strided(self.cpu.isa, Address::new(to), from, dims);
             (0..self.problem.inputs)
-                .for_each(|input| self.fft.forward(self.cpu.isa, self.signal(to, input)));
+                .for_each(|input| self.transform(to.add(input * self.signal_len())));
         }
     }
 
-    /// The spectrum of a pair of blocks of `x`, for each input of a group in turn.
+    /// The spectrum of a block of `x`, for each input of a group in turn.
     unsafe fn inputs(
         &self,
         worker: &mut Worker,
         vector: usize,
-        blocks: &[Block; 2],
-        mut visit: impl FnMut(usize, Signal),
+        block: &Block,
+        mut visit: impl FnMut(usize, *mut f32),
     ) -> Result<()> {
         let Job { cpu, problem, ref packing, .. } = *self;
         // Without dilation, a block is staged as one box.
         let mut axes = problem.axes;
         axes.iter_mut().for_each(|axis| (axis.kernel, axis.dilation) = (axis.span(), 1));
         let channels = packing.channels(problem, &(vector..vector + 1), problem.inputs);
-        // SAFETY: `x` is readable, and every buffer has a vector for each of the FFT's points.
+        let region = Region { image: &problem.x, axes: &axes, block, channels: channels.clone() };
+        // SAFETY: `x` is readable, and every buffer has a vector for each of the FFT's elements.
         unsafe {
-            let mut parts = [std::ptr::null_mut(); 2];
-            for ((part, scratch), block) in parts.iter_mut().zip(&mut worker.staged).zip(blocks) {
-                let region =
-                    Region { image: &problem.x, axes: &axes, block, channels: channels.clone() };
-                *part = region.stage(cpu.isa, packing.lanes, scratch)?.start.cast_mut();
-            }
+            let staged = region.stage(cpu.isa, packing.lanes, &mut worker.staged)?.start.cast_mut();
             for input in 0..problem.inputs {
                 // The last input takes the place of the staged ones.
-                let last = Signal { real: parts[0], imaginary: parts[1] };
-                let signal = if input + 1 == problem.inputs {
-                    last
-                } else {
-                    self.signal(worker.input.reserve(self.signal_len())?, 0)
-                };
-                let route = packing.route::<f32>(problem, input);
-                for (to, from) in [signal.real, signal.imaginary]
-                    .into_iter()
-                    .zip(parts)
-                    .filter(|_| channels.len() < packing.lanes || packing.groups < packing.lanes)
-                {
+                let is_last = input + 1 == problem.inputs;
+                let signal =
+                    if is_last { staged } else { worker.input.reserve(self.signal_len())? };
+                if channels.len() < packing.lanes || packing.groups < packing.lanes {
+                    let route = packing.route::<f32>(problem, input);
                     vectorize!(cpu.isa, |simd| for at in
-                        (0..self.fft.len() * packing.lanes).step_by(packing.lanes)
+                        (0..self.signal_len()).step_by(packing.lanes)
                     {
-                        Vector::load_up_to(simd, from.add(at), channels.len())
+                        Vector::load_up_to(simd, staged.add(at), channels.len())
                             .permute(&route)
-                            .store(to.add(at));
+                            .store(signal.add(at));
                     });
                 }
-                self.fft.forward(cpu.isa, signal);
+                self.transform(signal);
                 visit(input, signal);
             }
         }
@@ -203,67 +217,49 @@ impl<'a> Job<'a> {
         worker: &mut Worker,
         weights: *mut f32,
         vector: usize,
-        pair: usize,
+        block: &Block,
         epilogue: Epilogue,
     ) -> Result<()> {
-        let (Job { cpu, problem: Problem { y, outputs, .. }, .. }, blocks) =
-            (self, self.blocks(pair));
-        let channels = self.packing.channels(self.problem, &(vector..vector + 1), *outputs);
-        let mut sum = self.signal(worker.output.reserve(self.signal_len())?, 0);
+        let Job { cpu, problem, ref packing, .. } = *self;
+        let channels = packing.channels(problem, &(vector..vector + 1), problem.outputs);
+        let mut sum = worker.output.reserve(self.signal_len())?;
         // SAFETY: all signals have the FFT's length, and only outputs inside the image are written.
         unsafe {
-            self.inputs(worker, vector, &blocks, |input, x| {
-                sum = if self.problem.inputs == 1 { x } else { sum };
-                self.fft.correlate(cpu.isa, sum, x, self.signal(weights, input), input > 0);
+            self.inputs(worker, vector, block, |input, x| {
+                sum = if problem.inputs == 1 { x } else { sum };
+                self.fft.correlate(
+                    cpu.isa,
+                    sum,
+                    [x, weights.add(input * self.signal_len())],
+                    input > 0,
+                );
             })?;
             if let Some(bias) = epilogue.bias::<f32>(channels.start) {
                 // A constant is the first point of a spectrum.
-                vectorize!(cpu.isa, |simd| for part in [sum.real, sum.imaginary] {
+                vectorize!(cpu.isa, |simd| for part in [sum, sum.add(packing.lanes)] {
                     (Vector::load(simd, part) + Vector::load_up_to(simd, bias, channels.len()))
                         .store(part);
                 });
             }
-            self.back(sum);
-            for (block, part) in blocks.iter().zip([sum.real, sum.imaginary]) {
-                let corner = block
-                    .iter()
-                    .zip(y.strides)
-                    .map(|(range, stride)| range.start as isize * stride);
-                let to =
-                    y.start.offset(corner.sum::<isize>() + channels.start as isize * y.channel);
-                let size = self.inside(block);
-                let pixels =
-                    (0..AXES).map(|axis| (size[axis], y.strides[axis], self.strides[axis]));
-                copy_strided(
-                    cpu.isa,
-                    to,
-                    Address::new(part),
-                    pixels.chain([(channels.len(), y.channel, 1)]),
-                );
-            }
+            self.fft.inverse(cpu.isa, sum);
+            let (to, dims) = self.outputs(vector, block);
+            copy_strided(
+                cpu.isa,
+                to,
+                Address::new(sum),
+                dims.map(|(size, own, in_y)| (size, in_y, own)),
+            );
         }
         Ok(())
     }
-
-    unsafe fn back(&self, signal: Signal) {
-        // SAFETY: the caller's signal has the FFT's length.
-        if !unsafe { self.fft.inverse(self.cpu.isa, signal) } {
-            self.finite.store(false, Relaxed);
-        }
-    }
 }
 
-/// A unit is one vector, and its sums are a spectrum for each input of a group. The products of the
-/// two blocks with each other end up in the imaginary part, which is not used.
+/// A unit is one vector, and its sums are a spectrum for each input of a group.
 impl Summand<f32> for Job<'_> {
     type Worker = Worker;
 
     fn worker(&self) -> Result<Worker> {
-        Ok(Worker {
-            staged: [Scratch::new(0)?, Scratch::new(0)?],
-            input: Scratch::new(0)?,
-            output: Scratch::new(0)?,
-        })
+        Ok(Worker { staged: Scratch::new(0)?, input: Scratch::new(0)?, output: Scratch::new(0)? })
     }
 
     fn len(&self, _: usize) -> usize {
@@ -274,38 +270,20 @@ impl Summand<f32> for Job<'_> {
         &self,
         worker: &mut Worker,
         vector: usize,
-        pairs: Range<usize>,
+        blocks: Range<usize>,
         sums: *mut f32,
     ) -> Result<()> {
-        let Job { cpu, problem, ref packing, .. } = *self;
-        let channels = packing.channels(problem, &(vector..vector + 1), problem.outputs);
-        let y = self.signal(worker.output.reserve(self.signal_len())?, 0);
+        let (isa, y) = (self.cpu.isa, worker.output.reserve(self.signal_len())?);
         // SAFETY: all signals have the FFT's length, and a block's outputs fit one.
         unsafe {
             sums.write_bytes(0, self.len(vector));
-            for blocks in pairs.map(|pair| self.blocks(pair)) {
-                y.real.write_bytes(0, self.signal_len());
-                for (block, part) in blocks.iter().zip([y.real, y.imaginary]) {
-                    let (image, size) = (&problem.y, self.inside(block));
-                    let corner = block
-                        .iter()
-                        .zip(image.strides)
-                        .map(|(range, stride)| range.start as isize * stride);
-                    let from = image
-                        .start
-                        .offset(corner.sum::<isize>() + channels.start as isize * image.channel);
-                    let pixels =
-                        (0..AXES).map(|axis| (size[axis], self.strides[axis], image.strides[axis]));
-                    copy_strided(
-                        cpu.isa,
-                        Address::new(part),
-                        from,
-                        pixels.chain([(channels.len(), 1, image.channel)]),
-                    );
-                }
-                self.fft.forward(cpu.isa, y);
-                self.inputs(worker, vector, &blocks, |input, x| {
-                    self.fft.correlate(cpu.isa, self.signal(sums, input), x, y, true)
+            for block in blocks.map(|index| self.block(index)) {
+                let (from, dims) = self.outputs(vector, &block);
+                y.write_bytes(0, self.signal_len());
+                copy_strided(isa, Address::new(y), from, dims);
+                self.transform(y);
+                self.inputs(worker, vector, &block, |input, x| {
+                    self.fft.correlate(isa, sums.add(input * self.signal_len()), [x, y], true)
                 })?;
             }
         }
@@ -313,13 +291,14 @@ impl Summand<f32> for Job<'_> {
     }
 
     unsafe fn finish(&self, _: &mut Worker, vector: usize, sums: *mut f32) -> Result<()> {
-        let (to, dims) = self.weights(vector);
+        let (isa, (to, dims)) = (self.cpu.isa, self.weights(vector));
         // SAFETY: the sums have a signal for each input, and the vector's weights are this unit's
         // own.
         unsafe {
-            (0..self.problem.inputs).for_each(|input| self.back(self.signal(sums, input)));
+            (0..self.problem.inputs)
+                .for_each(|input| self.fft.inverse(isa, sums.add(input * self.signal_len())));
             copy_strided(
-                self.cpu.isa,
+                isa,
                 to,
                 Address::new(sums),
                 dims.map(|(size, packed, own)| (size, own, packed)),

@@ -3,7 +3,6 @@
 use std::array;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use faltung_core::Result;
 
@@ -14,6 +13,7 @@ use crate::address::Address;
 use crate::conv::Epilogue;
 use crate::conv::blocks::{self, Block};
 use crate::conv::problem::{AXES, Problem};
+use crate::conv::rounding::Doubt;
 use crate::conv::weights;
 use crate::conv::window::Target;
 use crate::copy::{GRAIN, copy_strided};
@@ -32,7 +32,7 @@ const MAX_BLOCK_BYTES: usize = 8 << 20;
 /// The terms that one product sums. More would push its weights out of L1, and round worse.
 const DEPTH: usize = 128;
 
-/// Computes `y`, unless it is `false` for a value that is not finite.
+/// Computes `y`.
 ///
 /// # Safety
 /// `x` and `w` are readable, and `y` is writable.
@@ -41,7 +41,7 @@ pub(in crate::conv) unsafe fn forward(
     problem: &Problem,
     schemes: [Scheme; 2],
     epilogue: Epilogue,
-) -> Result<bool> {
+) -> Result<Doubt> {
     let tiling = &Tiling::new(cpu, problem, schemes);
     let (panels, tiles) =
         (Panels::new::<f32>(cpu.isa, problem.outputs), blocks::volume(tiling.extent()));
@@ -80,21 +80,18 @@ pub(in crate::conv) unsafe fn forward(
         // SAFETY: the caller's promise.
         job.shared = Some(unsafe { job.transform_all()? });
     }
-    let finite = AtomicBool::new(true);
     cpu.run(blocks.count() * slices, |tasks| {
         let mut worker = Worker::new()?;
-        for task in tasks.take_while(|_| finite.load(Relaxed)) {
+        for task in tasks {
             let Some(block) = blocks.get_within(task / slices, tiling.extent()) else { continue };
             for (bundle, own) in panels.by_group(share(all_panels, slices, task % slices)) {
                 // SAFETY: the caller's promise; no other task has these panels of this block.
-                if !unsafe { job.compute(&mut worker, &block, tiling.members(bundle), own)? } {
-                    finite.store(false, Relaxed);
-                }
+                unsafe { job.compute(&mut worker, &block, tiling.members(bundle), own)? };
             }
         }
         Ok(())
     })?;
-    Ok(finite.into_inner())
+    Ok(job.shared.map_or(Doubt::None, |shared| shared.doubt).max(tiling.doubt()))
 }
 
 struct Job<'a> {
@@ -105,8 +102,14 @@ struct Job<'a> {
     chunks: Vec<Range<usize>>,
     evaluate: Transform,
     moments: Transform,
-    /// A stack of weights for each group, panel and chunk, and the distance between the stacks.
-    shared: Option<(Arc<Scratch<f32>>, usize)>,
+    shared: Option<Arc<Transformed>>,
+}
+
+/// A stack of weights for each group, panel and chunk.
+struct Transformed {
+    stacks: Scratch<f32>,
+    distance: usize,
+    doubt: Doubt,
 }
 
 impl Job<'_> {
@@ -119,13 +122,14 @@ impl Job<'_> {
         )
     }
 
-    unsafe fn transform_all(&self) -> Result<(Arc<Scratch<f32>>, usize)> {
+    unsafe fn transform_all(&self) -> Result<Arc<Transformed>> {
         let (chunks, panels) = (self.chunks.len(), self.panels.count);
         let (len, count) =
             (self.weight_stack(0, 0).0, self.tiling.problem.groups * panels * chunks);
         // Each stack is made in a few pieces, so that even a single one keeps the threads busy.
         let pieces = self.chunks[chunks - 1].len().div_ceil(16);
-        let pack = |shared: &Scratch<f32>| {
+        let pack = || {
+            let shared = weights::buffer::<f32>(self.tiling.problem, count * len)?;
             self.tiling.cpu.for_work(count * len, GRAIN).run(count * pieces, |tasks| {
                 let mut scratch = Scratch::new(0)?;
                 for task in tasks {
@@ -141,13 +145,14 @@ impl Job<'_> {
                     unsafe { self.transform(&mut scratch, stack, [group, panel, chunk], own)? };
                 }
                 Ok(())
-            })
+            })?;
+            Ok(Transformed { stacks: shared, distance: len, doubt: self.tiling.doubt() })
         };
         let Tiling { cpu, problem, axes, .. } = self.tiling;
         let schemes = axes.iter().flat_map(|axis| [axis.scheme.points, axis.scheme.taps]);
         let form = [2, chunks].into_iter().chain(schemes);
         // SAFETY: the weight is readable.
-        Ok((unsafe { weights::packed(cpu.isa, &[**problem], form, count * len, pack)? }, len))
+        unsafe { weights::cached(cpu.isa, &[**problem], form, 4 * count * len, pack) }
     }
 
     /// Takes the weights of the `own` ones among a chunk's inputs to the points.
@@ -173,11 +178,11 @@ impl Job<'_> {
             }
             copy_strided(tiling.cpu.isa, Address::new(kernels.start), kernels.home, kernels.dims);
             tiling.each_kernel(&kernels, own.len(), |taps, segment, input| {
-                self.evaluate.enter(
+                tiling.note_fill(self.evaluate.enter(
                     tiling.grid(to, segment * chunk.len() + own.start + input),
                     taps,
                     outputs.len(),
-                );
+                ));
             });
         }
         Ok(())
@@ -190,10 +195,9 @@ impl Job<'_> {
         block: &Block,
         groups: Range<usize>,
         panels: Range<usize>,
-    ) -> Result<bool> {
+    ) -> Result<()> {
         let (tiling @ Tiling { problem, .. }, tiles) =
             (self.tiling, blocks::volume(blocks::size(block)));
-        let mut finite = true;
         // SAFETY: each stack is written before it is read, and the tables stay within the stacks.
         unsafe {
             let all_inputs = across(&groups, problem.inputs, &(0..problem.inputs));
@@ -233,10 +237,10 @@ impl Job<'_> {
                         }
                     }
                 }
-                finite &= self.write(&mut worker.staged, y, block, outputs)?;
+                self.write(&mut worker.staged, y, block, outputs)?;
             }
         }
-        Ok(finite)
+        Ok(())
     }
 
     unsafe fn weights(
@@ -245,9 +249,12 @@ impl Job<'_> {
         place @ [group, panel, chunk]: [usize; 3],
     ) -> Result<Stack> {
         let (len, stack) = self.weight_stack(chunk, panel);
-        if let Some((shared, distance)) = &self.shared {
+        if let Some(shared) = &self.shared {
             let index = (group * self.panels.count + panel) * self.chunks.len() + chunk;
-            return Ok(Stack { start: shared.start().wrapping_add(index * distance), ..stack });
+            return Ok(Stack {
+                start: shared.stacks.start().wrapping_add(index * shared.distance),
+                ..stack
+            });
         }
         let stack = Stack { start: worker.w.reserve(len)?, ..stack };
         // SAFETY: the weights are readable, and the stack is this thread's.
@@ -263,9 +270,8 @@ impl Job<'_> {
         from: Stack,
         block: &Block,
         channels: Range<usize>,
-    ) -> Result<bool> {
-        let (tiling @ Tiling { axes, .. }, size, mut finite) =
-            (self.tiling, blocks::size(block), true);
+    ) -> Result<()> {
+        let (tiling @ Tiling { axes, .. }, size) = (self.tiling, blocks::size(block));
         let (steps, tile) =
             (tiling.plane(|axis| axis.output_step), tiling.plane(|axis| axis.scheme.outputs()));
         let phases: [usize; AXES] = array::from_fn(|axis| axes[axis].output_step.min(size[axis]));
@@ -296,7 +302,7 @@ impl Job<'_> {
                             to.offset(corner + y as isize * strides[2] + x as isize * strides[3]);
                         let kept = [tile[0].min(height - y), tile[1].min(width - x)];
                         // SAFETY: the kept part of the tile lies in the target.
-                        finite &= unsafe {
+                        unsafe {
                             self.moments.apply(
                                 to,
                                 tiling.grid(from, row),
@@ -311,6 +317,6 @@ impl Job<'_> {
             // SAFETY: the tiles cover the target.
             unsafe { self.epilogue.deliver(tiling.cpu.isa, target)? };
         }
-        Ok(finite)
+        Ok(())
     }
 }

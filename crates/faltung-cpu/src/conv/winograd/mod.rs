@@ -8,8 +8,8 @@
 //! covers strides, long kernels, and the axes that are not transformed, whose segments are single
 //! taps. Under dilation, tiles interleave instead.
 //!
-//! A value that is not finite would spread over its whole tile, so both passes report one, and the
-//! caller starts again with the direct algorithm.
+//! A fill value would spread over its whole tile, so both passes report one: see
+//! [`rounding`](super::rounding).
 
 mod forward;
 mod kernels;
@@ -19,6 +19,7 @@ mod weight_grad;
 
 use std::array;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use faltung_core::{Axis, Result};
 pub(super) use forward::forward;
@@ -28,6 +29,7 @@ pub(super) use weight_grad::weight_grad;
 
 use super::blocks::{self, Block, Blocks};
 use super::problem::{AXES, Image, Problem};
+use super::rounding::Doubt;
 use super::window::{Region, staged_pixels};
 use crate::Cpu;
 use crate::memory::Scratch;
@@ -54,6 +56,8 @@ struct Tiling<'a> {
     segments: usize,
     basis: Transform,
     bundle: usize,
+    /// Whether a tile may have held a fill value.
+    has_fill: AtomicBool,
 }
 
 /// A matrix for each point: `[point][row][column]`.
@@ -110,7 +114,18 @@ impl<'a> Tiling<'a> {
             segments,
             basis,
             bundle: bundle(cpu, problem),
+            has_fill: AtomicBool::new(false),
         }
+    }
+
+    fn note_fill(&self, has_fill: bool) {
+        if has_fill {
+            self.has_fill.store(true, Relaxed);
+        }
+    }
+
+    fn doubt(&self) -> Doubt {
+        Doubt::Fill.only_if(self.has_fill.load(Relaxed))
     }
 
     /// Something of each of the two axes that can be transformed.
@@ -260,13 +275,13 @@ impl<'a> Tiling<'a> {
             for (row, tile) in tiles.into_iter().enumerate() {
                 for (index, segment) in (0..).zip(&segments) {
                     // SAFETY: the window has every tap of every origin.
-                    unsafe {
+                    self.note_fill(unsafe {
                         source.transform.enter(
                             self.grid(to, row).offset(index * width),
                             from.offset(tile + segment),
                             len,
                         )
-                    };
+                    });
                 }
             }
         }

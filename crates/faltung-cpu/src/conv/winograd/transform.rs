@@ -12,6 +12,7 @@
 
 #![expect(clippy::needless_range_loop, reason = "constant indices keep the arrays in registers")]
 
+use crate::conv::rounding::may_have_fill;
 use crate::finish::Finish;
 use crate::simd::{Isa, MAX_LANES, Simd, Vector, vectorize};
 
@@ -182,13 +183,15 @@ struct Rows {
     from: Grid,
     rows: usize,
     channels: usize,
+    /// Into the points: whether to look for fill values.
+    checks: bool,
     /// For moments: how many to keep, a value for each channel to add to them, and what follows.
     kept: usize,
     bias: Option<*const f32>,
     finish: Finish<f32>,
 }
 
-/// Applies a map, and tells whether its results are all finite. Only moments check that.
+/// Applies a map, and tells whether it may have read a fill value.
 type Kernel = unsafe fn(Isa, &Rows) -> bool;
 
 impl Rows {
@@ -199,6 +202,7 @@ impl Rows {
         simd: S,
         map: impl Fn([Lanes<S>; N]) -> [Lanes<S>; P],
     ) -> bool {
+        let mut squares = Lanes::zero(simd);
         self.each_vector::<S>(
             #[inline(always)]
             |to, from, _, count| {
@@ -208,6 +212,13 @@ impl Rows {
                     for i in 0..N {
                         values[i] = Lanes::load_up_to(simd, from.at(0, i), count);
                     }
+                    if self.checks {
+                        let mut own = values[0] * values[0];
+                        for i in 1..N {
+                            own = values[i].mul_add(values[i], own);
+                        }
+                        squares = squares + own;
+                    }
                     let results = map(values);
                     for i in 0..P {
                         results[i].store(to.at(0, i));
@@ -215,13 +226,12 @@ impl Rows {
                 }
             },
         );
-        true
+        self.checks && may_have_fill(squares)
     }
 
     /// Out of the points.
     #[inline(always)]
     unsafe fn leave<S: Simd, const P: usize, const N: usize>(self, simd: S) -> bool {
-        let mut check = Lanes::zero(simd);
         self.each_vector::<S>(
             #[inline(always)]
             |to, from, channel, count| {
@@ -232,8 +242,6 @@ impl Rows {
                         values[i] = Lanes::load_up_to(simd, from.at(0, i), count);
                     }
                     let mut results = Points::<P>::moments::<S, N>(simd, values);
-                    // Every point reaches the first or the last moment.
-                    check = (results[0] + results[N - 1]).mul_add(Lanes::zero(simd), check);
                     if let Some(bias) = self.bias {
                         let bias = Lanes::load_up_to(simd, bias.add(channel), count);
                         for i in 0..N {
@@ -262,7 +270,7 @@ impl Rows {
                 }
             },
         );
-        check.is_zero()
+        false
     }
 
     /// Calls `visit(to, from, channel, count)`. Only for the last vector is `count` not a constant.
@@ -352,18 +360,17 @@ impl Transform {
         Transform { isa, from, to, kernels }
     }
 
-    /// Takes one tile into the points.
+    /// Takes one tile into the points, and tells whether it may hold a fill value.
     ///
     /// # Safety
     /// `from` is readable for the channels, and `to` is writable for whole vectors of them.
     #[inline]
-    pub unsafe fn enter(&self, to: Grid, from: Grid, channels: usize) {
+    pub unsafe fn enter(&self, to: Grid, from: Grid, channels: usize) -> bool {
         // SAFETY: the caller's promise.
-        unsafe { self.apply(to, from, channels, self.to, (None, Finish::NOTHING)) };
+        unsafe { self.apply(to, from, channels, self.to, (None, Finish::NOTHING)) }
     }
 
-    /// Takes one tile out of the points, as far as `kept` rows and columns. Is `false` if a point
-    /// is not finite.
+    /// Takes one tile out of the points, as far as `kept` rows and columns.
     ///
     /// # Safety
     /// `from` and `bias` are readable for the channels, and `to` is writable.
@@ -376,7 +383,8 @@ impl Transform {
         kept: [usize; 2],
         (bias, finish): (Option<*const f32>, Finish<f32>),
     ) -> bool {
-        let along_rows = Rows { to, from, rows: kept[0], channels, kept: kept[1], bias, finish };
+        let along_rows =
+            Rows { to, from, rows: kept[0], channels, checks: true, kept: kept[1], bias, finish };
         let down_columns = Rows {
             to: to.transposed(),
             from: from.transposed(),
@@ -396,12 +404,12 @@ impl Transform {
             let mut between = std::mem::MaybeUninit::<Between>::uninit();
             let start = (&raw mut (*between.as_mut_ptr()).0).cast();
             let between = Grid { start, steps: [(self.from[1] * PIECE) as isize, PIECE as isize] };
-            let mut finite = true;
+            let mut has_fill = false;
             for channel in (0..channels).step_by(PIECE) {
                 let (channels, bias) =
                     (PIECE.min(channels - channel), bias.map(|bias| bias.add(channel)));
                 let from = down_columns.from.offset(channel as isize);
-                first(
+                has_fill |= first(
                     self.isa,
                     &Rows {
                         to: between.transposed(),
@@ -412,18 +420,19 @@ impl Transform {
                         ..down_columns
                     },
                 );
-                finite &= second(
+                second(
                     self.isa,
                     &Rows {
                         to: to.offset(channel as isize),
                         from: between,
                         channels,
                         bias,
+                        checks: false,
                         ..along_rows
                     },
                 );
             }
-            finite
+            has_fill
         }
     }
 }

@@ -1,7 +1,6 @@
 //! `w[point, segment, input, output] = Σ x[point, tile, segment, input] y[point, tile, output]`
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use faltung_core::{DType, Result};
 
@@ -12,6 +11,7 @@ use crate::address::Address;
 use crate::conv::blocks::{self, Block, Blocks};
 use crate::conv::partial::{self, Summand};
 use crate::conv::problem::Problem;
+use crate::conv::rounding::Doubt;
 use crate::copy::copy_strided;
 use crate::finish::Finish;
 use crate::threads::share;
@@ -21,7 +21,7 @@ use crate::walk::fill_offsets;
 /// The tiles that one product sums, whose panel of `y` then stays in L1.
 const DEPTH: usize = 64;
 
-/// Computes `w`, unless it is `false` for a value that is not finite.
+/// Computes `w`.
 ///
 /// # Safety
 /// `x` and `y` are readable, and `w` is writable.
@@ -29,7 +29,7 @@ pub(in crate::conv) unsafe fn weight_grad(
     cpu: Cpu,
     problem: &Problem,
     schemes: [Scheme; 2],
-) -> Result<bool> {
+) -> Result<Doubt> {
     let tiling = &Tiling::new(cpu, problem, schemes);
     let panels = Panels::new::<f32>(cpu.isa, problem.outputs);
     // Each unit transforms its own part of both operands, so it is about square.
@@ -51,11 +51,10 @@ pub(in crate::conv) unsafe fn weight_grad(
         blocks,
         evaluate: tiling.transform(Map::Evaluate, Scheme::outputs),
         moments: tiling.transform(Map::Moments, |scheme| scheme.taps),
-        finite: AtomicBool::new(true),
     };
     // SAFETY: the caller's promise.
     unsafe { partial::sum_units::<f32>(cpu, &job, units, blocks.count())? };
-    Ok(job.finite.into_inner())
+    Ok(tiling.doubt())
 }
 
 /// A unit is a chunk of the inputs and a slice of the panels of one bundle. Its sums are a stack of
@@ -68,7 +67,6 @@ struct Job<'a> {
     blocks: Blocks,
     evaluate: Transform,
     moments: Transform,
-    finite: AtomicBool,
 }
 
 impl Job<'_> {
@@ -228,9 +226,7 @@ impl Summand<f32> for Job<'_> {
             unsafe {
                 tiling.each_kernel(&kernels, inputs.len(), |to, segment, input| {
                     let from = tiling.grid(w, segment * inputs.len() + input);
-                    if !self.moments.apply(to, from, outputs.len(), taps, (None, Finish::NOTHING)) {
-                        self.finite.store(false, Relaxed);
-                    }
+                    self.moments.apply(to, from, outputs.len(), taps, (None, Finish::NOTHING));
                 });
                 let dims = kernels.dims.map(|(size, packed, own)| (size, own, packed));
                 copy_strided(tiling.cpu.isa, kernels.home, Address::new(kernels.start), dims);

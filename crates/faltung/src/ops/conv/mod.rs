@@ -12,6 +12,7 @@ pub(super) use primitive::Convolution;
 use primitive::Epilogue;
 
 use super::{batched, named, same_floats};
+use crate::context::is_direct_conv;
 use crate::{Activation, Create, Tensor, is_grad_enabled};
 
 impl Tensor {
@@ -189,9 +190,9 @@ impl Conv {
     ///
     /// ```
     /// # use faltung::*;
-    /// let (x, w) = (Tensor::zeros([8, 64, 56, 56])?, Tensor::zeros([64, 64, 3, 3])?);
+    /// let (x, w) = (Tensor::randn([8, 64, 56, 56])?, Tensor::randn([64, 64, 3, 3])?);
     /// assert!(Conv::new().algorithms(&x, &w)?[0].starts_with("winograd"));
-    /// assert_eq!(Conv::new().direct(true).algorithms(&x, &w)?[0], "direct");
+    /// assert_eq!(Conv::new().algorithms(&x, &w.abs()?)?[0], "direct");
     /// # Ok::<(), Error>(())
     /// ```
     pub fn algorithms(&self, input: &Tensor, weight: &Tensor) -> Result<[String; 3]> {
@@ -271,7 +272,7 @@ fn checked(
     Ok(Convolution {
         geometry,
         weight_layout: weight.layout().clone(),
-        direct: options.direct,
+        direct: options.direct || is_direct_conv(),
         lasting_weight,
         name: None,
     })

@@ -205,14 +205,18 @@ impl Conv {
     }
 
     /// Makes each result, and each gradient, a plain sum of products, so that small integers stay
-    /// exact. Otherwise Winograd's algorithm or an FFT is used where it is faster. Their error is
-    /// at most 3e-5 of the result's root mean square, but is not smaller for its small
-    /// elements.
+    /// exact. Otherwise learned weights get Winograd's algorithm or an FFT where that is faster,
+    /// whose error is relative to the largest input in a tile, and not in the window. Kernels of one
+    /// sign or with a masked tap get a plain sum anyway.
+    ///
+    /// [`with_direct_conv`](crate::with_direct_conv) and [`set_direct_conv`](crate::set_direct_conv)
+    /// do the same for a scope and for the process.
     ///
     /// ```
     /// # use faltung::*;
-    /// let (x, w) = (Tensor::ones([1, 64, 16, 16])?, Tensor::ones([64, 64, 3, 3])?);
-    /// assert_eq!(x.conv2d(&w, None, Conv::new().direct(true))?.amin(..)?, 576.);
+    /// let (x, w) = (Tensor::ones([1, 64, 16, 16])?, Tensor::randn([64, 64, 3, 3])?.sign()?);
+    /// let y = x.conv2d(&w, None, Conv::new().direct(true))?;
+    /// assert_eq!(y, y.round()?);
     /// # Ok::<(), Error>(())
     /// ```
     pub fn direct(self, direct: bool) -> Conv {

@@ -4,6 +4,7 @@ use faltung_core::{Array, ConvCall, ConvGeometry, Layout, Map, Pass, PerDim, Res
 use smallvec::SmallVec;
 
 use crate::autograd::Record;
+use crate::context::is_direct_conv;
 use crate::device::dispatch;
 use crate::{Tensor, profile};
 
@@ -38,7 +39,7 @@ impl Convolution {
 
     fn call<'a>(&'a self, pass: Pass, operands: [&'a Array; 2]) -> ConvCall<'a> {
         let mut call = ConvCall::new(pass, &self.geometry, operands);
-        (call.direct, call.lasting_weight) = (self.direct, self.lasting_weight);
+        (call.direct, call.lasting_weight) = (self.direct || is_direct_conv(), self.lasting_weight);
         call
     }
 

@@ -1,5 +1,7 @@
 //! Every algorithm, pass and instruction set against the definition in `f64`.
 
+mod rounding;
+
 use faltung_core::{Axis, ConvGeometry, Map};
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -65,7 +67,41 @@ fn algorithms(cpu: Cpu, call: &ConvCall, layout: &Layout) -> Vec<Algorithm> {
     all
 }
 
-/// Runs each algorithm that takes the call, on each instruction set.
+/// Calls `check` with the result of each algorithm that takes the call, on each instruction set.
+fn each_result(
+    machine: (usize, usize),
+    call: &ConvCall,
+    seed: u64,
+    mut check: impl FnMut(Array) -> Result<(), String>,
+) -> Result<(), TestCaseError> {
+    let (layout, dtype) =
+        (dense_layout(&call.geometry.result_shape(call.pass), seed), call.operands[0].dtype);
+    for cpu in cpus(machine) {
+        let algorithms = algorithms(cpu, call, &layout);
+        // Of the many schemes and sizes, the seed picks a few.
+        let (count, is_plain) = (algorithms.len(), |algorithm| {
+            !matches!(algorithm, Algorithm::Winograd(_) | Algorithm::Fourier(_))
+        });
+        let picked = |&(index, algorithm): &(usize, Algorithm)| {
+            is_plain(algorithm) || (index + (seed >> 20) as usize).is_multiple_of(count.div_ceil(8))
+        };
+        let forced =
+            algorithms.into_iter().enumerate().filter(picked).map(|(_, algorithm)| Some(algorithm));
+        for algorithm in forced.chain((count == 0).then_some(None)) {
+            let buffer = conv_by(cpu, call, &layout, |_, _, _| (cpu, algorithm.unwrap()))?;
+            let outcome = check(Array::new(buffer, dtype, layout.clone()));
+            prop_assert!(
+                outcome.is_ok(),
+                "{:?} by {algorithm:?} on {}: {outcome:?}",
+                call.pass,
+                cpu.isa()
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Holds each algorithm to the definition.
 fn check_algorithms(
     machine: (usize, usize),
     call: &ConvCall,
@@ -86,32 +122,7 @@ fn check_algorithms(
             _ => *sum,
         };
     }
-    let (layout, dtype) =
-        (dense_layout(&call.geometry.result_shape(call.pass), seed), call.operands[0].dtype);
-    for cpu in cpus(machine) {
-        let algorithms = algorithms(cpu, call, &layout);
-        // Of the many schemes and sizes, the seed picks a few.
-        let (count, is_plain) = (algorithms.len(), |algorithm| {
-            !matches!(algorithm, Algorithm::Winograd(_) | Algorithm::Fourier(_))
-        });
-        let picked = |&(index, algorithm): &(usize, Algorithm)| {
-            is_plain(algorithm) || (index + (seed >> 20) as usize).is_multiple_of(count.div_ceil(8))
-        };
-        let forced =
-            algorithms.into_iter().enumerate().filter(picked).map(|(_, algorithm)| Some(algorithm));
-        for algorithm in forced.chain((count == 0).then_some(None)) {
-            let buffer = conv_by(cpu, call, &layout, |_, _, _| (cpu, algorithm.unwrap()))?;
-            let outcome =
-                compare_at_scale_of(&sums, &Array::new(buffer, dtype, layout.clone()), &want);
-            prop_assert!(
-                outcome.is_ok(),
-                "{:?} by {algorithm:?} on {}: {outcome:?}",
-                call.pass,
-                cpu.isa()
-            );
-        }
-    }
-    Ok(())
+    each_result(machine, call, seed, |got| compare_at_scale_of(&sums, &got, &want))
 }
 
 fn check_passes(
@@ -230,24 +241,6 @@ proptest! {
         check_passes(machine, &ConvGeometry::new(batch, channels.0, [channels.1, channels.2],
             &axes), dtype, seeds)?;
     }
-
-    /// Exactly the results that the definition touches are not finite.
-    #[test]
-    fn values_that_are_not_finite(
-        geometry in geometries(&[2, 3, 3, 6, 33], &[1, 1, 1, 2]),
-        poison in select(&[f64::NAN, f64::INFINITY, f64::NEG_INFINITY][..]), machine in machines(),
-            seeds: [u64; 3],
-    ) {
-        for pass in [Pass::Forward, Pass::InputGrad, Pass::WeightGrad] {
-            let shapes = geometry.operand_shapes(pass);
-            let mut elements = values(&random_view(&shapes[0], DType::F32, seeds[0]));
-            let at = seeds[2] as usize % elements.len();
-            elements[at] = poison;
-            let (a, b) = (array(&elements, DType::F32, &dense_layout(&shapes[0], seeds[0])),
-                random_view(&shapes[1], DType::F32, seeds[1]));
-            check_algorithms(machine, &ConvCall::new(pass, &geometry, [&a, &b]), seeds[2])?;
-        }
-    }
 }
 
 /// Sizes at which rounding errors have room to add up: many channels, many positions, long kernels.
@@ -303,13 +296,16 @@ fn scratch_memory_does_not_grow_with_the_input() {
         ConvGeometry::new(1, 1, [16, 32], &[axis(600_000, 3, 1, 100_000)]),
         ConvGeometry::new(1, 16, [1, 1], &[axis(1_100_000, 33, 1, 1)]),
     ];
-    let (cpu, one) =
-        (Cpu::detect().unwrap().with_threads(1), array(&[1.0], DType::F32, &Layout::SCALAR));
+    // Rows of both signs, since a kernel of one sign would get no transform.
+    let (cpu, repeated_row) = (Cpu::detect().unwrap().with_threads(1), |shape: &[usize]| {
+        let row: Vec<f64> = (0..shape[shape.len() - 1]).map(|i| [1.0, -1.0][i % 2]).collect();
+        let row = array(&row, DType::F32, &Layout::contiguous(&[row.len()]).unwrap());
+        row.view(row.layout.expand(shape).unwrap())
+    });
     for (geometry, pass) in layers.iter().flat_map(|layer| {
         [Pass::Forward, Pass::InputGrad, Pass::WeightGrad].map(|pass| (layer, pass))
     }) {
-        let operands =
-            geometry.operand_shapes(pass).map(|shape| one.view(one.layout.expand(&shape).unwrap()));
+        let operands = geometry.operand_shapes(pass).map(|shape| repeated_row(&shape));
         let (call, layout) = (
             ConvCall::new(pass, geometry, operands.each_ref()),
             Layout::contiguous(&geometry.result_shape(pass)).unwrap(),

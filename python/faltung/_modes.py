@@ -1,4 +1,4 @@
-"""Blocks and decorators that turn the recording of gradients on or off for this thread."""
+"""Blocks and decorators that set a mode of this thread, such as the recording of gradients."""
 
 import functools
 import inspect
@@ -10,8 +10,9 @@ from . import _native
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-class _GradMode:
+class _Mode:
     _enabled: bool
+    _replace = staticmethod(_native._replace_grad_enabled)
 
     def __new__(cls, function: Callable[..., Any] | None = None) -> Any:
         mode = super().__new__(cls)
@@ -21,11 +22,10 @@ class _GradMode:
         self._before: list[bool] = []
 
     def __enter__(self) -> None:
-        self._before.append(_native.is_grad_enabled())
-        _native._set_grad_enabled(self._enabled)
+        self._before.append(self._replace(self._enabled))
 
     def __exit__(self, *_: object) -> None:
-        _native._set_grad_enabled(self._before.pop())
+        self._replace(self._before.pop())
 
     def __call__(self, function: _Function) -> _Function:
         def within(step: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
@@ -52,13 +52,23 @@ class _GradMode:
         return cast(_Function, functools.wraps(function)(wrapper))
 
 
-class no_grad(_GradMode):
+class no_grad(_Mode):
     """A block, or a decorator, under which this thread records nothing for gradients."""
 
     _enabled = False
 
 
-class enable_grad(_GradMode):
+class enable_grad(_Mode):
     """A block, or a decorator, under which this thread records again."""
 
     _enabled = True
+
+
+class direct_conv(_Mode):
+    """A block, or a decorator, under which this thread's convolutions are plain sums of products.
+
+    So are their gradients, wherever `backward` is called. It holds for `faltung.torch` too.
+    """
+
+    _enabled = True
+    _replace = staticmethod(_native._replace_direct_conv)
