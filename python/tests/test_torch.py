@@ -1,4 +1,5 @@
 import copy
+import importlib
 import io
 import pickle
 import subprocess
@@ -140,6 +141,23 @@ def test_a_compiled_function_in_a_block(passes):
         got = torch.compile(lambda x: F.conv2d(x, weight), fullgraph=True, backend="aot_eager")(X)
     assert_close(got, F.conv2d(X, weight))
     assert passes == ["output"]
+
+
+def test_compiling_is_told_from_exporting_as_in_pytorch_2_10(passes, monkeypatch):
+    monkeypatch.setattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)
+    monkeypatch.setattr(torch.compiler, "_is_exporting_flag", False, raising=False)
+    layer = accelerate(nn.Conv2d(3, 4, 3))
+    torch.compile(layer, fullgraph=True, backend="aot_eager")(X)
+    assert passes == ["output"]
+    monkeypatch.setattr(torch.compiler, "_is_exporting_flag", True)
+    layer(X)
+    assert passes == ["output"]
+
+
+def test_the_import_names_the_least_version_of_pytorch(monkeypatch):
+    monkeypatch.delattr(torch.compiler, "is_exporting")
+    with pytest.raises(ImportError, match=r"needs PyTorch 2\.7 or later"):
+        importlib.reload(faltung.torch)
 
 
 def test_a_pickle_loads_in_a_new_process():

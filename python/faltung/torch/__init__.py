@@ -1,5 +1,10 @@
 """Runs the CPU convolutions of PyTorch programs on faltung."""
 
+import torch
+
+if not hasattr(getattr(torch, "compiler", None), "is_exporting"):
+    raise ImportError(f"faltung.torch needs PyTorch 2.7 or later, but this is {torch.__version__}")
+
 from ._mode import accelerated
 from ._modules import accelerate, restore
 

@@ -51,11 +51,18 @@ def _needs_own_operators() -> bool:
     """Whether PyTorch is exporting the program, or transforming it by rules for its operators."""
     return bool(
         torch.is_autocast_enabled("cpu")
-        or torch.compiler.is_exporting()
+        or _is_exporting()
         or _is_tracing()
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
     )
+
+
+def _is_exporting() -> bool:
+    # In PyTorch 2.10, `torch.compile` takes every call of `is_exporting` as true. The flag behind
+    # that function is right there, and the versions without the flag have a function that is.
+    flag = getattr(torch.compiler, "_is_exporting_flag", None)
+    return torch.compiler.is_exporting() if flag is None else bool(flag)
 
 
 def _is_plain(tensor: Tensor, dtype: torch.dtype) -> bool:
