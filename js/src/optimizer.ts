@@ -27,22 +27,20 @@ export abstract class Optimizer {
     this.#states = this.parameters.map(() => ({ steps: 0, moments: [] }));
   }
 
-  /** Updates each parameter that has a `grad`. */
+  /** Updates each parameter that has a `grad`. After an error, none has changed. */
   step(): void {
     const settings = [this.lr, ...this.#settings];
     if (!settings.every(Number.isFinite)) {
       throw new TypeError(`${this.#name}: its settings must be numbers, but are ${settings}`);
     }
+    const parameters = this.#states.map(({ steps, moments }, at) => [
+      steps + 1,
+      this.parameters[at].handle.index,
+      moments.map((moment) => moment.handle.index),
+    ]);
+    const answers = engine.ask<(Made[] | null)[]>({ step: [this.#name, settings, parameters] });
     for (const [at, state] of this.#states.entries()) {
-      const moments = state.moments.map((moment) => moment.handle.index);
-      const step = [
-        this.#name,
-        settings,
-        state.steps + 1,
-        this.parameters[at].handle.index,
-        moments,
-      ];
-      const lacking = engine.ask<Made[] | null>({ step });
+      const lacking = answers[at];
       if (lacking === null) continue;
       state.steps += 1;
       state.moments.push(...lacking.map((made) => Tensor.of(made).keep()));

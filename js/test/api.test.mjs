@@ -146,6 +146,23 @@ test("an optimizer keeps its state across scopes", () => {
   holds(x, [-2.5]);
 });
 
+test("Adam keeps the averages of a 16-bit parameter in float32", () => {
+  const x = tensor([1], { dtype: "float16", requiresGrad: true });
+  const adam = new optim.Adam([x], { lr: 0.01 });
+  x.mul(1e-3).sum().backward();
+  adam.step();
+  adam.step();
+  assert.ok(Math.abs(x.item() - 0.98) < 1e-3);
+});
+
+test("a step that fails changes no parameter", () => {
+  const [x, whole] = [tensor([1], { requiresGrad: true }), tensor([1], { dtype: "int32" })];
+  x.sum().backward();
+  whole.grad = tensor([1], { dtype: "int32" });
+  assert.throws(() => new optim.SGD([x, whole], { lr: 1 }).step(), /must hold floats/);
+  holds(x, [1]);
+});
+
 test("safetensors go both ways, with any names", () => {
   const entries = [
     ["__proto__", tensor([1n])],

@@ -49,14 +49,6 @@ def save(tensors: dict[str, Tensor], path: str | PathLike[str]) -> None: ...
 def load(path: str | PathLike[str]) -> dict[str, Tensor]: ...
 def _from_array(array: NDArray[Any], dtype: _DType) -> Tensor: ...
 def _from_capsule(capsule: object) -> Tensor: ...
-def _step(
-    name: str,
-    settings: list[builtins.float],
-    number: builtins.int,
-    parameter: Tensor,
-    gradient: Tensor,
-    moments: list[Tensor],
-) -> list[Tensor]: ...
 def _use_torch_threads(address: builtins.int) -> None: ...
 def _convolve(
     capsules: list[Any],
@@ -88,6 +80,14 @@ def _checkpoint(inputs: list[Tensor], function: Callable[[list[Tensor]], None]) 
 class _Indexed(NamedTuple):
     values: Tensor
     indices: Tensor
+
+_Entries: TypeAlias = dict[builtins.int, tuple[builtins.int, list[Tensor]]]
+
+@final
+class _OptimizerState:
+    def __new__(cls, entries: _Entries) -> _OptimizerState: ...
+    def entries(self) -> _Entries: ...
+    def step(self, name: str, parameters: list[tuple[Tensor, list[builtins.float]]]) -> None: ...
 
 @final
 class Generator:

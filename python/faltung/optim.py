@@ -25,7 +25,7 @@ class Optimizer:
         self.param_groups = [
             {**defaults, **own, "params": _leaves(own["params"])} for own in groups
         ]
-        self._state: dict[int, dict[str, Any]] = {}
+        self._state = _native._OptimizerState({})
         parameters = self._parameters()
         if not parameters or len(set(map(id, parameters))) < len(parameters):
             raise ValueError(f"{self._name}: it needs some parameters, and each of them once")
@@ -37,17 +37,17 @@ class Optimizer:
             parameter.grad = None if set_to_none or grad is None else _native.zeros_like(grad)
 
     def step(self) -> None:
-        """Updates each parameter that has a `grad`."""
-        settings = [self._settings(group) for group in self.param_groups for _ in group["params"]]
+        """Updates each parameter that has a `grad`.
+
+        A step is whole or not at all: to an error, to Ctrl-C, to a fork and to other threads.
+        """
+        parameters = [
+            (parameter, self._settings(group))
+            for group in self.param_groups
+            for parameter in group["params"]
+        ]
         self._check()
-        for index, (parameter, own) in enumerate(zip(self._parameters(), settings)):
-            if parameter.grad is not None:
-                state = self._state.get(index, {"step": 0})
-                number, moments = state["step"] + 1, [state[n] for n in self._moments if n in state]
-                moments += _native._step(
-                    self._name, own, number, parameter, parameter.grad, moments
-                )
-                self._state[index] = {"step": number, **dict(zip(self._moments, moments))}
+        self._state.step(self._name, parameters)
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the settings and the running averages, which can be pickled."""
@@ -55,7 +55,7 @@ class Optimizer:
         groups = [
             {**own, "params": [next(numbers) for _ in own["params"]]} for own in self.param_groups
         ]
-        return {"state": _copied(self._state), "param_groups": groups}
+        return {"state": self._saved_state(), "param_groups": groups}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Goes on from what `state_dict` returned, for parameters in the same order."""
@@ -63,9 +63,29 @@ class Optimizer:
         own, theirs = ([len(g["params"]) for g in each] for each in (self.param_groups, groups))
         if own != theirs:
             raise ValueError(f"load_state_dict: the groups have {own} parameters, not {theirs}")
-        self._state = _copied(state_dict["state"])
+        self._load_state(state_dict["state"])
         for group, saved in zip(self.param_groups, groups):
             group.update(saved, params=group["params"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_state": self._saved_state()}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        self._load_state(attributes["_state"])
+
+    def _saved_state(self) -> dict[int, dict[str, Any]]:
+        return {
+            index: {"step": steps, **{n: x.clone() for n, x in zip(self._moments, moments)}}
+            for index, (steps, moments) in self._state.entries().items()
+        }
+
+    def _load_state(self, state: Mapping[int, Mapping[str, Any]]) -> None:
+        entries = {
+            index: (int(own["step"]), [own[name].clone() for name in self._moments if name in own])
+            for index, own in state.items()
+        }
+        self._state = _native._OptimizerState(entries)
 
     def _check(self) -> None:
         """Refuses a step before it has changed anything."""
@@ -150,10 +170,3 @@ def _leaves(given: Tensor | Iterable[Any]) -> list[Tensor]:
                 f"a parameter must be a leaf, but one is the result of {tensor.grad_fn}"
             )
     return tensors
-
-
-def _copied(state: Mapping[int, Mapping[str, Any]]) -> dict[int, dict[str, Any]]:
-    return {
-        index: {name: x.clone() if isinstance(x, Tensor) else x for name, x in own.items()}
-        for index, own in state.items()
-    }

@@ -58,6 +58,50 @@ def test_a_refused_step_changes_nothing():
     assert 0 not in first and 1 in first
 
 
+def test_a_step_that_fails_at_a_later_parameter_changes_nothing():
+    first, second, whole = faltung.ones(2), faltung.ones(2), faltung.ones(2, dtype=faltung.int32)
+    for parameter in (first, second, whole):
+        parameter.grad = parameter.clone()
+    twice = faltung.optim.SGD([first], lr=1)
+    twice.param_groups[0]["params"].append(first)
+    for message, optimizer in [
+        ("lr must be", faltung.optim.SGD([{"params": first}, {"params": second, "lr": -1}], lr=1)),
+        ("must hold floats", faltung.optim.Adam([first, whole, second], lr=1)),
+        ("in the groups twice", twice),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=message):
+            optimizer.step()
+        assert first.tolist() == second.tolist() == [1, 1] and not optimizer.state_dict()["state"]
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(faltung.half, 1e-3), (faltung.bfloat16, 8e-3)])
+def test_the_averages_of_a_16_bit_parameter_are_float32(dtype, tolerance):
+    weight = faltung.ones(1, dtype=dtype, requires_grad=True)
+    (weight * 1e-3).backward()
+    adam = faltung.optim.Adam([weight], lr=0.01)
+    adam.step()
+    adam.step()
+    assert weight.dtype is dtype and weight.item() == pytest.approx(0.98, abs=tolerance)
+    assert adam.state_dict()["state"][0]["exp_avg_sq"].dtype is faltung.float32
+
+    sgd = faltung.optim.SGD([weight], momentum=1)
+    state = {0: {"step": 1, "momentum_buffer": faltung.full((1,), 64, dtype=dtype)}}
+    sgd.load_state_dict({**sgd.state_dict(), "state": state})
+    sgd.step()
+    assert sgd.state_dict()["state"][0]["momentum_buffer"].item() == pytest.approx(64.001)
+
+
+def test_an_optimizer_is_pickled_with_its_state():
+    weight = faltung.zeros(1)
+    weight.grad = faltung.ones(1)
+    sgd = faltung.optim.SGD([weight], lr=1, momentum=0.5)
+    sgd.step()
+    weight, sgd = pickle.loads(pickle.dumps((weight, sgd)))
+    weight.grad = faltung.ones(1)
+    sgd.step()
+    assert weight.item() == -2.5
+
+
 @pytest.mark.parametrize("clip", ["clip_grad_norm_", "clip_grad_value_"])
 def test_clipping(clip):
     def run(library):

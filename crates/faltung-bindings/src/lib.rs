@@ -8,6 +8,7 @@ mod optimizer;
 mod table;
 mod value;
 
+pub use faltung::internal::Update;
 pub use operation::{Operation, Parameter, Place};
 pub use optimizer::Descent;
 pub use table::operations;

@@ -70,6 +70,8 @@ impl Operation {
 
     /// Calls an operation that is not in place, with a value for each parameter.
     pub fn call(&self, arguments: &[Value]) -> Result<Value> {
+        // Some rows, such as `detach`, cannot fail in Rust, yet their results take memory.
+        faltung::internal::headroom::spend(0).map_err(|error| error.during(self.name))?;
         match self.body {
             Body::Function(body) | Body::View(body) => {
                 match arguments.iter().find(|value| matches!(value, Value::Generator(_))) {

@@ -1,5 +1,6 @@
 //! The optimizers, for languages that keep the parameters and their state themselves.
 
+use faltung::internal::Update;
 use faltung::nn::Param;
 use faltung::optim::{Adam, AdamW, Optimizer, Sgd};
 use faltung::{Error, ErrorKind, Result, Tensor};
@@ -35,14 +36,15 @@ impl Descent {
         }))
     }
 
-    /// Takes step `number`, which counts from 1. The running averages may start empty.
-    pub fn step(
-        &self,
+    /// One parameter's part in step `number`, which counts from 1. The running averages may start
+    /// empty. [`Update::apply`] takes the whole step.
+    pub fn update<'a>(
+        &'a self,
         number: u64,
-        value: &mut Tensor,
+        value: &'a mut Tensor,
         gradient: &Tensor,
-        moments: &mut Vec<Tensor>,
-    ) -> Result<()> {
-        faltung::internal::step(&self.0, number, value, gradient, moments)
+        moments: &'a mut Vec<Tensor>,
+    ) -> Result<Update<'a>> {
+        Update::new(&self.0, number, value, gradient, moments)
     }
 }

@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use faltung::autograd::Backward;
 use faltung::{Result, Tensor, io};
-use faltung_bindings::{Descent, operations};
-use faltung_core::ensure;
+use faltung_bindings::{Descent, Update, operations};
+use faltung_core::{bail, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 
@@ -38,9 +38,10 @@ pub enum Request {
     DirectScope(bool),
     DirectConv(bool),
     Seed(String),
-    /// The optimizer, its settings, the step's number, the parameter and its running averages. It
-    /// answers with the averages that were lacking, or with null if there is no gradient.
-    Step(String, Vec<f64>, u64, Handle, Vec<Handle>),
+    /// The optimizer, its settings, and for each parameter the step's number, itself and its running
+    /// averages. It answers for each with the averages that were lacking, or with null if there is no
+    /// gradient.
+    Step(String, Vec<f64>, Vec<(u64, Handle, Vec<Handle>)>),
     Save(BTreeMap<String, Handle>),
     Load,
     Count,
@@ -91,9 +92,8 @@ impl Request {
                 faltung::manual_seed(digits.parse().expect("it is a u64"));
                 Json::Null
             }
-            Request::Step(name, settings, number, parameter, moments) => {
-                let moments = Vec::from_iter(moments.into_iter().map(Slot::at));
-                step(&Descent::new(&name, &settings)?, number, &Slot::at(parameter), &moments)?
+            Request::Step(name, settings, parameters) => {
+                step(&Descent::new(&name, &settings)?, &parameters)?
             }
             Request::Save(handles) => {
                 *output = io::to_bytes(
@@ -118,14 +118,34 @@ fn set_grad(slot: &Slot, grad: Option<Tensor>) -> Result<Json> {
     Ok(Json::Null)
 }
 
-fn step(descent: &Descent, number: u64, parameter: &Slot, moments: &[Rc<Slot>]) -> Result<Json> {
-    let Some(gradient) = parameter.grad.borrow().as_ref().map(|grad| grad.tensor()) else {
-        return Ok(Json::Null);
+fn step(descent: &Descent, parameters: &[(u64, Handle, Vec<Handle>)]) -> Result<Json> {
+    let slots = Vec::from_iter(parameters.iter().map(|&(_, handle, _)| Slot::at(handle)));
+    let gradient = |slot: &Rc<Slot>| slot.grad.borrow().as_ref().map(|grad| grad.tensor());
+    let gradients = Vec::from_iter(slots.iter().map(gradient));
+    let Ok(mut values) =
+        slots.iter().map(|slot| slot.value.try_borrow_mut()).collect::<Result<Vec<_>, _>>()
+    else {
+        bail!(Argument, "step: two of the parameters are one tensor");
     };
-    // Their memory is reused only if the slots give it up meanwhile.
-    let mut values = Vec::from_iter(moments.iter().map(|slot| slot.value.replace(0.into())));
-    let result = descent.step(number, &mut parameter.value.borrow_mut(), &gradient, &mut values);
-    let mut values = values.into_iter();
-    moments.iter().zip(&mut values).for_each(|(slot, value)| _ = slot.value.replace(value));
-    result.map(|()| values.map(|value| Slot::new(value).hand_out()).collect())
+    // The averages' memory is reused only if the slots give it up meanwhile.
+    let take = |&handle: &Handle| Slot::at(handle).value.replace(0.into());
+    let mut moments: Vec<Vec<Tensor>> =
+        parameters.iter().map(|(.., handles)| handles.iter().map(take).collect()).collect();
+
+    let all = parameters.iter().zip(&gradients).zip(values.iter_mut().zip(&mut moments));
+    let updates = all.filter_map(|((&(number, ..), gradient), (value, moments))| {
+        Some(descent.update(number, value, gradient.as_ref()?, moments))
+    });
+    let result = updates.collect::<Result<_>>().and_then(Update::apply);
+    for ((.., handles), moments) in parameters.iter().zip(&mut moments) {
+        for (&handle, moment) in handles.iter().zip(moments.drain(..handles.len())) {
+            Slot::at(handle).value.replace(moment);
+        }
+    }
+    result?;
+    let lacking = |(gradient, moments): (&Option<Tensor>, Vec<Tensor>)| match gradient {
+        Some(_) => moments.into_iter().map(|moment| Slot::new(moment).hand_out()).collect(),
+        None => Json::Null,
+    };
+    Ok(gradients.iter().zip(moments).map(lacking).collect())
 }

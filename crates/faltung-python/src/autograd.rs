@@ -5,10 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use faltung::autograd::{self, Backward, Leaf, Upstream};
+use faltung::internal::headroom;
 use faltung::{Error, ErrorKind};
 use pyo3::prelude::*;
 
 use crate::convert::raise;
+use crate::fork::{attach, detach};
 use crate::tensor::Tensor;
 
 type Objects<'py> = Vec<Bound<'py, Tensor>>;
@@ -39,6 +41,7 @@ impl GradSlot {
     }
 
     fn add(&self, py: Python<'_>, gradient: faltung::Tensor) -> PyResult<()> {
+        headroom::spend(0).map_err(|error| raise(error.during("backward")))?;
         let Some(sum) = lock(&self.grad).as_ref().map(|sum| sum.clone_ref(py)) else {
             // Other libraries may write to a `grad`.
             let first =
@@ -67,7 +70,7 @@ thread_local! {
 }
 
 fn call_back<R>(call: impl for<'py> FnOnce(Python<'py>) -> PyResult<R>) -> faltung::Result<R> {
-    Python::attach(call).map_err(|exception| {
+    attach(call).map_err(|exception| {
         let error = Error::new(ErrorKind::Autograd, exception.to_string());
         PENDING.set(Some(exception));
         error
@@ -104,7 +107,7 @@ pub fn _grad(
 ) -> PyResult<Vec<Option<Tensor>>> {
     let (outputs, inputs, options) =
         (values(&outputs), values(&inputs), options(&upstream, retain_graph, create_graph));
-    let gradients = py.detach(|| {
+    let gradients = detach(py, || {
         autograd::grad_with(&Vec::from_iter(&outputs), &Vec::from_iter(&inputs), options)
     });
     Ok(gradients.map_err(reraise)?.into_iter().map(|gradient| gradient.map(Tensor::new)).collect())
@@ -122,10 +125,11 @@ pub fn _backward(
         (output.value(), options(&upstream, retain_graph, create_graph), Vec::new());
     let keep = |leaf, gradient| {
         let slot = lock(&SLOTS).get(&leaf).and_then(Weak::upgrade);
+        found.try_reserve(1).map_err(headroom::exhausted)?;
         found.extend(slot.map(|slot| (slot, gradient)));
         Ok(())
     };
-    py.detach(|| output.backward_each(options, keep)).map_err(reraise)?;
+    detach(py, || output.backward_each(options, keep)).map_err(reraise)?;
     found.into_iter().try_for_each(|(slot, gradient)| slot.add(py, gradient))
 }
 

@@ -181,11 +181,10 @@ impl Function {
         object: Bound<'py, PyAny>,
         _class: Option<Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        static METHOD_TYPE: PyOnceLock<Py<PyType>> = PyOnceLock::new();
         if this.get().place != Place::Method || object.is_none() {
             return Ok(this.into_any());
         }
-        METHOD_TYPE.import(this.py(), "types", "MethodType")?.call1((this, object))
+        method_type(this.py())?.call1((this, object))
     }
 
     #[getter]
@@ -220,13 +219,18 @@ impl Function {
     }
 }
 
+pub fn method_type(py: Python<'_>) -> PyResult<&Bound<'_, PyType>> {
+    static METHOD_TYPE: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    METHOD_TYPE.import(py, "types", "MethodType")
+}
+
 /// Lets other threads have the interpreter during work that is not small.
 fn run<T: Send>(
     py: Python<'_>,
     is_small: bool,
     work: impl FnOnce() -> faltung::Result<T> + Send,
 ) -> PyResult<T> {
-    if is_small { work() } else { py.detach(work) }.map_err(raise)
+    if is_small { work() } else { crate::fork::detach(py, work) }.map_err(raise)
 }
 
 fn is_array(object: &Bound<'_, PyAny>) -> bool {

@@ -6,6 +6,7 @@ mod convert;
 mod dtype;
 mod exchange;
 mod files;
+mod fork;
 mod function;
 mod generator;
 mod optim;
@@ -80,6 +81,7 @@ fn empty_cache() {
 #[pyo3(name = "_native")]
 fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let py = module.py();
+    fork::watch().map_err(convert::raise)?;
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<Tensor>()?;
     module.add_class::<generator::Generator>()?;
@@ -101,6 +103,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
         "_modules",
         [("nn.functional", &functional), ("nn.grad", &grad), ("fft", &fft)].into_py_dict(py)?,
     )?;
+    module.setattr("_OptimizerState", py.get_type::<optim::State>())?;
     module.setattr("_Indexed", convert::indexed(py)?)?;
     for function in [
         wrap_pyfunction!(_replace_grad_enabled, module)?,
@@ -112,13 +115,15 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
         wrap_pyfunction!(autograd::_checkpoint, module)?,
         wrap_pyfunction!(exchange::dlpack::_from_capsule, module)?,
         wrap_pyfunction!(exchange::numpy::_from_array, module)?,
-        wrap_pyfunction!(optim::_step, module)?,
         wrap_pyfunction!(torch::_convolve, module)?,
         wrap_pyfunction!(torch::_use_torch_threads, module)?,
     ] {
         module.setattr(function.getattr("__name__")?.str()?, &function)?;
     }
 
+    // Every `PyOnceLock` is filled on import, since a child would wait forever for one that another
+    // thread was filling at the fork.
+    function::method_type(py)?;
     let class = py.get_type::<Tensor>();
     for operation in operations() {
         for &place in operation.places {

@@ -1,28 +1,96 @@
 //! What `faltung.optim` is written on.
 
-use faltung_bindings::Descent;
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use faltung_bindings::{Descent, Update};
+use faltung_core::ensure;
 use pyo3::prelude::*;
 
 use crate::convert::raise;
+use crate::fork::detach;
 use crate::tensor::Tensor;
 
-/// Updates `parameter` and its running averages, and returns those that it lacked.
-#[pyfunction]
-pub fn _step(
-    py: Python<'_>,
-    name: &str,
-    settings: Vec<f64>,
-    number: u64,
-    parameter: &Tensor,
-    gradient: &Tensor,
-    moments: Vec<Bound<'_, Tensor>>,
-) -> PyResult<Vec<Tensor>> {
-    let (descent, gradient) = (Descent::new(name, &settings).map_err(raise)?, gradient.value());
-    // Their memory is reused only if the objects give it up meanwhile.
-    let take = |object: &Bound<'_, Tensor>| std::mem::replace(&mut *object.get().lock(), 0.into());
-    let mut values: Vec<_> = moments.iter().map(take).collect();
-    let result = py.detach(|| descent.step(number, &mut parameter.lock(), &gradient, &mut values));
-    moments.iter().zip(&values).for_each(|(object, value)| *object.get().lock() = value.clone());
-    result.map_err(raise)?;
-    Ok(values.into_iter().skip(moments.len()).map(Tensor::new).collect())
+/// For each parameter by its index, the number of its steps and its running averages.
+type Entries<T> = BTreeMap<usize, (u64, Vec<T>)>;
+
+/// What an optimizer has learned. A step is one call that runs no Python code and holds all of its
+/// locks throughout, so neither a signal nor another thread sees a part of one.
+#[pyclass(name = "_OptimizerState", module = "faltung._native", frozen)]
+pub struct State(Mutex<Entries<faltung::Tensor>>);
+
+/// A parameter that is to be updated.
+struct Job<'a> {
+    index: usize,
+    descent: Descent,
+    parameter: &'a Tensor,
+    gradient: faltung::Tensor,
+}
+
+impl Job<'_> {
+    fn address(&self) -> usize {
+        std::ptr::from_ref(self.parameter).addr()
+    }
+}
+
+impl State {
+    fn lock(&self) -> MutexGuard<'_, Entries<faltung::Tensor>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn run(&self, mut jobs: Vec<Job<'_>>) -> faltung::Result<()> {
+        // All steps lock in one order, since optimizers may share parameters.
+        jobs.sort_unstable_by_key(Job::address);
+        let are_distinct = jobs.windows(2).all(|pair| pair[0].address() != pair[1].address());
+        ensure!(are_distinct, Argument, "step: a parameter is in the groups twice");
+        let mut entries = self.lock();
+        let mut values = Vec::from_iter(jobs.iter().map(|job| job.parameter.lock()));
+        let mut own =
+            Vec::from_iter(jobs.iter().map(|job| entries.remove(&job.index).unwrap_or_default()));
+
+        let updates = jobs.iter().zip(&mut values).zip(&mut own).map(|((job, value), own)| {
+            job.descent.update(own.0.saturating_add(1), value, &job.gradient, &mut own.1)
+        });
+        let result = updates.collect::<faltung::Result<_>>().and_then(Update::apply);
+        for (job, (steps, moments)) in jobs.iter().zip(own) {
+            let steps = steps.saturating_add(result.is_ok().into());
+            entries.extend((steps > 0).then_some((job.index, (steps, moments))));
+        }
+        result
+    }
+}
+
+#[pymethods]
+impl State {
+    #[new]
+    fn new(entries: Entries<Bound<'_, Tensor>>) -> State {
+        State(Mutex::new(converted(&entries, |moment| moment.get().value().detach())))
+    }
+
+    fn entries(&self, py: Python<'_>) -> Entries<Tensor> {
+        converted(&detach(py, || self.lock().clone()), |moment| Tensor::new(moment.clone()))
+    }
+
+    /// Updates those of the parameters that have a `grad`, each with its settings.
+    fn step(
+        &self,
+        py: Python<'_>,
+        name: &str,
+        parameters: Vec<(Bound<'_, Tensor>, Vec<f64>)>,
+    ) -> PyResult<()> {
+        let mut jobs = Vec::new();
+        for (index, (parameter, settings)) in parameters.iter().enumerate() {
+            if let Some(grad) = parameter.get().grad(py) {
+                let descent = Descent::new(name, settings).map_err(raise)?;
+                let (parameter, gradient) = (parameter.get(), grad.get().value());
+                jobs.push(Job { index, descent, parameter, gradient });
+            }
+        }
+        detach(py, || self.run(jobs)).map_err(raise)
+    }
+}
+
+fn converted<T, U>(entries: &Entries<T>, convert: impl Fn(&T) -> U) -> Entries<U> {
+    let entry = |(steps, moments): &(u64, Vec<T>)| (*steps, moments.iter().map(&convert).collect());
+    entries.iter().map(|(&index, own)| (index, entry(own))).collect()
 }

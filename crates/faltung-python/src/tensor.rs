@@ -195,7 +195,7 @@ impl Tensor {
 
     /// The sum of the gradients that `backward` has found for this leaf.
     #[getter]
-    fn grad(&self, py: Python<'_>) -> Option<Py<Tensor>> {
+    pub fn grad(&self, py: Python<'_>) -> Option<Py<Tensor>> {
         self.slot()
             .grad
             .lock()

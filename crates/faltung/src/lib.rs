@@ -32,7 +32,9 @@ pub mod autograd;
 mod context;
 pub mod data;
 mod device;
+mod fork;
 mod generator;
+mod headroom;
 #[cfg(feature = "image")]
 pub mod image;
 #[doc(hidden)]

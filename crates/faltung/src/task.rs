@@ -2,9 +2,10 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Waker};
 
+use crate::fork::{Guard, Lock};
 use crate::{Error, ErrorKind, Result, context};
 
 /// Starts `work` on a thread of its own, with the caller's gradient mode and thread limit, and a
@@ -18,7 +19,7 @@ use crate::{Error, ErrorKind, Result, context};
 /// ```
 pub fn spawn<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Task<T> {
     let (task, inherited) =
-        (Task(Arc::new(Mutex::new(State::Running(None)))), context::Inherited::for_child());
+        (Task(Arc::new(Lock::new(State::Running(None)))), context::Inherited::for_child());
     let own = Task(task.0.clone());
     let started = std::thread::Builder::new().name("faltung task".into()).spawn(move || {
         let outcome =
@@ -44,7 +45,7 @@ fn failure(message: String) -> Error {
 /// The result of [`spawn`]: wait for it, `.await` it on any runtime, or give it a callback.
 /// Dropping it does not stop the work.
 #[must_use = "an error in the work would go unseen"]
-pub struct Task<T>(Arc<Mutex<State<T>>>);
+pub struct Task<T>(Arc<Lock<State<T>>>);
 
 enum State<T> {
     Running(Option<Waker>),
@@ -117,8 +118,8 @@ impl<T: Send + 'static> Task<T> {
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State<T>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    fn state(&self) -> Guard<'_, State<T>> {
+        self.0.lock()
     }
 }
 

@@ -4,11 +4,12 @@
 //! pass asks for runs the function again, and that run's saved values are handed out by their
 //! numbers.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use faltung_core::{DType, PerDim, Result, bail, ensure};
 
 use crate::context::{self, Inherited};
+use crate::fork::Lock;
 use crate::{Tensor, is_grad_enabled};
 
 type Function = dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync;
@@ -38,8 +39,8 @@ pub fn checkpoint(
         inputs: inputs.iter().map(|input| (input.detach(), input.is_tracked())).collect(),
         function: Box::new(function),
         context: Inherited::for_replay(),
-        forms: Mutex::default(),
-        values: Mutex::default(),
+        forms: Lock::default(),
+        values: Lock::default(),
     });
     context::with_saving(Saving::Discard(checkpoint.clone()), || (checkpoint.function)(&originals))
 }
@@ -50,9 +51,9 @@ pub(crate) struct Checkpoint {
     function: Box<Function>,
     context: Inherited,
     /// The shape and dtype of each value that the first run saved.
-    forms: Mutex<Vec<(PerDim<usize>, DType)>>,
+    forms: Lock<Vec<(PerDim<usize>, DType)>>,
     /// What the last run saved and nobody has asked for yet.
-    values: Mutex<Vec<Option<Tensor>>>,
+    values: Lock<Vec<Option<Tensor>>>,
 }
 
 /// What becomes of the values that operations save.
@@ -61,7 +62,7 @@ pub(crate) enum Saving {
     #[default]
     Keep,
     Discard(Arc<Checkpoint>),
-    Collect(Arc<Mutex<Vec<Option<Tensor>>>>),
+    Collect(Arc<Lock<Vec<Option<Tensor>>>>),
 }
 
 impl Saving {
@@ -69,11 +70,11 @@ impl Saving {
     pub(super) fn note(&self, tensor: &Tensor) -> Option<(Arc<Checkpoint>, usize)> {
         match self {
             Saving::Discard(checkpoint) => {
-                let mut forms = lock(&checkpoint.forms);
+                let mut forms = checkpoint.forms.lock();
                 forms.push((tensor.shape().into(), tensor.dtype()));
                 return Some((checkpoint.clone(), forms.len() - 1));
             }
-            Saving::Collect(values) => lock(values).push(Some(tensor.detach())),
+            Saving::Collect(values) => values.lock().push(Some(tensor.detach())),
             Saving::Keep => {}
         }
         None
@@ -82,12 +83,12 @@ impl Saving {
 
 impl Checkpoint {
     pub(super) fn value(&self, number: usize) -> Result<Tensor> {
-        if let Some(value) = lock(&self.values).get_mut(number).and_then(Option::take) {
+        if let Some(value) = self.values.lock().get_mut(number).and_then(Option::take) {
             return Ok(value);
         }
         let mut values = self.run_again()?;
         // A function that takes gradients itself asks for values before its first run has ended.
-        for (index, (shape, dtype)) in lock(&self.forms).iter().enumerate() {
+        for (index, (shape, dtype)) in self.forms.lock().iter().enumerate() {
             let same = |value: &Tensor| *value.shape() == **shape && value.dtype() == *dtype;
             let agrees = values.get(index).and_then(Option::as_ref).is_some_and(same);
             ensure!(
@@ -99,7 +100,7 @@ impl Checkpoint {
         let Some(value) = values.get_mut(number).and_then(Option::take) else {
             bail!(Autograd, "a checkpoint has no value {number}");
         };
-        *lock(&self.values) = values;
+        *self.values.lock() = values;
         Ok(value)
     }
 
@@ -108,15 +109,11 @@ impl Checkpoint {
             if *tracked { input.requires_grad() } else { Ok(input.clone()) }
         };
         let inputs = self.inputs.iter().map(input).collect::<Result<Vec<_>>>()?;
-        let collected = Arc::new(Mutex::default());
+        let collected = Arc::new(Lock::default());
         let run = || {
             context::with_saving(Saving::Collect(collected.clone()), || (self.function)(&inputs))
         };
         self.context.clone().run(run)?;
-        Ok(std::mem::take(&mut *lock(&collected)))
+        Ok(std::mem::take(&mut *collected.lock()))
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

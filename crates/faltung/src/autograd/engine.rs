@@ -11,6 +11,7 @@ use super::gradient::Gradient;
 use super::node::{Edge, Few, Form, Node};
 use crate::Tensor;
 use crate::context::with_grad_enabled;
+use crate::headroom::{self, exhausted};
 
 type Deliver<'a> = dyn FnMut(&Node, &mut [Option<Gradient>]) -> Result<()> + 'a;
 
@@ -24,8 +25,9 @@ pub(super) fn run(
     let Backward { upstream, retain_graph, create_graph } = options;
     let seeds = seeds(outputs, upstream)?;
     let mut graph = Graph::default();
-    let roots: Vec<usize> = seeds.iter().map(|(edge, _)| graph.index(&edge.node)).collect();
-    let order = graph.order();
+    let roots =
+        seeds.iter().map(|(edge, _)| graph.index(&edge.node)).collect::<Result<Vec<_>>>()?;
+    let order = graph.order()?;
     for &index in order.iter().rev() {
         let Task { node, inputs, .. } = &graph.tasks[index];
         graph.tasks[index].useful =
@@ -46,6 +48,7 @@ pub(super) fn run(
             if gradients.iter().all(Option::is_none) {
                 continue;
             }
+            headroom::spend(0)?;
             if wanted(node) {
                 deliver(node, &mut gradients)?;
             }
@@ -134,30 +137,35 @@ struct Task<'a> {
 }
 
 impl<'a> Graph<'a> {
-    fn index(&mut self, node: &'a Arc<Node>) -> usize {
-        *self.by_address.entry(node.address()).or_insert_with(|| {
+    fn index(&mut self, node: &'a Arc<Node>) -> Result<usize> {
+        let room = (self.tasks.capacity(), self.by_address.capacity());
+        self.tasks.try_reserve(1).and(self.by_address.try_reserve(1)).map_err(exhausted)?;
+        let has_grown = room != (self.tasks.capacity(), self.by_address.capacity());
+        headroom::spend(if has_grown { size_of_val(&self.tasks[..]) } else { 0 })?;
+        Ok(*self.by_address.entry(node.address()).or_insert_with(|| {
             let gradients = smallvec![None; node.outputs.len()];
             self.tasks.push(Task { node, inputs: Few::new(), users: 0, useful: false, gradients });
             self.tasks.len() - 1
-        })
+        }))
     }
 
     /// Finds all nodes below those that it has, and puts each after its users. The last input that
     /// becomes ready goes first, so a layer's weights are finished before the layers below it
     /// start.
-    fn order(&mut self) -> Vec<usize> {
+    fn order(&mut self) -> Result<Vec<usize>> {
         let mut next = 0;
         while let Some(&Task { node, .. }) = self.tasks.get(next) {
             for edge in &node.inputs {
-                let input = edge.as_ref().map(|edge| self.index(&edge.node));
+                let input = edge.as_ref().map(|edge| self.index(&edge.node)).transpose()?;
                 input.inspect(|&input| self.tasks[input].users += 1);
                 self.tasks[next].inputs.push(input);
             }
             next += 1;
         }
-        let mut ready: Vec<usize> =
-            (0..next).filter(|&index| self.tasks[index].users == 0).collect();
-        let mut order = Vec::with_capacity(next);
+        let (mut ready, mut order) = (Vec::new(), Vec::new());
+        ready.try_reserve_exact(next).and(order.try_reserve_exact(next)).map_err(exhausted)?;
+        headroom::spend(2 * next * size_of::<usize>())?;
+        ready.extend((0..next).filter(|&index| self.tasks[index].users == 0));
         while let Some(index) = ready.pop() {
             order.push(index);
             for input in self.tasks[index].inputs.clone().into_iter().flatten() {
@@ -167,7 +175,7 @@ impl<'a> Graph<'a> {
                 }
             }
         }
-        order
+        Ok(order)
     }
 }
 

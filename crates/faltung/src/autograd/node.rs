@@ -2,14 +2,15 @@
 //! declare.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
 
 use faltung_core::{DType, PerDim, Result, bail};
 use smallvec::{SmallVec, smallvec};
 
 use super::checkpoint::Checkpoint;
 use super::gradient::{Gradient, Rows};
+use crate::fork::Lock;
 use crate::{Device, Tensor};
 
 pub(crate) type Few<T> = SmallVec<[T; 3]>;
@@ -40,7 +41,9 @@ pub(super) struct Node {
     pub outputs: SmallVec<[Form; 1]>,
     /// `None` for an input that is not tracked.
     pub inputs: Few<Option<Edge>>,
-    rules: Mutex<Few<Rule>>,
+    rules: Lock<Few<Rule>>,
+    /// While a graph is being dropped, the node that led here.
+    user: Option<Arc<Node>>,
 }
 
 /// What the gradient of an output must be like.
@@ -125,7 +128,8 @@ impl Node {
             leaf: None,
             outputs: outputs.iter().map(form).collect(),
             inputs,
-            rules: Mutex::new(rules),
+            rules: Lock::new(rules),
+            user: None,
         }
     }
 
@@ -175,7 +179,7 @@ impl Node {
     }
 
     fn take_rules(&self, retain: bool) -> Few<Rule> {
-        let mut rules = self.rules.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut rules = self.rules.lock();
         let take = |rule: &mut Rule| match rule.saved.take_if(|saved| !retain && !saved.is_empty())
         {
             Some(saved) => Rule { saved: Some(saved), ..rule.clone() },
@@ -199,28 +203,39 @@ impl Node {
         })
     }
 
-    /// Lets go of all other nodes, and leaves a share of each in `orphans`.
-    fn release(&mut self, orphans: &mut Few<Arc<Node>>) {
-        orphans.extend(self.inputs.drain(..).flatten().map(|edge| edge.node));
-        let rules = self.rules.get_mut().unwrap_or_else(PoisonError::into_inner);
-        for saved in rules.drain(..).filter_map(|rule| rule.saved).flatten() {
-            let edge = match &saved.value {
-                Value::Kept(tensor) => tensor.edge(),
-                Value::Recomputed(.., edge) => edge.as_ref(),
+    /// Lets go of one share of another node, and returns it.
+    fn release(&mut self) -> Option<Arc<Node>> {
+        let rules = self.rules.get_mut();
+        while let Some(rule) = rules.last_mut() {
+            let edge = match rule.saved.as_mut().and_then(Few::pop).map(|saved| saved.value) {
+                Some(Value::Kept(tensor)) => tensor.edge().cloned(),
+                Some(Value::Recomputed(.., edge)) => edge,
+                None => rules.pop().and(None),
             };
-            orphans.extend(edge.map(|edge| edge.node.clone()));
+            if let Some(edge) = edge {
+                return Some(edge.node);
+            }
         }
+        std::iter::from_fn(|| self.inputs.pop()).flatten().next().map(|edge| edge.node)
     }
 }
 
-/// A loop, since recursion would overflow the stack on a deep graph.
+/// A loop, since recursion would overflow the stack on a deep graph. Its stack is linked through the
+/// nodes themselves, since a graph may be dropped because memory has run out.
 impl Drop for Node {
     fn drop(&mut self) {
-        let mut orphans = Few::new();
-        self.release(&mut orphans);
-        while let Some(node) = orphans.pop() {
-            if let Some(mut node) = Arc::into_inner(node) {
-                node.release(&mut orphans);
+        let mut top: Option<Arc<Node>> = None;
+        loop {
+            let node = top.as_mut().and_then(Arc::get_mut).unwrap_or(&mut *self);
+            if let Some(mut input) = node.release() {
+                if let Some(unshared) = Arc::get_mut(&mut input) {
+                    unshared.user = top;
+                    top = Some(input);
+                }
+            } else if let Some(mut emptied) = top {
+                top = Arc::get_mut(&mut emptied).and_then(|node| node.user.take());
+            } else {
+                return;
             }
         }
     }

@@ -4,7 +4,7 @@ use faltung_core::{Array, Backend, ErrorKind, Result, bail};
 use smallvec::SmallVec;
 
 use super::Device;
-use crate::{Tensor, context, profile};
+use crate::{Tensor, context, headroom, profile};
 
 impl Tensor {
     /// Whether it goes with operands on any device, as one on the CPU without dimensions does.
@@ -67,6 +67,7 @@ pub(crate) fn dispatch<const N: usize>(
         },
     };
     profile::allocated(&results);
+    headroom::spend(results.iter().map(|array| array.layout.numel() * array.dtype.size()).sum())?;
     Ok(results.map(|array| Tensor::from_array(array, device)))
 }
 

@@ -4,10 +4,11 @@ mod dispatch;
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use dispatch::{dispatch, if_supported, moved_to, native, transfer};
 use faltung_core::{Backend, Error, Result, bail, ensure};
+
+use crate::fork::{Guard, Lock};
 
 /// Where a tensor's elements are, and where operations on it run. It prints as its name, and is
 /// parsed from that.
@@ -80,9 +81,9 @@ impl Device {
     }
 }
 
-fn registered() -> MutexGuard<'static, Vec<&'static dyn Backend>> {
-    static DEVICES: Mutex<Vec<&dyn Backend>> = Mutex::new(Vec::new());
-    DEVICES.lock().unwrap_or_else(PoisonError::into_inner)
+fn registered() -> Guard<'static, Vec<&'static dyn Backend>> {
+    static DEVICES: Lock<Vec<&dyn Backend>> = Lock::new(Vec::new());
+    DEVICES.lock()
 }
 
 fn add(devices: &mut Vec<&'static dyn Backend>, backend: impl Backend + 'static) -> Device {

@@ -8,8 +8,16 @@ pub use ranks::*;
 
 pub use crate::context::{is_direct_conv, replace_direct_conv};
 pub use crate::io::json::read as read_json;
-use crate::optim::Optimizer;
+pub use crate::optim::update::Update;
 use crate::{Device, Result, Tensor};
+
+pub mod fork {
+    pub use crate::fork::{Postponed, after, allow, before, postpone};
+}
+
+pub mod headroom {
+    pub use crate::headroom::{exhausted, spend};
+}
 
 pub fn array(tensor: &Tensor) -> &Array {
     tensor.array()
@@ -27,16 +35,6 @@ pub fn download(tensor: &Tensor, bytes: &mut [u8]) -> Result<()> {
 /// The tensor itself if nothing else can see its memory, and else a copy.
 pub fn owned(mut tensor: Tensor) -> Result<Tensor> {
     if tensor.array_mut().is_some() { Ok(tensor) } else { tensor.deep_clone() }
-}
-
-pub fn step(
-    optimizer: &Optimizer,
-    number: u64,
-    value: &mut Tensor,
-    gradient: &Tensor,
-    moments: &mut Vec<Tensor>,
-) -> Result<()> {
-    crate::optim::step_alone(optimizer, number, value, gradient, moments)
 }
 
 /// Writes any file atomically.

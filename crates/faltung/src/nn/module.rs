@@ -60,7 +60,11 @@ pub trait Module {
     /// # Ok::<(), Error>(())
     /// ```
     fn state_dict(&self) -> StateDict {
-        slots(self).into_iter().map(|(name, slot)| (name, slot.cell.get().detach())).collect()
+        let (names, slots): (Vec<_>, Vec<_>) = slots(self).into_iter().unzip();
+        Cell::with_all(slots.iter().map(|slot| &slot.cell), |values| {
+            let values = slots.iter().map(|slot| values[&slot.cell.address()].detach());
+            names.into_iter().zip(values).collect()
+        })
     }
 
     /// Takes all values from `state`, and converts them to the module's dtype and device. If a

@@ -1,32 +1,50 @@
 //! The cells in which modules keep what changes: parameters, buffers and the mode.
 
+use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 
 use faltung_core::{Result, ensure};
 
+use crate::fork::Lock;
 use crate::ops::named;
 use crate::{Tensor, no_grad};
 
 /// A handle on a value that its clones share. The outer lock lets a snapshot point a handle, which
 /// it reaches only by reference, at a value of its own.
-pub(super) struct Cell<T>(RwLock<Arc<RwLock<T>>>);
+pub(super) struct Cell<T>(Lock<Arc<Lock<T>>>);
 
 impl<T: Clone> Cell<T> {
     pub fn new(value: T) -> Cell<T> {
-        Cell(RwLock::new(Arc::new(RwLock::new(value))))
+        Cell(Lock::new(Arc::new(Lock::new(value))))
     }
 
-    fn shared(&self) -> Arc<RwLock<T>> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+    fn shared(&self) -> Arc<Lock<T>> {
+        self.0.lock().clone()
     }
 
     pub fn get(&self) -> T {
-        self.shared().read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.shared().lock().clone()
     }
 
     pub fn with<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
-        change(&mut self.shared().write().unwrap_or_else(PoisonError::into_inner))
+        change(&mut self.shared().lock())
+    }
+
+    /// Lets `work` at several values at once, each by its [`address`](Cell::address), so that no other
+    /// thread changes or reads just some of them meanwhile.
+    pub fn with_all<'a, R>(
+        cells: impl IntoIterator<Item = &'a Cell<T>>,
+        work: impl FnOnce(BTreeMap<usize, &mut T>) -> R,
+    ) -> R
+    where
+        T: 'a,
+    {
+        // Locking in the order of the addresses rules out a deadlock.
+        let all =
+            BTreeMap::from_iter(cells.into_iter().map(|cell| (cell.address(), cell.shared())));
+        let mut guards = Vec::from_iter(all.values().map(|shared| shared.lock()));
+        work(all.keys().copied().zip(guards.iter_mut().map(|guard| &mut **guard)).collect())
     }
 
     /// What all handles on one value have in common.
@@ -36,13 +54,13 @@ impl<T: Clone> Cell<T> {
 
     /// Makes this handle share the value of `other`.
     pub fn point_at(&self, other: &Cell<T>) {
-        *self.0.write().unwrap_or_else(PoisonError::into_inner) = other.shared();
+        *self.0.lock() = other.shared();
     }
 }
 
 impl<T: Clone> Clone for Cell<T> {
     fn clone(&self) -> Cell<T> {
-        Cell(RwLock::new(self.shared()))
+        Cell(Lock::new(self.shared()))
     }
 }
 
@@ -124,6 +142,14 @@ impl Param {
     /// Lets `change` work on the value in place, without gradients.
     pub(crate) fn update<R>(&self, change: impl FnOnce(&mut Tensor) -> R) -> R {
         no_grad(|| self.cell.with(change))
+    }
+
+    /// Lets `change` work on the values of distinct parameters, which no other thread sees meanwhile.
+    pub(crate) fn update_all<R>(params: &[Param], change: impl FnOnce(Vec<&mut Tensor>) -> R) -> R {
+        Cell::with_all(params.iter().map(|param| &param.cell), |mut values| {
+            let value = |param: &Param| values.remove(&param.address()).expect("they are distinct");
+            change(params.iter().map(value).collect())
+        })
     }
 
     /// What all clones of one parameter have in common.

@@ -206,6 +206,14 @@ impl Tensor {
         if_supported(device.with_backend(|backend| kernel(backend, array)))
     }
 
+    /// Moves the elements to dense memory that nothing else sees, unless they are there.
+    pub(crate) fn make_writable(&mut self) -> Result<()> {
+        if !self.layout().is_dense() || self.array_mut().is_none() {
+            *self = self.detach().deep_clone()?.with_edge(self.edge().cloned());
+        }
+        Ok(())
+    }
+
     /// Runs an optimizer's step on a value and its running averages, in one pass. Is `false` if the
     /// device cannot. What is shared is copied first, so that sharing never changes the rounding.
     pub(crate) fn try_descend(
@@ -216,9 +224,7 @@ impl Tensor {
     ) -> Result<bool> {
         let (device, mut targets) = (self.device(), SmallVec::<[&mut Array; 3]>::new());
         for target in [self].into_iter().chain(moments) {
-            if !target.layout().is_dense() || target.array_mut().is_none() {
-                *target = target.detach().deep_clone()?.with_edge(target.edge().cloned());
-            }
+            target.make_writable()?;
             targets.push(target.array_mut().expect("a copy has one owner"));
         }
         let result =

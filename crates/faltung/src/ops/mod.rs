@@ -50,7 +50,7 @@ use crate::Tensor;
 #[inline]
 pub(crate) fn named<T>(name: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
     let _span = crate::profile::operation(name);
-    body().map_err(|error| error.during(name))
+    crate::headroom::spend(0).and_then(|()| body()).map_err(|error| error.during(name))
 }
 
 /// Checks that the operands, each with what messages call it, all have one floating-point dtype.

@@ -112,7 +112,7 @@ impl<const DECOUPLED: bool> Rule for AdamRule<DECOUPLED> {
             moment.mul_(beta)?;
             moment.add_scaled_(term, 1.0 - beta)?;
         }
-        let direction = moments[0].widened()?.div(moments[1].widened()?.sqrt()?.add(eps)?)?;
+        let direction = moments[0].div(moments[1].sqrt()?.add(eps)?)?;
         value.mul_(shrink)?;
         value.add_scaled_(direction, -lr)
     }

@@ -18,6 +18,7 @@ mod group;
 mod schedule;
 mod sgd;
 mod state;
+pub(crate) mod update;
 
 pub use adam::{Adam, AdamW};
 pub use clip::{clip_grad_norm, clip_grad_value};
@@ -25,16 +26,17 @@ use faltung_core::{Result, ensure};
 pub use group::Group;
 pub use schedule::Schedule;
 pub use sgd::Sgd;
+use update::Update;
 
 use crate::nn::{Module, Param};
 use crate::ops::named;
-use crate::{Grads, Tensor, no_grad};
+use crate::{Grads, Tensor};
 
 /// What all optimizers have in common. Make one through [`Sgd`], [`Adam`] or [`AdamW`].
 ///
 /// A step updates each parameter in its own memory, unless some tensor still shares that. Of a
 /// table with a [sparse](crate::Lookup::sparse) gradient, it touches only the rows that were looked
-/// up.
+/// up. The running averages of a 16-bit parameter are kept in `f32`.
 ///
 /// Without its parameter, this type stands for any optimizer:
 ///
@@ -106,31 +108,6 @@ struct Entry {
 impl Entry {
     fn new((name, param): (String, Param)) -> Entry {
         Entry { name, param, group: Group::new(), steps: 0, moments: Vec::new() }
-    }
-
-    fn step(&mut self, rule: &(impl Rule + ?Sized), rates: Rates, grads: &Grads) -> Result<()> {
-        let (ids, gradient) = match grads.rows(&self.param) {
-            Some((ids, rows)) => (Some(ids), rows.detach()),
-            None => (None, grads.get(&self.param)?.detach()),
-        };
-        self.steps += 1;
-        let step =
-            Step { rates: self.group.rates(rates), number: self.steps, sparse: ids.is_some() };
-        self.param.update(|value| {
-            prepare(&mut self.moments, rule, value)?;
-            let Some(ids) = &ids else {
-                return rule.update(step, value, gradient, &mut self.moments);
-            };
-            // The rule sees the rows that have a gradient as if they were the whole table.
-            let mut part = value.index_select(0, ids)?;
-            let moments = self.moments.iter().map(|moment| moment.index_select(0, ids));
-            let mut moments = moments.collect::<Result<Vec<_>>>()?;
-            rule.update(step, &mut part, gradient, &mut moments)?;
-            for (whole, part) in self.moments.iter_mut().zip(&moments) {
-                whole.set_rows(ids, part)?;
-            }
-            value.set_rows(ids, &part)
-        })
     }
 }
 
@@ -207,7 +184,9 @@ impl<R: Rule + ?Sized> Optimizer<R> {
         self.entries.iter().try_for_each(|entry| entry.group.check())
     }
 
-    /// Updates each parameter that has a gradient in `grads`. It is an error if none has.
+    /// Updates each parameter that has a gradient in `grads`. It is an error if none has. After an
+    /// error nothing has changed, unless a device other than the CPU failed. A module's `state_dict` on
+    /// another thread has all of a step or none of it.
     ///
     /// ```
     /// # use faltung::*;
@@ -219,57 +198,34 @@ impl<R: Rule + ?Sized> Optimizer<R> {
     pub fn step(&mut self, grads: &Grads) -> Result<()> {
         named(self.name(), || {
             self.check()?;
+            let Optimizer { rule, rates, entries } = self;
             let mut reached =
-                self.entries.iter_mut().filter(|entry| grads.contains(&entry.param)).peekable();
+                Vec::from_iter(entries.iter_mut().filter(|entry| grads.contains(&entry.param)));
             ensure!(
-                reached.peek().is_some(),
+                !reached.is_empty(),
                 Autograd,
                 "none of its parameters has a gradient; the loss must be computed from the module \
                  that it was given"
             );
-            reached.try_for_each(|entry| entry.step(&self.rule, self.rates, grads))
+            let params = Vec::from_iter(reached.iter().map(|entry| entry.param.clone()));
+            Param::update_all(&params, |values| {
+                let mut updates = Vec::with_capacity(values.len());
+                for (entry, value) in reached.iter_mut().zip(values) {
+                    let (ids, gradient) = match grads.rows(&*value) {
+                        Some((ids, rows)) => (Some(ids), rows),
+                        None => (None, grads.get(&*value)?),
+                    };
+                    let (rates, number) = (entry.group.rates(*rates), entry.steps + 1);
+                    let (step, moments) =
+                        (Step { rates, number, sparse: ids.is_some() }, &mut entry.moments);
+                    updates.push(Update { rule: &*rule, step, value, moments, gradient, ids });
+                }
+                Update::apply(updates)?;
+                reached.iter_mut().for_each(|entry| entry.steps += 1);
+                Ok(())
+            })
         })
     }
-}
-
-/// Gives a value the running averages that the rule needs, in its own dtype and on its device.
-fn prepare(moments: &mut Vec<Tensor>, rule: &(impl Rule + ?Sized), value: &Tensor) -> Result<()> {
-    while moments.len() < rule.moments().len() {
-        moments.push(value.zeros_like()?);
-    }
-    for moment in moments {
-        *moment = moment.to_device(value.device())?.to_dtype(value.dtype())?;
-    }
-    Ok(())
-}
-
-/// Step `number` of `optimizer` for a value whose running averages are kept elsewhere.
-pub(crate) fn step_alone(
-    optimizer: &Optimizer,
-    number: u64,
-    value: &mut Tensor,
-    gradient: &Tensor,
-    moments: &mut Vec<Tensor>,
-) -> Result<()> {
-    named(optimizer.name(), || {
-        optimizer.check()?;
-        let fits = moments.iter().chain([gradient]).all(|other| other.shape() == value.shape());
-        ensure!(
-            fits,
-            Shape,
-            "the gradient or the state does not fit a parameter of {:?}",
-            value.shape()
-        );
-        no_grad(|| {
-            prepare(moments, &optimizer.rule, value)?;
-            let gradient = gradient.detach().to_device(value.device())?.to_dtype(value.dtype())?;
-            let (step, used) = (
-                Step { rates: optimizer.rates, number, sparse: false },
-                optimizer.rule.moments().len(),
-            );
-            optimizer.rule.update(step, value, gradient, &mut moments[..used])
-        })
-    })
 }
 
 fn not_negative(name: &str, value: f64) -> Result<()> {

@@ -2,10 +2,11 @@
 
 use faltung_core::{Result, bail, ensure};
 
+use super::update::new_moment;
 use super::{Entry, Optimizer, Rule};
+use crate::Tensor;
 use crate::nn::StateDict;
 use crate::ops::named;
-use crate::{Tensor, no_grad};
 
 impl Entry {
     fn key(&self, part: &str) -> String {
@@ -74,9 +75,9 @@ impl<R: Rule + ?Sized> Optimizer<R> {
                     steps = take(entry.key("step"), &[])?.item::<i64>()?;
                     ensure!(steps > 0, Argument, "{} is {steps}", entry.key("step"));
                     for name in self.rule.moments() {
-                        let mut moment = entry.param.get().zeros_like()?;
-                        no_grad(|| moment.copy_(take(entry.key(name), moment.shape())?))?;
-                        moments.push(moment);
+                        let value = entry.param.get();
+                        let saved = take(entry.key(name), value.shape())?;
+                        moments.push(new_moment(&value, Some(&saved))?);
                     }
                 }
                 loaded.push((steps as u64, moments));

@@ -4,13 +4,15 @@ mod report;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use faltung_core::Array;
 pub use report::Profile;
 use report::{Event, Label};
+
+use crate::fork::{Guard, Lock};
 
 /// Beyond so many operations, the trace ends, and only the totals grow.
 const MAX_EVENTS: usize = 1 << 20;
@@ -32,7 +34,7 @@ pub struct Profiler(Recorder);
 
 /// When a profiler started, and its figures until it ends.
 #[derive(Clone)]
-pub(crate) struct Recorder(Arc<(Instant, Mutex<Option<Profile>>)>);
+pub(crate) struct Recorder(Arc<(Instant, Lock<Option<Profile>>)>);
 
 /// An operation that is under way.
 struct Frame {
@@ -61,7 +63,7 @@ impl Profiler {
     pub fn start() -> Profiler {
         let profile =
             Profile { rows: BTreeMap::new(), events: Vec::new(), elapsed: Duration::ZERO, peak: 0 };
-        let recorder = Recorder(Arc::new((Instant::now(), Mutex::new(Some(profile)))));
+        let recorder = Recorder(Arc::new((Instant::now(), Lock::new(Some(profile)))));
         recorder.clone().join();
         RUNNING.fetch_add(1, Relaxed);
         Profiler(recorder)
@@ -94,8 +96,8 @@ impl Recorder {
         self.0.0
     }
 
-    fn profile(&self) -> MutexGuard<'_, Option<Profile>> {
-        self.0.1.lock().unwrap_or_else(PoisonError::into_inner)
+    fn profile(&self) -> Guard<'_, Option<Profile>> {
+        self.0.1.lock()
     }
 }
 
@@ -186,7 +188,7 @@ impl Drop for Span {
         let in_use = faltung_cpu::memory_in_use();
         let Some(profile) = &mut *self.0.profile() else { return };
         profile.peak = profile.peak.max(in_use);
-        if profile.events.len() < MAX_EVENTS {
+        if profile.events.len() < MAX_EVENTS && profile.events.try_reserve(1).is_ok() {
             let (label, start, thread) =
                 (label.clone(), self.1 - self.0.start(), THREAD.with(|&thread| thread));
             profile.events.push(Event { label, start, duration, thread, bytes, in_use });

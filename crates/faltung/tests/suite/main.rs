@@ -8,6 +8,7 @@ mod files;
 mod in_place;
 mod modules;
 mod printing;
+mod steps;
 mod threads;
 mod user_cases;
 mod version1;

@@ -1,0 +1,46 @@
+//! Turns a lack of memory for small things, such as a graph's nodes, into an error.
+//!
+//! Rust aborts when an `Arc` or a `Box` cannot be allocated. So each thread keeps an estimate of what
+//! it has allocated, and now and then checks with a fallible allocation that a margin is left. The
+//! margin also lets the caller handle the error.
+
+use std::cell::Cell;
+
+use faltung_core::{Error, ErrorKind, Result};
+
+use crate::tensor::check_room;
+
+/// The bytes that a thread may allocate between checks.
+const INTERVAL: usize = 1 << 20;
+const MARGIN: usize = 4 * INTERVAL;
+/// About what a tensor and its node take, without the elements.
+const OVERHEAD: usize = 1 << 10;
+
+thread_local! {
+    /// A thread starts with a check, or many short ones could use up the margin unseen.
+    static SPENT: Cell<usize> = const { Cell::new(INTERVAL) };
+}
+
+/// Counts one tensor or node, with `bytes` of elements. Once this has failed, it does so until there
+/// is room again.
+#[inline]
+pub fn spend(bytes: usize) -> Result<()> {
+    let spent = SPENT.get().saturating_add(OVERHEAD).saturating_add(bytes);
+    SPENT.set(spent);
+    if spent < INTERVAL { Ok(()) } else { check() }
+}
+
+/// Checks the margin now.
+#[cold]
+pub(crate) fn check() -> Result<()> {
+    check_room(MARGIN).map_err(exhausted)?;
+    SPENT.set(0);
+    Ok(())
+}
+
+/// The error for an allocation that was refused.
+#[cold]
+pub fn exhausted<E>(_cause: E) -> Error {
+    let message = "out of memory; free some tensors, or the graph that tracked ones keep";
+    Error::new(ErrorKind::OutOfMemory, message)
+}
