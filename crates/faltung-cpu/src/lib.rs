@@ -14,7 +14,7 @@ mod cpu;
 mod descent;
 mod fft;
 mod finish;
-mod fork;
+pub mod fork;
 mod fused;
 mod index;
 mod lines;

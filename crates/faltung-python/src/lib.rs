@@ -81,7 +81,6 @@ fn empty_cache() {
 #[pyo3(name = "_native")]
 fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let py = module.py();
-    fork::watch().map_err(convert::raise)?;
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<Tensor>()?;
     module.add_class::<generator::Generator>()?;

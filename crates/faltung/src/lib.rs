@@ -32,7 +32,6 @@ pub mod autograd;
 mod context;
 pub mod data;
 mod device;
-mod fork;
 mod generator;
 mod headroom;
 #[cfg(feature = "image")]

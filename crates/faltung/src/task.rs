@@ -5,8 +5,8 @@ use std::pin::Pin;
 use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Waker};
 
-use crate::fork::{Guard, Lock};
 use crate::{Error, ErrorKind, Result, context};
+use faltung_cpu::fork::{Guard, Lock};
 
 /// Starts `work` on a thread of its own, with the caller's gradient mode and thread limit, and a
 /// generator that is split from the caller's.

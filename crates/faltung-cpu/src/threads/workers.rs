@@ -114,7 +114,6 @@ impl Worker {
     /// Starts the thread, unless another caller is doing so or the system has none to give.
     #[cold]
     fn start(&'static self) {
-        crate::fork::register_handlers();
         if self.mailbox.compare_exchange(IDLE, BUSY, Acquire, Relaxed).is_err() {
             return;
         }

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use faltung_core::{DType, PerDim, Result, bail, ensure};
 
 use crate::context::{self, Inherited};
-use crate::fork::Lock;
 use crate::{Tensor, is_grad_enabled};
+use faltung_cpu::fork::Lock;
 
 type Function = dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync;
 

@@ -10,8 +10,8 @@ use smallvec::{SmallVec, smallvec};
 
 use super::checkpoint::Checkpoint;
 use super::gradient::{Gradient, Rows};
-use crate::fork::Lock;
 use crate::{Device, Tensor};
+use faltung_cpu::fork::Lock;
 
 pub(crate) type Few<T> = SmallVec<[T; 3]>;
 

@@ -8,7 +8,7 @@ use std::str::FromStr;
 pub(crate) use dispatch::{dispatch, if_supported, moved_to, native, transfer};
 use faltung_core::{Backend, Error, Result, bail, ensure};
 
-use crate::fork::{Guard, Lock};
+use faltung_cpu::fork::{Guard, Lock};
 
 /// Where a tensor's elements are, and where operations on it run. It prints as its name, and is
 /// parsed from that.

@@ -11,9 +11,7 @@ pub use crate::io::json::read as read_json;
 pub use crate::optim::update::Update;
 use crate::{Device, Result, Tensor};
 
-pub mod fork {
-    pub use crate::fork::{Postponed, after, allow, before, postpone};
-}
+pub use faltung_cpu::fork;
 
 pub mod headroom {
     pub use crate::headroom::{exhausted, spend};

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use faltung_core::{Result, ensure};
 
-use crate::fork::Lock;
 use crate::ops::named;
 use crate::{Tensor, no_grad};
+use faltung_cpu::fork::Lock;
 
 /// A handle on a value that its clones share. The outer lock lets a snapshot point a handle, which
 /// it reaches only by reference, at a value of its own.

@@ -12,7 +12,7 @@ use faltung_core::Array;
 pub use report::Profile;
 use report::{Event, Label};
 
-use crate::fork::{Guard, Lock};
+use faltung_cpu::fork::{Guard, Lock};
 
 /// Beyond so many operations, the trace ends, and only the totals grow.
 const MAX_EVENTS: usize = 1 << 20;

@@ -106,10 +106,8 @@ fn a_forked_child_has_whole_parameters_and_can_step() -> Result<()> {
 
     beside_steps(|params, grads| {
         for _ in 0..20 {
-            faltung::internal::fork::before();
             // SAFETY: glibc's allocator works in a child, which uses nothing else but faltung.
             let child = unsafe { fork() };
-            faltung::internal::fork::after();
             if child == 0 {
                 alarm(60);
                 let is_sound = are_in_step(params) && Sgd::new(params).step(grads).is_ok();
