@@ -24,7 +24,7 @@ fn copy_folder(from: &Path, to: &Path) {
 }
 
 pub fn weights(bytes: &[u8]) -> bool {
-    let Ok(state) = io::from_bytes(bytes) else { return false };
+    let (Ok(state), _) = faltung::catch_warnings(|| io::from_bytes(bytes)) else { return false };
     for tensor in state.values().filter(|tensor| tensor.numel() < 1 << 12) {
         _ = (tensor.to_string(), tensor.to_dtype(DType::F64).and_then(|own| own.to_bytes()));
     }

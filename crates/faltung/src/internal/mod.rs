@@ -7,6 +7,7 @@ pub use faltung_core::{text, warn};
 pub use ranks::*;
 
 pub use crate::context::{is_direct_conv, replace_direct_conv};
+pub use crate::io::elements::widen_integers;
 pub use crate::io::json::read as read_json;
 pub use crate::optim::update::Update;
 use crate::{Device, Result, Tensor};

@@ -2,8 +2,9 @@
 
 use std::io::Read;
 
-use faltung_core::{DType, Layout, Result, ensure};
+use faltung_core::{DType, Layout, Result};
 
+use super::entries::Entry;
 use super::{read_bytes, too_large};
 use crate::Tensor;
 
@@ -25,29 +26,46 @@ impl Stored {
     }
 
     /// Reads a row-major tensor.
-    pub fn read(self, reader: impl Read, shape: &[usize], big_endian: bool) -> Result<Tensor> {
+    pub fn read(self, reader: impl Read, shape: &[usize], big_endian: bool) -> Result<Entry> {
         let (size, count) = (self.size(), Layout::contiguous(shape)?.numel());
         let mut bytes = read_bytes(reader, count as u64 * size as u64)?;
         if big_endian {
             bytes.chunks_exact_mut(size).for_each(<[u8]>::reverse);
         }
-        if let Stored::Same(dtype) = self {
-            swap_unless_little_endian(&mut bytes, size);
-            return Tensor::from_bytes(&bytes, dtype, shape);
-        }
-        let (is_signed, spare_bits) = (matches!(self, Stored::Signed(_)), 64 - 8 * size);
-        let widen = |bytes: &[u8]| {
-            let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | i64::from(byte));
-            ensure!(is_signed || bits >= 0, Format, "{} does not fit an i64", bits as u64);
-            Ok(if is_signed { bits << spare_bits >> spare_bits } else { bits })
+        swap_unless_little_endian(&mut bytes, size);
+        let tensor = match self {
+            Stored::Same(dtype) => Some(Tensor::from_bytes(&bytes, dtype, shape)?),
+            Stored::Signed(_) => widen_integers(&bytes, true, size, shape)?,
+            Stored::Unsigned(_) => widen_integers(&bytes, false, size, shape)?,
         };
-        let mut wide = Vec::<i64>::new();
-        wide.try_reserve_exact(count).map_err(|_| too_large())?;
-        for element in bytes.chunks_exact(size) {
-            wide.push(widen(element)?);
-        }
-        Tensor::from_slice(&wide, shape)?.to_dtype(if size < 4 { DType::I32 } else { DType::I64 })
+        Ok(tensor
+            .map_or_else(|| Entry::Skipped("uint64 values beyond int64".into()), Entry::Tensor))
     }
+}
+
+/// A row-major tensor from integers of `size` bytes each, at most 8, in this machine's byte order.
+/// Those under 4 bytes become `i32`, and the others `i64`. It is `None` if one does not fit that.
+pub fn widen_integers(
+    bytes: &[u8],
+    is_signed: bool,
+    size: usize,
+    shape: &[usize],
+) -> Result<Option<Tensor>> {
+    let (mut wide, spare_bits) = (Vec::<i64>::new(), 64 - 8 * size);
+    wide.try_reserve_exact(bytes.len() / size).map_err(|_| too_large())?;
+    let append = |bits: i64, &byte: &u8| bits << 8 | i64::from(byte);
+    wide.extend(bytes.chunks_exact(size).map(|element| {
+        let bits = match cfg!(target_endian = "big") {
+            true => element.iter().fold(0, append),
+            false => element.iter().rfold(0, append),
+        };
+        if is_signed { bits << spare_bits >> spare_bits } else { bits }
+    }));
+    if !is_signed && wide.iter().any(|&value| value < 0) {
+        return Ok(None);
+    }
+    let dtype = if size < 4 { DType::I32 } else { DType::I64 };
+    Tensor::from_slice(&wide, shape)?.to_dtype(dtype).map(Some)
 }
 
 /// The elements in row-major order, each with its lowest byte first.

@@ -4,15 +4,16 @@
 //! path holds the old file or the new one, whole.
 //!
 //! Integers that have no [`DType`](crate::DType) are widened as they are read: `i8`, `i16` and
-//! `u16` to `i32`, and `u32` and `u64` to `i64`, if they fit.
+//! `u16` to `i32`, and `u32` and `u64` to `i64`, if they fit. What no tensor can hold is skipped,
+//! with a [warning](crate::catch_warnings) that names it.
 
 mod archive;
 mod atomic;
 mod checkpoint;
-mod elements;
+pub(crate) mod elements;
+mod entries;
 pub(crate) mod json;
 mod numpy;
-mod pickle;
 mod pytorch;
 mod safetensors;
 mod shards;
@@ -25,15 +26,22 @@ pub use checkpoint::Checkpoint;
 use faltung_core::{Error, ErrorKind, Result, bail, ensure};
 pub use shards::save_sharded;
 
+use self::entries::Entries;
 use crate::Tensor;
+use crate::internal::warn;
 use crate::nn::StateDict;
 use crate::ops::named;
+
+/// Extensions that suggest another format. [`save`] writes safetensors under them, and warns.
+const MISLEADING: [&str; 10] =
+    ["bin", "ckpt", "tar", "pkl", "pickle", "pt2", "h5", "keras", "onnx", "gguf"];
 
 /// Reads the tensors of a safetensors, `.npz` or PyTorch file, whatever it is called. The path may
 /// also be the index of a sharded model, or a folder laid out as on Hugging Face.
 ///
 /// What PyTorch saved may be nested in dicts and lists, whose keys are joined by dots. Plain
-/// numbers become tensors without dimensions, and other values are left out.
+/// numbers become tensors without dimensions. Text, objects, and tensors that are complex, sparse,
+/// quantised or of 8-bit floats are skipped with a [warning](crate::catch_warnings).
 ///
 /// ```
 /// # use faltung::*;
@@ -45,7 +53,7 @@ use crate::ops::named;
 /// ```
 pub fn load(path: impl AsRef<Path>) -> Result<StateDict> {
     let path = path.as_ref();
-    in_file("load", path, || {
+    let entries = in_file("load", path, || {
         if path.is_dir() {
             shards::read_folder(path)
         } else if has_extension(path, "json") {
@@ -53,7 +61,8 @@ pub fn load(path: impl AsRef<Path>) -> Result<StateDict> {
         } else {
             read_file(path)
         }
-    })
+    })?;
+    Ok(entries::tensors(entries, &format!("load: {}", path.display())))
 }
 
 /// Reads the tensors of a safetensors, `.npz` or PyTorch file that is in memory.
@@ -65,7 +74,7 @@ pub fn load(path: impl AsRef<Path>) -> Result<StateDict> {
 /// # Ok::<(), faltung::Error>(())
 /// ```
 pub fn from_bytes(bytes: &[u8]) -> Result<StateDict> {
-    named("load", || read(Cursor::new(bytes)))
+    Ok(entries::tensors(named("load", || read(Cursor::new(bytes)))?, "load"))
 }
 
 /// The bytes of a safetensors file.
@@ -81,11 +90,11 @@ pub fn to_bytes(state: &StateDict) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn read_file(path: &Path) -> Result<StateDict> {
+fn read_file(path: &Path) -> Result<Entries> {
     read(open(path)?)
 }
 
-fn read(mut file: impl BufRead + Seek) -> Result<StateDict> {
+fn read(mut file: impl BufRead + Seek) -> Result<Entries> {
     match file.fill_buf().map_err(failed)? {
         [] => bail!(Format, "the file is empty"),
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Ok(safetensors::read(file)?.0),
@@ -108,7 +117,8 @@ fn read(mut file: impl BufRead + Seek) -> Result<StateDict> {
 }
 
 /// Writes a safetensors file, or an `.npz` file if the path ends so. PyTorch reads the former with
-/// `safetensors.torch.load_file`.
+/// `safetensors.torch.load_file`. A name that suggests another format, such as
+/// `pytorch_model.bin`, gets a safetensors file too, and a [warning](crate::catch_warnings).
 ///
 /// ```
 /// # use faltung::*;
@@ -131,7 +141,15 @@ pub fn save(state: &StateDict, path: impl AsRef<Path>) -> Result<()> {
             true => numpy::write_archive(file, state),
             false => safetensors::write(file, state, &safetensors::Notes::new()),
         })
-    })
+    })?;
+    if MISLEADING.iter().any(|extension| has_extension(path, extension)) {
+        warn(format!(
+            "save: {}: it is a safetensors file despite its name, so programs that go by the name, \
+             or call torch.load, cannot read it; end the name in .safetensors",
+            path.display()
+        ));
+    }
+    Ok(())
 }
 
 /// Reads a `.npy` file, in either byte order and either order of elements, or a lone tensor that
@@ -150,10 +168,12 @@ pub fn load_tensor(path: impl AsRef<Path>) -> Result<Tensor> {
     in_file("load_tensor", path, || {
         let mut file = open(path)?;
         if file.fill_buf().map_err(failed)?.starts_with(numpy::MAGIC) {
-            return numpy::read(file);
+            return numpy::read(file)?.required();
         }
-        let lone = read_file(path)?.remove("");
-        lone.map_or_else(|| bail!(Format, "it holds tensors by name; read it with io::load"), Ok)
+        match read_file(path)?.remove("") {
+            Some(lone) => lone.required(),
+            None => bail!(Format, "it holds tensors by name; read it with io::load"),
+        }
     })
 }
 
@@ -226,6 +246,13 @@ fn read_bytes(reader: impl Read, len: u64) -> Result<Vec<u8>> {
     reader.take(len).read_to_end(&mut bytes).map_err(failed)?;
     ensure!(bytes.len() as u64 == len, Format, "the file is truncated");
     Ok(bytes)
+}
+
+/// Passes over the next `len` bytes.
+fn skip_bytes(reader: impl Read, len: u64) -> Result<()> {
+    let skipped = std::io::copy(&mut reader.take(len), &mut std::io::sink()).map_err(failed)?;
+    ensure!(skipped == len, Format, "the file is truncated");
+    Ok(())
 }
 
 /// The next `len` bytes, at most 8, as a little-endian number.

@@ -9,6 +9,7 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 use super::archive::member;
 use super::elements::Stored::{self, Same, Signed, Unsigned};
 use super::elements::little_endian;
+use super::entries::{Entries, Entry};
 use super::{about, damaged, failed, read_bytes, read_number};
 use crate::Tensor;
 use crate::nn::StateDict;
@@ -30,30 +31,36 @@ const TYPES: [(&str, Stored); 12] = [
     ("u8", Unsigned(8)),
 ];
 
-pub(super) fn read(mut file: impl Read) -> Result<Tensor> {
+pub(super) fn read(mut file: impl Read) -> Result<Entry> {
     let start = read_bytes(&mut file, 8)?;
     ensure!(start.starts_with(MAGIC), Format, "it is not a .npy file");
     let len = read_number(&mut file, if start[6] == 1 { 2 } else { 4 })?;
     ensure!(len < 1 << 16, Format, "its header has {len} bytes, and a plain array's under 64 KiB");
     let header =
         String::from_utf8_lossy(&read_bytes(&mut file, len)?).replace('"', "'").replace(' ', "");
+    if header.contains("'descr':[") {
+        return Ok(Entry::Skipped("a structured array".into()));
+    }
     let Some((descr, is_fortran, mut shape)) = parse(&header) else {
         bail!(Format, "its header is not that of a plain array: {:.200}", header.trim());
     };
     let code = descr.trim_start_matches(['<', '>', '|', '=']);
     let Some((_, stored)) = TYPES.iter().find(|(own, _)| *own == code) else {
-        bail!(Format, "no tensor has the dtype {descr}; only booleans, integers and floats load");
+        let is_text = code.starts_with(['U', 'S']);
+        let kind = if is_text { "text".into() } else { format!("the dtype {descr:.200}") };
+        return Ok(Entry::Skipped(kind));
     };
     if is_fortran {
         shape.reverse();
     }
-    let tensor = stored.read(&mut file, &shape, descr.starts_with('>'))?;
+    let entry = stored.read(&mut file, &shape, descr.starts_with('>'))?;
     // An archive compares its checksum at the end.
     file.read(&mut [0]).map_err(failed)?;
-    if is_fortran {
-        tensor.permute(Vec::from_iter((0..shape.len() as isize).rev()))
-    } else {
-        Ok(tensor)
+    match entry {
+        Entry::Tensor(tensor) if is_fortran => {
+            tensor.permute(Vec::from_iter((0..shape.len() as isize).rev())).map(Entry::Tensor)
+        }
+        entry => Ok(entry),
     }
 }
 
@@ -81,14 +88,15 @@ pub(super) fn write(file: &mut impl Write, tensor: &Tensor) -> Result<()> {
     file.write_all(&little_endian(tensor)?).map_err(failed)
 }
 
-pub(super) fn read_archive(archive: &mut ZipArchive<impl Read + Seek>) -> Result<StateDict> {
+pub(super) fn read_archive(archive: &mut ZipArchive<impl Read + Seek>) -> Result<Entries> {
     let names = archive.file_names().map(|name| Ok(name.map_err(damaged)?.to_string()));
     let names = names.collect::<Result<Vec<_>>>()?;
-    let entry = |file: &String| {
-        let Some(name) = file.strip_suffix(".npy") else {
-            bail!(Format, "it is a zip file, but not NumPy's or PyTorch's: it holds {file}");
-        };
-        Ok((name.to_owned(), about(name, || read(member(archive, file)?))?))
+    if let Some(file) = names.first().filter(|_| !names.iter().any(|file| file.ends_with(".npy"))) {
+        bail!(Format, "it is a zip file, but not NumPy's or PyTorch's: it holds {file}");
+    }
+    let entry = |file: &String| match file.strip_suffix(".npy") {
+        Some(name) => Ok((name.to_owned(), about(name, || read(member(archive, file)?))?)),
+        None => Ok((file.clone(), Entry::Skipped("a file that is no array".into()))),
     };
     names.iter().map(entry).collect()
 }

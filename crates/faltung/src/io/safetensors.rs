@@ -11,7 +11,8 @@ use serde_json::json;
 
 use super::elements::Stored::{self, Same, Signed, Unsigned};
 use super::elements::little_endian;
-use super::{about, damaged, failed, json, read_bytes, read_number};
+use super::entries::{Entries, Entry};
+use super::{about, damaged, failed, json, read_bytes, read_number, skip_bytes};
 use crate::nn::StateDict;
 
 /// The text that a file holds beside its tensors.
@@ -35,7 +36,7 @@ const TYPES: [(Dtype, Stored); 13] = [
     (Dtype::U64, Unsigned(8)),
 ];
 
-pub(super) fn read(mut file: impl Read) -> Result<(StateDict, Notes)> {
+pub(super) fn read(mut file: impl Read) -> Result<(Entries, Notes)> {
     let len = read_number(&mut file, 8)?;
     ensure!(
         len <= json::MAX_BYTES,
@@ -46,16 +47,18 @@ pub(super) fn read(mut file: impl Read) -> Result<(StateDict, Notes)> {
     json::check(&text)?;
     // Parsing also checks that the tensors follow each other without gaps.
     let header: Metadata = serde_json::from_slice(&text).map_err(damaged)?;
-    let mut state = StateDict::new();
+    let mut entries = Entries::new();
     for name in header.offset_keys() {
-        let TensorInfo { dtype, shape, .. } = header.info(&name).expect("the header lists it");
-        let tensor = about(&name, || match TYPES.iter().find(|(own, _)| own == dtype) {
+        let TensorInfo { dtype, shape, data_offsets: (start, end) } =
+            header.info(&name).expect("the header lists it");
+        let entry = about(&name, || match TYPES.iter().find(|(own, _)| own == dtype) {
             Some((_, stored)) => stored.read(&mut file, shape, false),
-            None => bail!(Format, "no tensor has the dtype {dtype:?}"),
+            None => skip_bytes(&mut file, (end - start) as u64)
+                .map(|()| Entry::Skipped(format!("the dtype {dtype:?}"))),
         })?;
-        state.insert(name, tensor);
+        entries.insert(name, entry);
     }
-    Ok((state, header.metadata().iter().flatten().map(|(k, v)| (k.clone(), v.clone())).collect()))
+    Ok((entries, header.metadata().iter().flatten().map(|(k, v)| (k.clone(), v.clone())).collect()))
 }
 
 pub(super) fn write(file: &mut impl Write, state: &StateDict, notes: &Notes) -> Result<()> {

@@ -6,6 +6,7 @@ use std::path::{Component, Path};
 use faltung_core::{Result, bail, ensure};
 use serde_json::{Value, json};
 
+use super::entries::Entries;
 use super::{about, damaged, failed, has_extension, in_file, open, read_file, save, save_bytes};
 use crate::Tensor;
 use crate::nn::StateDict;
@@ -18,7 +19,7 @@ const NAMES: [&str; 4] = [
     "pytorch_model.bin.index.json",
 ];
 
-pub(super) fn read_folder(folder: &Path) -> Result<StateDict> {
+pub(super) fn read_folder(folder: &Path) -> Result<Entries> {
     let Some(name) = NAMES.iter().find(|name| folder.join(name).is_file()) else {
         bail!(Io, "the folder has none of {}", NAMES.join(", "));
     };
@@ -26,27 +27,27 @@ pub(super) fn read_folder(folder: &Path) -> Result<StateDict> {
     about(name, || if has_extension(path, "json") { read_index(path) } else { read_file(path) })
 }
 
-pub(super) fn read_index(path: &Path) -> Result<StateDict> {
+pub(super) fn read_index(path: &Path) -> Result<Entries> {
     let mut index: Value =
         serde_json::from_slice(&super::json::read(open(path)?)?).map_err(damaged)?;
     let files = index.get_mut("weight_map").map(|files| serde_json::from_value(files.take()));
     let Some(Ok(files)): Option<Result<BTreeMap<String, String>, _>> = files else {
         bail!(Format, "it is not the index of a sharded model, which has a weight_map");
     };
-    let mut state = StateDict::new();
+    let mut entries = Entries::new();
     for file in BTreeSet::from_iter(files.values()) {
         let is_inside = Path::new(file)
             .components()
             .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         ensure!(is_inside, Format, "the shard {file} lies outside the index's folder");
         let shard = about(file, || read_file(&path.with_file_name(file)))?;
-        state.extend(
+        entries.extend(
             shard.into_iter().filter(|(name, _)| files.get(name).is_none_or(|own| own == file)),
         );
     }
-    match files.iter().find(|(name, _)| !state.contains_key(*name)) {
+    match files.iter().find(|(name, _)| !entries.contains_key(*name)) {
         Some((name, file)) => bail!(Format, "{file} lacks {name}, which the index puts there"),
-        None => Ok(state),
+        None => Ok(entries),
     }
 }
 

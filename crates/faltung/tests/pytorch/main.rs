@@ -167,7 +167,7 @@ fn files_go_both_ways_and_nothing_in_them_runs() -> Result<()> {
             let mut changed = whole.clone();
             changed[place] = changed[place].wrapping_mul(3).wrapping_add(place as u8 | 1);
             std::fs::write(at("changed"), changed).unwrap();
-            _ = io::load(at("changed"));
+            _ = faltung::catch_warnings(|| io::load(at("changed")));
             std::fs::write(at("cut"), &whole[..place]).unwrap();
             assert!(place % 7 > 0 || io::load(at("cut")).is_err(), "{name} cut at {place}");
         }

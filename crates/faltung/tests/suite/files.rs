@@ -5,7 +5,7 @@ use std::fs;
 use faltung::data::Dataset;
 use faltung::io::{self, Checkpoint};
 use faltung::nn::{self, Module, StateDict};
-use faltung::{Conv, DType, ErrorKind, Result, Tensor, optim};
+use faltung::{Conv, DType, ErrorKind, Result, Tensor, catch_warnings, optim};
 
 fn safetensors(header: &str, elements: &[u8]) -> Vec<u8> {
     [&(header.len() as u64).to_le_bytes(), header.as_bytes(), elements].concat()
@@ -30,15 +30,58 @@ fn unaligned_safetensors_load() -> Result<()> {
 }
 
 #[test]
+fn what_no_tensor_can_hold_is_skipped_and_named() -> Result<()> {
+    let header = r#"{"seed":{"dtype":"U64","shape":[],"data_offsets":[0,8]},
+        "rope":{"dtype":"C64","shape":[],"data_offsets":[8,16]},
+        "tiny":{"dtype":"F8_E4M3","shape":[2],"data_offsets":[16,18]},
+        "sound":{"dtype":"I16","shape":[],"data_offsets":[18,20]}}"#;
+    let file = safetensors(header, &[&[255; 18][..], &i16::MIN.to_le_bytes()].concat());
+    let (state, warnings) = catch_warnings(|| io::from_bytes(&file));
+    assert_eq!(state?, StateDict::from([("sound".into(), Tensor::new(-32768i32)?)]));
+    let expected = "load: skipped what faltung cannot represent: rope (the dtype C64); \
+                    tiny (the dtype F8_E4M3); seed (uint64 values beyond int64)";
+    assert_eq!(warnings, [expected]);
+    Ok(())
+}
+
+#[test]
+fn a_pickle_loads_around_its_cycles_and_text() -> Result<()> {
+    let start = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.N.N.";
+    // {"self": itself, "state": defaultdict({0: 7}), "names": ["x"] * 10}
+    let dict = b"}q\0(U\x04selfh\0U\x05stateccollections\ndefaultdict\n)RK\0K\x07sU\x05names(";
+    let file = [&start[..], dict, &b"U\x01x".repeat(10), b"tu.]."].concat();
+    let (state, warnings) = catch_warnings(|| io::from_bytes(&file));
+    assert_eq!(state?, StateDict::from([("state.0".into(), Tensor::new(7i64)?)]));
+    let [warning] = &warnings[..] else { panic!("{warnings:?}") };
+    assert!(warning.contains("self (a container inside itself); names.0, names.1"), "{warning}");
+    assert!(warning.ends_with("names.7 and 2 more (text)"), "{warning}");
+    Ok(())
+}
+
+#[test]
+fn saving_under_the_name_of_another_format_warns() -> Result<()> {
+    let (folder, state) = (tempfile::tempdir().unwrap(), nn::Linear::new(2, 2)?.state_dict());
+    for (name, count) in [("pytorch_model.bin", 1), ("last.ckpt", 1), ("a.safetensors", 0)] {
+        let path = folder.path().join(name);
+        let (saved, warnings) = catch_warnings(|| io::save(&state, &path));
+        saved?;
+        assert_eq!(fs::read(&path).unwrap(), io::to_bytes(&state)?);
+        assert_eq!(warnings.len(), count);
+        assert!(warnings.iter().all(|text| text.contains(name) && text.contains("safetensors")));
+    }
+    Ok(())
+}
+
+#[test]
 fn a_bad_file_is_named_with_its_fault() {
     let huge = r#"{"a":{"dtype":"F32","shape":[1099511627776],"data_offsets":[0,4398046511104]}}"#;
-    let unsigned = r#"{"a":{"dtype":"U64","shape":[],"data_offsets":[0,8]}}"#;
+    let complex = r#"{"a":{"dtype":"C64","shape":[],"data_offsets":[0,8]}}"#;
     let cases = [
         ("empty", Vec::new(), "empty"),
         ("page", b"<!DOCTYPE html>".into(), "not a safetensors"),
         ("pointer", b"version https://git-lfs.github.com/spec/v1".into(), "git lfs pull"),
         ("huge", safetensors(huge, &[]), "a: the file is truncated"),
-        ("unsigned", safetensors(unsigned, &[255; 8]), "does not fit an i64"),
+        ("complex", safetensors(complex, &[0; 7]), "a: the file is truncated"),
         ("index.json", br#"{"weight_map": {"a": "../secret"}}"#.into(), "outside"),
         ("index.json", br#"{"weight_map": {"a": "/secret"}}"#.into(), "outside"),
         ("index.json", br#"{"weight_map": {"a": "b/../../secret"}}"#.into(), "outside"),

@@ -7,6 +7,7 @@ use std::str::FromStr;
 
 use faltung_core::{Result, bail, ensure};
 
+use super::entries::all_required;
 use super::safetensors::{self, Notes};
 use super::{about, atomic, damaged, in_file, open, under};
 use crate::internal::share;
@@ -147,7 +148,7 @@ impl Checkpoint {
     /// With the rows and the generator of one among several processes.
     pub(crate) fn load_part(path: &Path, part: [usize; 2]) -> Result<Checkpoint> {
         in_file("Checkpoint::load", path, || {
-            let (tensors, notes) = safetensors::read(open(path)?)?;
+            let (entries, notes) = safetensors::read(open(path)?)?;
             let (Some(version), Some(random)) = (notes.get(MARK), notes.get(RANDOM)) else {
                 bail!(Format, "it holds tensors, but is no checkpoint; read it with io::load");
             };
@@ -156,6 +157,7 @@ impl Checkpoint {
                 Format,
                 "its format has the version {version}, and this faltung reads {VERSION}; update faltung"
             );
+            let tensors = all_required(entries)?;
             let generator = Generator::from_words(serde_json::from_str(random).map_err(damaged)?);
             Checkpoint { tensors, shards: BTreeSet::new(), part, notes, generator, bad_name: None }
                 .joined(path)

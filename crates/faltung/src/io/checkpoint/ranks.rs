@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::Checkpoint;
 use crate::internal::{Ranks, share};
+use crate::io::entries::all_required;
 use crate::io::{about, damaged, failed, in_file, read_file, save};
 use crate::nn::StateDict;
 use crate::{Generator, Tensor};
@@ -106,7 +107,7 @@ impl Checkpoint {
                     let state = if let Some(state) = &loaded {
                         state
                     } else {
-                        loaded.insert(read_file(file)?)
+                        loaded.insert(all_required(read_file(file)?)?)
                     };
                     let Some(rows) =
                         state.get(name).filter(|rows| rows.shape().first() == Some(&count))

@@ -1,17 +1,18 @@
 //! Python's pickle format, read as inert data: a call is noted, and never made.
 
 use std::collections::HashMap;
-use std::io::{self, BufRead, Read};
+use std::io::{BufRead, Read};
 
 use faltung_core::{Error, Result, bail, ensure};
 
-use super::{damaged, failed, read_bytes, read_number};
+use crate::io::{damaged, failed, read_bytes, read_number, skip_bytes};
 
 /// A place in [`Pickle::values`]. Values point at each other so, as they may be shared or cyclic.
 pub(super) type Id = usize;
 
 #[derive(Debug)]
 pub(super) enum Value {
+    None,
     Bool(bool),
     Int(i64),
     Float(f64),
@@ -30,8 +31,8 @@ pub(super) enum Value {
     },
     /// Something that is stored outside the pickle, under this description.
     Persistent(Id),
-    /// `None`, bytes, or an integer beyond 64 bits.
-    Other,
+    /// A literal of which only the kind is kept.
+    Other(&'static str),
 }
 
 #[derive(Default)]
@@ -49,6 +50,8 @@ pub(super) struct Pickle {
 const MAX_BYTES: usize = 1 << 28;
 const PER_INSTRUCTION: usize = 100;
 const MAX_TEXT: u64 = 1 << 26;
+const LONG: Value = Value::Other("an integer beyond 64 bits");
+const BYTES: Value = Value::Other("bytes");
 
 fn broken() -> Error {
     damaged("its pickle is malformed")
@@ -92,9 +95,10 @@ impl Pickle {
             0x85..=0x87 => self
                 .pop_some(usize::from(code - 0x84))
                 .map(|items| self.push(Value::List(items)))?,
-            b'a' => self.pop_some(1).and_then(|items| self.extend(items))?,
-            b's' => self.pop_some(2).and_then(|items| self.extend(items))?,
-            b'e' | b'u' | 0x90 => self.pop_marked().and_then(|items| self.extend(items))?,
+            b'a' => self.pop_some(1).and_then(|items| self.extend(items, Value::List))?,
+            b's' => self.pop_some(2).and_then(|items| self.extend(items, Value::Dict))?,
+            b'e' | 0x90 => self.pop_marked().and_then(|items| self.extend(items, Value::List))?,
+            b'u' => self.pop_marked().and_then(|items| self.extend(items, Value::Dict))?,
             b'Q' => self.pop().map(|description| self.push(Value::Persistent(description)))?,
             0x93 => {
                 let (name, module) = (self.pop()?, self.pop()?);
@@ -130,19 +134,21 @@ impl Pickle {
                     self.list(pairs).into_iter().flatten().filter_map(|&pair| self.list(pair));
                 Value::Dict(pairs.filter(|pair| pair.len() == 2).flatten().copied().collect())
             }
-            (Some("collections.OrderedDict"), _) => Value::Dict(Vec::new()),
+            (Some("collections.OrderedDict" | "collections.defaultdict"), _) => {
+                Value::Dict(Vec::new())
+            }
+            // Protocol 2 has no instruction for bytes.
+            (Some("_codecs.encode"), _) => BYTES,
             _ => Value::Call { function, arguments, state: None },
         }
     }
 
-    /// Adds items to the container on top. An object that takes them is some kind of dict or list.
-    fn extend(&mut self, items: Vec<Id>) -> Result<()> {
-        let (target, has_keys) = (self.top()?, items.len().is_multiple_of(2));
-        let has_keys = has_keys && items.iter().step_by(2).all(|&key| self.text(key).is_some());
+    /// Adds items to the container on top. An object that takes them is read as a `container`.
+    fn extend(&mut self, items: Vec<Id>, container: fn(Vec<Id>) -> Value) -> Result<()> {
+        let target = self.top()?;
         match &mut self.values[target] {
             Value::List(own) | Value::Dict(own) => own.extend(items),
-            object @ Value::Call { .. } if has_keys => *object = Value::Dict(items),
-            object @ Value::Call { .. } => *object = Value::List(items),
+            object @ Value::Call { .. } => *object = container(items),
             _ => return Err(broken()),
         }
         Ok(())
@@ -200,18 +206,19 @@ fn literal(code: u8, file: &mut impl BufRead) -> Result<Option<Value>> {
     };
     let text = |bytes: Vec<u8>| Value::Text(String::from_utf8_lossy(&bytes).into_owned());
     Ok(Some(match code {
-        b'N' => Value::Other,
+        b'N' => Value::None,
         0x88 | 0x89 => Value::Bool(code == 0x88),
         b')' | b']' | 0x8f => Value::List(Vec::new()),
         b'}' => Value::Dict(Vec::new()),
         0x8c | b'U' => text(counted(1)?),
         b'X' | b'T' => text(counted(4)?),
         0x8d => text(counted(8)?),
-        b'C' => skip(file, 1)?,
-        b'B' | 0x8b => skip(file, 4)?,
-        0x8e | 0x96 => skip(file, 8)?,
+        b'C' => skip(file, 1).map(|()| BYTES)?,
+        b'B' => skip(file, 4).map(|()| BYTES)?,
+        0x8e | 0x96 => skip(file, 8).map(|()| BYTES)?,
+        0x8b => skip(file, 4).map(|()| LONG)?,
         0x8a => match &counted(1)?[..] {
-            bytes if bytes.len() > 8 => Value::Other,
+            bytes if bytes.len() > 8 => LONG,
             bytes => {
                 let sign = -i64::from(bytes.last().is_some_and(|&high| high >= 0x80));
                 Value::Int(bytes.iter().rev().fold(sign, |bits, &byte| bits << 8 | i64::from(byte)))
@@ -231,8 +238,7 @@ fn literal(code: u8, file: &mut impl BufRead) -> Result<Option<Value>> {
 }
 
 /// Passes over bytes that follow their count, which has this width.
-fn skip(file: &mut impl BufRead, width: u64) -> Result<Value> {
+fn skip(file: &mut impl BufRead, width: u64) -> Result<()> {
     let len = read_number(&mut *file, width)?;
-    io::copy(&mut file.take(len), &mut io::sink()).map_err(failed)?;
-    Ok(Value::Other)
+    skip_bytes(file, len)
 }
