@@ -41,6 +41,7 @@ export class Engine {
     inbox.set(bytes, text.length);
     this.#module.answer(text.length);
     const reply = JSON.parse(decoder.decode(this.#reply(0)));
+    for (const warning of reply.warnings ?? []) console.warn(warning);
     if ("error" in reply) throw new Error(reply.error);
     return reply.value;
   }

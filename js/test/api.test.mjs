@@ -172,6 +172,16 @@ test("safetensors go both ways, with any names", () => {
   assert.deepEqual(loaded.map(String), entries.map(String));
 });
 
+test("load warns about what it skips", (context) => {
+  const warn = context.mock.method(console, "warn", () => {});
+  const header = '{"rope":{"dtype":"C64","shape":[],"data_offsets":[0,8]}}';
+  const file = new Uint8Array(16 + header.length);
+  file[0] = header.length;
+  file.set(new TextEncoder().encode(header), 8);
+  assert.deepEqual(load(file), {});
+  assert.match(warn.mock.calls[0].arguments[0], /skipped .* rope/);
+});
+
 test("memory is freed by scopes, by dispose and by the collector", async () => {
   v8.setFlagsFromString("--expose-gc");
   const collect = async () => {

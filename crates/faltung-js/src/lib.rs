@@ -8,7 +8,8 @@ mod table;
 
 use std::cell::{Cell, RefCell};
 
-use faltung::{Error, ErrorKind};
+use faltung::{Error, ErrorKind, catch_warnings};
+use faltung_core::text::printable;
 use serde_json::json;
 
 thread_local! {
@@ -38,10 +39,15 @@ pub extern "C" fn answer(text_len: usize) {
     let request = serde_json::from_slice::<request::Request>(text)
         .map_err(|error| Error::new(ErrorKind::Argument, error.to_string()));
     let mut output = Vec::new();
-    let reply = match request.and_then(|request| request.answer(bytes, &mut output)) {
+    let (result, warnings) =
+        catch_warnings(|| request.and_then(|request| request.answer(bytes, &mut output)));
+    let mut reply = match result {
         Ok(value) => json!({ "value": value }),
         Err(error) => json!({ "error": error.to_string() }),
     };
+    if !warnings.is_empty() {
+        reply["warnings"] = warnings.iter().map(|warning| printable(warning)).collect();
+    }
     OUTBOX.set([reply.to_string().into_bytes(), output]);
 }
 

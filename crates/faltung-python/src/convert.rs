@@ -1,11 +1,15 @@
 //! Between Python's objects and exceptions, and the table's values and errors.
 
+use std::ffi::CString;
 use std::io;
 
 use faltung::{Error, ErrorKind};
 use faltung_bindings::Value;
+use faltung_core::text::printable;
 use pyo3::IntoPyObjectExt;
-use pyo3::exceptions::{PyIndexError, PyMemoryError, PyOSError, PyTypeError, PyValueError};
+use pyo3::exceptions::{
+    PyIndexError, PyMemoryError, PyOSError, PyTypeError, PyUserWarning, PyValueError,
+};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyRange, PyString, PyTuple};
@@ -16,6 +20,16 @@ use crate::tensor::Tensor;
 
 /// No argument is nested more deeply, and a list can contain itself.
 const MAX_DEPTH: usize = 4;
+
+/// Runs `work`, passes its warnings to Python's `warnings.warn`, and raises its error. `work` may
+/// detach from the interpreter.
+pub fn reporting<T>(py: Python<'_>, work: impl FnOnce() -> faltung::Result<T>) -> PyResult<T> {
+    let (result, warnings) = faltung::catch_warnings(work);
+    for warning in warnings {
+        PyErr::warn(py, &py.get_type::<PyUserWarning>(), &CString::new(printable(&warning))?, 1)?;
+    }
+    result.map_err(raise)
+}
 
 pub fn raise(error: Error) -> PyErr {
     let message = error.to_string();

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 
-use crate::convert::raise;
+use crate::convert::reporting;
 use crate::tensor::Tensor;
 
 /// Writes a dict of tensors as a safetensors file, or as an `.npz` file if the path ends so.
@@ -18,12 +18,14 @@ pub fn save(
     path: PathBuf,
 ) -> PyResult<()> {
     let state = tensors.into_iter().map(|(name, tensor)| (name, tensor.get().value())).collect();
-    py.detach(|| faltung::io::save(&state, path)).map_err(raise)
+    reporting(py, || py.detach(|| faltung::io::save(&state, path)))
 }
 
 /// Reads a dict of tensors from a safetensors, `.npz` or PyTorch file. No code in it is run.
+///
+/// What no tensor can hold is skipped, with a warning that names it.
 #[pyfunction]
 pub fn load(py: Python<'_>, path: PathBuf) -> PyResult<BTreeMap<String, Tensor>> {
-    let state = py.detach(|| faltung::io::load(path)).map_err(raise)?;
+    let state = reporting(py, || py.detach(|| faltung::io::load(path)))?;
     Ok(state.into_iter().map(|(name, value)| (name, Tensor::new(value))).collect())
 }

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple, PyType};
 
-use crate::convert::{raise, to_object, to_value};
+use crate::convert::{raise, reporting, to_object, to_value};
 use crate::signature;
 use crate::tensor::Tensor;
 
@@ -230,7 +230,7 @@ fn run<T: Send>(
     is_small: bool,
     work: impl FnOnce() -> faltung::Result<T> + Send,
 ) -> PyResult<T> {
-    if is_small { work() } else { crate::fork::detach(py, work) }.map_err(raise)
+    reporting(py, || if is_small { work() } else { crate::fork::detach(py, work) })
 }
 
 fn is_array(object: &Bound<'_, PyAny>) -> bool {
