@@ -1,5 +1,6 @@
 """Tensors from Python's lists and from other libraries' arrays."""
 
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,11 @@ _DTYPES = {
     np.dtype(name): getattr(_native, name)
     for name in ("bool", "uint8", "int32", "int64", "float16", "float32", "float64")
 }
+_WIDER = {
+    np.dtype(narrow): np.dtype(wide)
+    for wide, narrows in [("int32", ["int8", "int16", "uint16"]), ("int64", ["uint32", "uint64"])]
+    for narrow in narrows
+}
 _RANGES = {
     _native.uint8: (0, 255),
     _native.int32: (-(2**31), 2**31 - 1),
@@ -20,12 +26,18 @@ _RANGES = {
 
 
 def from_numpy(array: NDArray[Any]) -> Tensor:
-    """A tensor in the memory of `array`. A misaligned or byte-swapped array is copied."""
+    """A tensor in the memory of `array`. A misaligned or byte-swapped array is copied.
+
+    So are integers of a type that no tensor has, which are widened to int32 or int64.
+    """
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy: it takes a NumPy array, but got a {type(array).__name__}")
     native = array.dtype.newbyteorder("=")
+    if native == np.uint64 and int(array.max(initial=0)) >= 2**63:
+        raise ValueError("the uint64 array has values that int64 cannot hold")
+    native = _WIDER.get(native, native)
     if native not in _DTYPES:
-        known = ", ".join(map(str, _DTYPES))
+        known = "booleans, integers, and floats of 16, 32 or 64 bits"
         raise TypeError(f"the array is {array.dtype}, but a tensor holds {known}")
     if array.dtype != native or any(stride % array.itemsize for stride in array.strides):
         array = array.astype(native)
@@ -53,11 +65,42 @@ def tensor(
     requires_grad: bool = False,
 ) -> Tensor:
     """A tensor with a copy of a number, nested lists or an array. Python floats become float32."""
-    result = (data.detach() if isinstance(data, Tensor) else from_numpy(np.asarray(data))).clone()
-    if dtype is None and result.dtype is _native.float64 and not hasattr(data, "dtype"):
-        dtype = _native.float32
-    if dtype is not None and not hasattr(data, "dtype") and dtype in _RANGES:
+    if isinstance(data, Tensor):
+        result = data.detach()
+    else:
+        array = np.asarray(data) if hasattr(data, "dtype") else _from_numbers(data, dtype)
+        if array.dtype.kind == "u" and array.itemsize == 8 and dtype not in (None, *_RANGES):
+            array = array.astype(np.float64)
+        result = from_numpy(array)
+        if dtype is None and result.dtype is _native.float64 and not hasattr(data, "dtype"):
+            dtype = _native.float32
+    return result.clone().to(device, dtype).requires_grad_(requires_grad)
+
+
+def _from_numbers(data: ArrayLike, dtype: _native.dtype | None) -> NDArray[Any]:
+    """An array of a Python number or of nested lists, whose values are checked against `dtype`."""
+    array = np.asarray(data)
+    if array.size == 0:
+        return array
+    # NumPy rounds a large integer that stands beside a float, and keeps a huge one as an object.
+    if array.dtype == object or (
+        array.dtype in ("float64", "uint64") and abs(array).max() >= 2**53
+    ):
+        exact = np.array(data, dtype=object)
+        if all(isinstance(number, Real) for number in exact.flat):
+            if dtype is None and all(isinstance(number, Integral) for number in exact.flat):
+                dtype = _native.int64
+            _check_range(exact, dtype)
+            return exact.astype(np.int64 if dtype in _RANGES else np.float64)
+    if array.dtype.kind in "iuf":
+        _check_range(array, dtype)
+    return array
+
+
+def _check_range(array: NDArray[Any], dtype: _native.dtype | None) -> None:
+    if dtype in _RANGES:
         low, high = _RANGES[dtype]
-        if not np.all((low - 1 < np.asarray(data)) & (np.asarray(data) < high + 1)):
+        # Only Python's own numbers compare exactly.
+        extremes = array.flat if array.dtype == object else (array.min().item(), array.max().item())
+        if not all(low - 1 < number < high + 1 for number in extremes):
             raise ValueError(f"tensor: {dtype} holds only the numbers from {low} to {high}")
-    return result.to(device, dtype).requires_grad_(requires_grad)

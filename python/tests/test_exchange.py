@@ -61,6 +61,40 @@ def test_other_arrays_are_copied():
     assert faltung.from_dlpack(Producer(misaligned)).tolist() == misaligned.tolist()
 
 
+@pytest.mark.parametrize("convert", [*IMPORTS, faltung.tensor])
+@pytest.mark.parametrize("dtype", ["int8", "int16", "uint16", "uint32", "uint64"])
+def test_other_integers_are_widened(convert, dtype):
+    limits = np.iinfo(dtype)
+    base = np.array([[limits.min, 1, 2], [3, 4, min(limits.max, 2**63 - 1)]], dtype)
+    for array in (base, base.T, base[::-1, ::2], base[1, 2, ...], base[:0]):
+        tensor = convert(array)
+        assert tensor.dtype is (faltung.int32 if limits.bits < 32 else faltung.int64)
+        assert (tuple(tensor.shape), tensor.tolist()) == (array.shape, array.tolist())
+    with pytest.raises(ValueError, match="values that int64 cannot hold"):
+        convert(np.array([1, 2**63], "uint64"))
+
+
+@pytest.mark.parametrize("dtype", [None, *DTYPES])
+def test_tensor_converts_as_pytorch_does(dtype):
+    def convert(lib, data):
+        return lib.tensor(data, dtype=dtype and getattr(lib, dtype))
+
+    numbers = [True, [True, False], [True, 2], [[1.5], [0]], [], [[]], range(3), [255], [256]]
+    numbers += [[2**31], [2**63 - 1], [-(2**63)], [2**53 + 1, 0.5], [0.1], [np.inf], [np.nan]]
+    numbers += [[2**63], [-1, 2**63], [2**70], [2**70, 0.5], ["1"], [None], [[1], [2, 3]]]
+    arrays = [np.array([-3, 300], "int16"), np.array([True]), np.uint16(7), np.array([2.5])]
+    for data in numbers + arrays:
+        try:
+            want = convert(torch, data)
+        except (RuntimeError, OverflowError, TypeError, ValueError):
+            if dtype != "bool":
+                with pytest.raises((TypeError, ValueError)):
+                    convert(faltung, data)
+        else:
+            assert repr(convert(faltung, data).tolist()) == repr(want.tolist()), data
+    assert faltung.tensor(np.array([2**63], "uint64"), faltung.float32).tolist() == [2.0**63]
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_each_dtype_crosses_to_pytorch_and_back(dtype):
     own = torch.arange(6).reshape(2, 3).to(getattr(torch, dtype)).T
@@ -139,7 +173,7 @@ def test_in_place_refuses_what_pytorch_would_show_in_a_live_array():
     ("error", "message", "action"),
     [
         (TypeError, "a list has no __dlpack__", lambda: faltung.from_dlpack([1])),
-        (TypeError, "no tensor holds int16", lambda: faltung.from_dlpack(torch.ones(1).short())),
+        (TypeError, "holds complex64", lambda: faltung.from_dlpack(torch.ones(1).cfloat())),
         (BufferError, "use detach", lambda: np.from_dlpack(faltung.ones(1, requires_grad=True))),
         (ValueError, "read-only", lambda: faltung.ones(1).numpy().fill(0)),
         (ValueError, "avoid copy", lambda: np.array(faltung.ones(1), "int8", copy=False)),

@@ -20,10 +20,12 @@ pub const CPU: [i32; 2] = [1, 0];
 const PINNED: i32 = 3;
 const READ_ONLY: u64 = 1;
 const IS_COPIED: u64 = 2;
+const SIGNED: u8 = 0;
+const UNSIGNED: u8 = 1;
 const TYPE_CODES: [(DType, u8); 8] = [
-    (DType::I32, 0),
-    (DType::I64, 0),
-    (DType::U8, 1),
+    (DType::I32, SIGNED),
+    (DType::I64, SIGNED),
+    (DType::U8, UNSIGNED),
     (DType::F16, 2),
     (DType::F32, 2),
     (DType::F64, 2),
@@ -134,8 +136,28 @@ unsafe fn capsule<M: Managed>(py: Python<'_>, managed: *mut M) -> PyResult<Bound
     }
 }
 
-/// Consumes a capsule of either kind.
+/// The elements of a capsule.
+enum Elements {
+    Shared(Foreign),
+    /// Integers whose type no tensor has, as bytes along one more dimension.
+    Integers {
+        bytes: Foreign,
+        is_signed: bool,
+    },
+}
+
+/// Consumes a capsule whose memory a tensor can share.
 pub fn consume(capsule: &Bound<'_, PyAny>) -> PyResult<Foreign> {
+    match elements(capsule)? {
+        Elements::Shared(foreign) => Ok(foreign),
+        Elements::Integers { .. } => {
+            Err(PyTypeError::new_err("from_dlpack: no tensor holds integers of this type"))
+        }
+    }
+}
+
+/// Consumes a capsule of either kind.
+fn elements(capsule: &Bound<'_, PyAny>) -> PyResult<Elements> {
     consume_as::<Versioned>(capsule).or_else(|| consume_as::<Legacy>(capsule)).unwrap_or_else(
         || {
             Err(PyValueError::new_err(
@@ -145,7 +167,7 @@ pub fn consume(capsule: &Bound<'_, PyAny>) -> PyResult<Foreign> {
     )
 }
 
-fn consume_as<M: Managed>(given: &Bound<'_, PyAny>) -> Option<PyResult<Foreign>> {
+fn consume_as<M: Managed>(given: &Bound<'_, PyAny>) -> Option<PyResult<Elements>> {
     let [name, used] = M::NAMES.map(CStr::as_ptr);
     // SAFETY: a capsule of this name owns an `M`, and hands it over by being renamed.
     (unsafe { ffi::PyCapsule_IsValid(given.as_ptr(), name) } == 1).then(|| unsafe {
@@ -155,14 +177,14 @@ fn consume_as<M: Managed>(given: &Bound<'_, PyAny>) -> Option<PyResult<Foreign>>
         let (description, flags) = (*managed).contents().ok_or_else(|| {
             PyBufferError::new_err("from_dlpack: only version 1 of DLPack is known")
         })?;
-        description.foreign(Lender { object, is_writable: flags & (READ_ONLY | IS_COPIED) == 0 })
+        description.elements(Lender { object, is_writable: flags & (READ_ONLY | IS_COPIED) == 0 })
     })
 }
 
 impl Description {
     /// # Safety
     /// It is valid by DLPack's rules while the lender lives.
-    unsafe fn foreign(&self, lender: Lender) -> PyResult<Foreign> {
+    unsafe fn elements(&self, lender: Lender) -> PyResult<Elements> {
         let Description { device: [device, _], code, bits, lanes, .. } = *self;
         if device != CPU[0] && device != PINNED {
             return Err(PyValueError::new_err(format!(
@@ -171,28 +193,42 @@ impl Description {
         }
         let matches =
             |&(dtype, own): &(DType, u8)| (own, 8 * dtype.size(), 1) == (code, bits.into(), lanes);
-        let Some((dtype, _)) = TYPE_CODES.into_iter().find(matches) else {
+        let dtype = TYPE_CODES.into_iter().find(matches).map(|(dtype, _)| dtype);
+        let is_integer = matches!((code, bits, lanes), (SIGNED | UNSIGNED, 8 | 16 | 32 | 64, 1));
+        if dtype.is_none() && !is_integer {
             let kinds = ["int", "uint", "float", "handle", "bfloat", "complex"];
             let kind = kinds.get(usize::from(code)).unwrap_or(&"special float");
             return Err(PyTypeError::new_err(format!("from_dlpack: no tensor holds {kind}{bits}")));
-        };
+        }
         let list = |start: *const i64| {
             // SAFETY: each list has `rank` items.
             (0..self.rank as isize).map(move |dim| unsafe { *start.offset(dim) })
         };
-        let shape: Vec<usize> = list(self.shape).map(|size| size as usize).collect();
-        let strides = match self.strides.is_null() {
+        let mut shape: Vec<usize> = list(self.shape).map(|size| size as usize).collect();
+        let strides: Vec<isize> = match self.strides.is_null() {
             true => Layout::contiguous(&shape).map_err(raise)?.strides().to_vec(),
             false => list(self.strides).map(|stride| stride as isize).collect(),
         };
         let first = self.data.wrapping_add(self.byte_offset as usize).cast_const();
-        Ok(Foreign { first, dtype, shape, strides, lender: Arc::new(lender) })
+        let lender = Arc::new(lender);
+        if let Some(dtype) = dtype {
+            return Ok(Elements::Shared(Foreign { first, dtype, shape, strides, lender }));
+        }
+        let size = bits / 8;
+        shape.push(size.into());
+        let in_bytes = |stride: &isize| stride.saturating_mul(size.into());
+        let strides = strides.iter().map(in_bytes).chain([1]).collect();
+        let bytes = Foreign { first, dtype: DType::U8, shape, strides, lender };
+        Ok(Elements::Integers { bytes, is_signed: code == SIGNED })
     }
 }
 
 #[pyfunction]
 pub fn _from_capsule(capsule: &Bound<'_, PyAny>) -> PyResult<Tensor> {
-    consume(capsule)?.tensor()
+    match elements(capsule)? {
+        Elements::Shared(foreign) => foreign.tensor(),
+        Elements::Integers { bytes, is_signed } => bytes.widened(is_signed),
+    }
 }
 
 /// The managed tensor comes first, so that its address is that of the whole.

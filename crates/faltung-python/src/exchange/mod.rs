@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use faltung::{DType, Device, internal};
 use faltung_core::Array;
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::aliases::{Aliases, Lender};
@@ -34,6 +35,17 @@ impl Foreign {
     fn tensor(self) -> PyResult<Tensor> {
         let aliases = Aliases::of(&self.lender);
         Ok(Tensor::among(aliases, internal::tensor(self.array()?, Device::cpu())))
+    }
+
+    /// A copy of integers whose type no tensor has. The last dimension holds each one's bytes.
+    fn widened(self, is_signed: bool) -> PyResult<Tensor> {
+        let bytes = internal::tensor(self.array()?, Device::cpu());
+        let (&size, shape) = bytes.shape().split_last().expect("the bytes have a dimension");
+        let bytes = bytes.to_bytes().map_err(raise)?;
+        let wide = internal::widen_integers(&bytes, is_signed, size, shape).map_err(raise)?;
+        wide.map(Tensor::new).ok_or_else(|| {
+            PyValueError::new_err("from_dlpack: the uint64 array has values that int64 cannot hold")
+        })
     }
 }
 
