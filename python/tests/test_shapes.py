@@ -68,6 +68,15 @@ def test_padding(rng, mode):
     )
 
 
+def test_results_without_any_of_the_input_stay_tracked(rng):
+    def joined(lib, empty, shape):
+        return lib.cat([lib.ones(shape), empty]), lib.cat([empty.detach(), empty])
+
+    for shape, pad in [((3,), (2, -3)), ((3,), (-3, 0)), ((0,), (1, 1)), ((2, 3), (1, -3, -2, 1))]:
+        assert call("F.pad", randn(rng, *shape), pad)
+    assert agree(joined, randn(rng, 0), (2,)) and agree(joined, randn(rng, 0), (2, 3))
+
+
 KEYS = [
     1,
     (-1, slice(1, None, 2)),

@@ -161,9 +161,11 @@ fn cat(all: &[&Tensor], dim: isize) -> Result<Tensor> {
         bail!(Argument, "it needs at least one tensor");
     };
     // As in PyTorch, an empty vector goes with any shape.
-    let mut tensors: Vec<&Tensor> =
-        all.iter().copied().filter(|tensor| tensor.shape() != [0]).collect();
-    tensors.extend(tensors.is_empty().then_some(all[0]));
+    let (mut tensors, mut empty): (Vec<&Tensor>, Vec<_>) =
+        all.iter().partition(|tensor| tensor.shape() != [0]);
+    if tensors.is_empty() {
+        tensors.append(&mut empty);
+    }
     let (first, dim) = (tensors[0], tensors[0].existing_dim(dim)?);
     for tensor in &tensors {
         let fits =
@@ -185,9 +187,9 @@ fn cat(all: &[&Tensor], dim: isize) -> Result<Tensor> {
     let [result] = dispatch(&tensors, |backend, arrays| {
         Ok([Array::new(backend.concat(arrays, dim, dtype, layout)?, dtype, layout.clone())])
     })?;
-    Record::new("cat", &result)
-        .inputs(&tensors, &[], move |given| {
-            Ok(given.only().split_sizes(&sizes, dim as isize)?.into_iter().map(Some).collect())
-        })
-        .finish()
+    let record = Record::new("cat", &result).inputs(&tensors, &[], move |given| {
+        Ok(given.only().split_sizes(&sizes, dim as isize)?.into_iter().map(Some).collect())
+    });
+    let nothing = |grad: &Tensor, []: &[Tensor; 0]| Tensor::zeros_with([0], Create::like(grad));
+    empty.into_iter().fold(record, |record, vector| record.input(vector, [], nothing)).finish()
 }
