@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from oracle import FLOATS, Input, agree, call, randn, small
+from oracle import FLOATS, Input, agree, assert_same, call, randn, small, values
 
 import faltung
 
@@ -102,6 +102,55 @@ def test_interpolation(rng, mode, rank):
         is_adjoint = not {1.1, 2.2} & set(options.get("scale_factor", []))
         assert call("F.interpolate", x, mode=mode, gradients=is_adjoint, **options)
     assert not call("F.interpolate", x, mode=mode) and not call("F.interpolate", x, 0, mode=mode)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+def test_the_nearest_pixel_on_an_edge(rng, mode, dtype):
+    """PyTorch has one kernel for small pictures, and another for all else."""
+    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        pytest.skip("PyTorch's choice depends on its compiler's fused multiply-add")
+    for size, rest in itertools.product([2, 4, 6, 14, 26], [(), (1,), (130,), (1, 1)]):
+        x = Input(rng, np.arange(size).reshape(1, 1, size, *[1] * len(rest)), dtype)
+        for to in (22, 41, 44, 46, 47, 74, 82, 94, 110):
+            assert call("F.interpolate", x, (to, *rest), mode=mode, gradients=False)
+        for factor in (1.1, 1.2, 2.2, 20.5):
+            assert call("F.interpolate", x, None, (factor, *rest), mode=mode, gradients=False)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_lanczos_and_inter_area(rng, dtype):
+    for _ in range(40):
+        options = {"size": rng.integers(1, 14, 2).tolist()}
+        if rng.random() < 0.5:
+            options = {"scale_factor": rng.choice([0.5, 0.7, 1.6, 2, 3], 2).tolist()}
+        x = randn(rng, 2, 3, *rng.integers(2, 12, 2), dtype=dtype)
+        assert call("F.interpolate", x, mode="lanczos", antialias=True, **options)
+        got, want = (
+            lib.nn.functional.interpolate(x.make(lib).detach(), mode="inter-area", **options)
+            for lib in (faltung, torch)
+        )
+        assert_same(got, want, 1e-5)
+    assert not call("F.interpolate", x, 4, mode="lanczos")
+    assert not call("F.interpolate", x, 4, mode="lanczos", antialias=True, align_corners=True)
+
+
+@pytest.mark.parametrize(
+    ("mode", "antialias"),
+    [*itertools.product(["bilinear", "bicubic"], [False, True]), ("lanczos", True)],
+)
+def test_resized_bytes_are_within_one_level(rng, mode, antialias):
+    cases = [(np.array([[[[0, 255, 0, 255], [255, 0, 255, 0]]]]), [4, 8])]
+    for _ in range(30):
+        pixels = 255 * rng.integers(0, 2, (1, 3, *rng.integers(2, 20, 2)))
+        cases.append((pixels, rng.integers(2, 30, 2).tolist()))
+    for pixels, size in cases:
+        x, options = Input(rng, pixels, "uint8"), {"mode": mode, "antialias": antialias}
+        got, want = (
+            values(lib.nn.functional.interpolate(x.make(lib), size, **options)).astype(int)
+            for lib in (faltung, torch)
+        )
+        assert np.abs(got - want).max() <= 1 and np.mean(got != want) < 0.01
 
 
 def parts(lib, spectrum):

@@ -94,7 +94,7 @@ ranks! {
 }
 
 /// Each mode, with the number of spatial axes that it is for.
-const MODES: [(&str, (Interpolation, Option<usize>)); 7] = [
+const MODES: [(&str, (Interpolation, Option<usize>)); 9] = [
     ("nearest", (Interpolation::Nearest, None)),
     ("nearest-exact", (Interpolation::NearestExact, None)),
     ("area", (Interpolation::Area, None)),
@@ -102,6 +102,8 @@ const MODES: [(&str, (Interpolation, Option<usize>)); 7] = [
     ("bilinear", (Interpolation::Linear, Some(2))),
     ("trilinear", (Interpolation::Linear, Some(3))),
     ("bicubic", (Interpolation::Cubic, Some(2))),
+    ("lanczos", (Interpolation::Lanczos, Some(2))),
+    ("inter-area", (Interpolation::InterArea, Some(2))),
 ];
 
 fn target(

@@ -29,12 +29,20 @@ fn size_of(picture: &Tensor) -> Result<[usize; 2]> {
 pub fn resize(picture: &Tensor, size: [usize; 2], mode: Interpolation) -> Result<Tensor> {
     named("image::resize", || {
         let [height, _] = size_of(picture)?;
-        let smooth = matches!(mode, Interpolation::Linear | Interpolation::Cubic);
+        let step = |batch: &Tensor, size: [usize; 2]| {
+            let options = Resize::to(size).mode(mode).antialias(mode.is_smooth());
+            if batch.dtype() != DType::U8 {
+                return batch.interpolate(options);
+            }
+            // On bytes, `interpolate` has PyTorch's 16-bit weights. Pillow's are about as fine as f32.
+            let resized = batch.to_dtype(DType::F32)?.interpolate(options)?;
+            resized.round()?.clamp(0, 255)?.to_dtype(DType::U8)
+        };
         let [resized] = batched(picture, 2, |batch| {
             let mut batch = batch.clone();
             for size in [[height, size[1]], size] {
                 if size_of(&batch)? != size {
-                    batch = batch.interpolate(Resize::to(size).mode(mode).antialias(smooth))?;
+                    batch = step(&batch, size)?;
                 }
             }
             Ok([batch])

@@ -1,10 +1,13 @@
 //! Interpolation: one sparse matrix for each spatial axis.
 
-use std::ops::Range;
+mod matrix;
+
 use std::sync::Arc;
 
 use faltung_core::{DType, Layout, Line, PerDim, Result, SparseRows, ensure};
 
+use self::matrix::matrix;
+pub(super) use self::matrix::window;
 use super::lines::line;
 use super::{named, same_floats};
 use crate::arguments::for_each_axis;
@@ -30,6 +33,19 @@ pub enum Interpolation {
     Cubic,
     /// The mean of the pixels that the new one touches.
     Area,
+    /// A windowed sinc filter with three lobes, as Pillow's. It needs
+    /// [`antialias`](Resize::antialias).
+    Lanczos,
+    /// The mean of the pixels by how much of the new one each covers: PyTorch's `inter-area`, and
+    /// OpenCV's `INTER_AREA`.
+    InterArea,
+}
+
+impl Interpolation {
+    /// Whether it is a filter that antialiasing can widen.
+    pub(crate) fn is_smooth(self) -> bool {
+        matches!(self, Interpolation::Linear | Interpolation::Cubic | Interpolation::Lanczos)
+    }
 }
 
 /// The options of [`Tensor::interpolate`].
@@ -125,70 +141,6 @@ impl Resize {
     pub fn antialias(self, antialias: bool) -> Resize {
         Resize { antialias, ..self }
     }
-
-    /// The matrix from `from` pixels to `to`. Positions are rounded to `f32` for that dtype, as in
-    /// PyTorch, since that decides which pixel is nearest.
-    fn matrix(&self, from: usize, to: usize, factor: Option<f64>, dtype: DType) -> SparseRows {
-        let exact = dtype == DType::F64
-            && matches!(self.mode, Interpolation::Linear | Interpolation::Cubic);
-        let round = |x: f64| if exact { x } else { f64::from(x as f32) };
-        let scale = round(match factor {
-            _ if self.align_corners => {
-                (from - 1) as f64 / (to - 1).max(1) as f64 * f64::from(to > 1)
-            }
-            Some(factor) => 1.0 / factor,
-            None => from as f64 / to as f64,
-        });
-        let row = |index: usize| -> smallvec::SmallVec<[(usize, f64); 4]> {
-            let (centre, clip) = (round(scale * (index as f64 + 0.5)), |pixel: f64| {
-                pixel.clamp(0.0, from as f64 - 1.0) as usize
-            });
-            let (radius, filter): (f64, fn(f64) -> f64) = match self.mode {
-                Interpolation::Nearest => {
-                    return [(clip(round(scale * index as f64)), 1.0)][..].into();
-                }
-                Interpolation::NearestExact => return [(clip(centre), 1.0)][..].into(),
-                Interpolation::Area => {
-                    return window(index, from, to)
-                        .map(|pixel| (pixel, 1.0 / window(index, from, to).len() as f64))
-                        .collect();
-                }
-                Interpolation::Linear => (1.0, |x| (1.0 - x.abs()).max(0.0)),
-                _ if self.antialias => (2.0, |x| cubic(x, -0.5)),
-                _ => (2.0, |x| cubic(x, -0.75)),
-            };
-            if self.antialias {
-                let stretch = scale.max(1.0);
-                let [first, end] = [-radius, radius]
-                    .map(|reach| (centre + reach * stretch + 0.5).clamp(0.0, from as f64) as usize);
-                let weight = |pixel: usize| filter((pixel as f64 + 0.5 - centre) / stretch);
-                let total: f64 = (first..end).map(weight).sum();
-                return (first..end).map(|pixel| (pixel, weight(pixel) / total)).collect();
-            }
-            let at = round(if self.align_corners { scale * index as f64 } else { centre - 0.5 });
-            let pixels = (1..=2 * radius as usize).map(|tap| at.floor() - radius + tap as f64);
-            pixels
-                .map(|pixel| (clip(pixel), filter(pixel - at)))
-                .filter(|&(_, weight)| weight != 0.0)
-                .collect()
-        };
-        SparseRows::new(from, (0..to).map(row))
-    }
-}
-
-/// Keys's cubic filter, with `slope` at a distance of one.
-fn cubic(x: f64, slope: f64) -> f64 {
-    match x.abs() {
-        x @ ..1.0 => ((slope + 2.0) * x - slope - 3.0) * x * x + 1.0,
-        x @ ..2.0 => slope * (x - 1.0) * (x - 2.0) * (x - 2.0),
-        _ => 0.0,
-    }
-}
-
-/// The pixels that one of `to` equal parts of `from` pixels touches.
-pub(super) fn window(index: usize, from: usize, to: usize) -> Range<usize> {
-    let [index, from, to] = [index, from, to].map(|n| n as u128);
-    (index * from / to) as usize..((index + 1) * from).div_ceil(to) as usize
 }
 
 impl Tensor {
@@ -208,11 +160,15 @@ impl Tensor {
                 Shape,
                 "the input must have 3 to 5 dimensions, but its shape is {shape:?}"
             );
-            let is_smooth = matches!(mode, Interpolation::Linear | Interpolation::Cubic);
             ensure!(
-                is_smooth || !(options.align_corners || options.antialias),
+                mode.is_smooth() || !(options.align_corners || options.antialias),
                 Argument,
                 "{mode:?} takes neither align_corners nor antialias"
+            );
+            ensure!(
+                mode != Interpolation::Lanczos || (options.antialias && !options.align_corners),
+                Argument,
+                "Lanczos needs antialias, and does not take align_corners"
             );
             let targets: PerDim<(usize, Option<f64>)> = match &options.target {
                 Target::Size(size) => size
@@ -236,15 +192,10 @@ impl Tensor {
                 Argument,
                 "nothing would be left of the shape {shape:?}"
             );
-            if self.dtype() == DType::U8 {
-                return self
-                    .to_dtype(DType::F32)?
-                    .resized(&options, &targets)?
-                    .round()?
-                    .clamp(0, 255)?
-                    .to_dtype(DType::U8);
+            match self.dtype() {
+                DType::U8 => self.resized_bytes(&options, &targets),
+                _ => self.resized(&options, &targets),
             }
-            self.resized(&options, &targets)
         })
     }
 
@@ -287,19 +238,26 @@ impl Tensor {
             }
         });
         for dim in dims {
-            let (from, (to, factor)) = (self.shape()[dim], targets[dim - 2]);
-            // PyTorch goes by the sizes alone in these cases, even if the factor was a little more.
-            let by_sizes = match options.mode {
-                Interpolation::Linear => to == from,
-                Interpolation::Cubic => to == from && options.antialias,
-                Interpolation::Nearest => self.rank() == 4 && (to == from || to == 2 * from),
-                _ => false,
-            };
-            let matrix =
-                Arc::new(options.matrix(from, to, factor.filter(|_| !by_sizes), self.dtype()));
-            result = result.along(dim as isize, |lines| resample(lines, matrix))?;
+            let matrix = matrix(options, &self.shape()[2..], targets, dim - 2, self.dtype());
+            result = result.along(dim as isize, |lines| resample(lines, Arc::new(matrix)))?;
         }
         result.to_dtype(self.dtype())
+    }
+
+    /// As in PyTorch and Pillow, a filter goes along the last axis first, and its result is bytes
+    /// again before the next axis. That cuts off the overshoot at sharp edges twice.
+    fn resized_bytes(&self, options: &Resize, targets: &[(usize, Option<f64>)]) -> Result<Tensor> {
+        let mut result = self.to_dtype(DType::F32)?;
+        if !options.mode.is_smooth() {
+            return result.resized(options, targets)?.round()?.to_dtype(DType::U8);
+        }
+        result.check_resizable(targets.iter().map(|target| target.0))?;
+        for dim in (2..self.rank()).rev().filter(|&dim| targets[dim - 2].0 != self.shape()[dim]) {
+            let matrix = matrix(options, &self.shape()[2..], targets, dim - 2, DType::U8);
+            result = result.along(dim as isize, |lines| resample(lines, Arc::new(matrix)))?;
+            result = result.add(0.5)?.floor()?.clamp(0, 255)?;
+        }
+        result.to_dtype(DType::U8)
     }
 }
 

@@ -1,0 +1,190 @@
+//! The weights that make each new pixel of an axis from the old ones.
+//!
+//! Positions are rounded as in PyTorch's CPU kernels for a contiguous input, since that decides
+//! which pixel is nearest when a position falls on the edge between two.
+
+use std::f64::consts::PI;
+use std::ops::Range;
+
+use faltung_core::{DType, SparseRows};
+use smallvec::{SmallVec, smallvec};
+
+use super::{Interpolation, Resize};
+
+/// PyTorch has another kernel for a picture whose new height and width add up to at most this.
+const SMALL_PICTURE: usize = 128;
+
+/// Old pixels and their weights.
+type Row = SmallVec<[(usize, f64); 4]>;
+
+/// The matrix for one of the spatial axes, whose `sizes` become `targets`: each a size, with the
+/// factor that gave it. `dtype` is that of the input.
+pub(super) fn matrix(
+    options: &Resize,
+    sizes: &[usize],
+    targets: &[(usize, Option<f64>)],
+    axis: usize,
+    dtype: DType,
+) -> SparseRows {
+    use Interpolation::*;
+    let (from, (to, factor)) = (sizes[axis], targets[axis]);
+    let is_small = matches!(targets, [(height, _), (width, _)] if height + width <= SMALL_PICTURE);
+    // PyTorch goes by the sizes alone in these cases, even if the factor was a little more.
+    let by_sizes = match options.mode {
+        Nearest => is_small && (to == from || to == 2 * from),
+        Linear | Lanczos => to == from,
+        Cubic => to == from && options.antialias,
+        InterArea => sizes.iter().zip(targets).all(|(&from, &(to, _))| to == from),
+        NearestExact | Area => false,
+    };
+    let is_double = match options.mode {
+        Nearest | NearestExact => dtype == DType::F64 && !is_small,
+        Linear | Cubic | Lanczos => matches!(dtype, DType::F64 | DType::U8),
+        Area | InterArea => true,
+    };
+    let scale = match factor.filter(|_| !by_sizes) {
+        _ if options.align_corners && to == 1 => 0.0,
+        _ if options.align_corners => (from - 1) as f64 / (to - 1) as f64,
+        Some(factor) => 1.0 / factor,
+        None if options.mode == InterArea => 1.0 / (to as f64 / from as f64),
+        None => from as f64 / to as f64,
+    };
+    let scale = if is_double { scale } else { single(scale) };
+    let line = Line { from, scale, is_double, align_corners: options.align_corners };
+    let only_shrinks = sizes
+        .iter()
+        .zip(targets)
+        .all(|(&from, &(to, factor))| factor.map_or(to <= from, |factor| factor <= 1.0));
+
+    let row = |index: usize| match options.mode {
+        Nearest => line.nearest(scale * index as f64),
+        NearestExact if is_small => line.nearest(scale * (index as f64 + 0.5)),
+        NearestExact => line.nearest(line.position(index) + 0.5),
+        Area => normalised(window(index, from, to).map(|pixel| (pixel, 1.0)).collect()),
+        InterArea if only_shrinks => line.covered(index),
+        InterArea => line.straddled(index),
+        Linear if options.antialias => line.stretched(index, 1, triangle),
+        Linear => line.sampled(index, 1, triangle),
+        Cubic if options.antialias => line.stretched(index, 2, |x| cubic(x, -0.5)),
+        Cubic => line.sampled(index, 2, |x| cubic(x, -0.75)),
+        Lanczos => line.stretched(index, 3, lanczos),
+    };
+    if dtype != DType::U8 {
+        return SparseRows::new(from, (0..to).map(row));
+    }
+    // For bytes, the weights are 16-bit numbers with as many binary places as the largest allows.
+    let rows = (0..to).map(|index| merged(row(index)));
+    let largest = rows.clone().flatten().fold(0.0, |largest, (_, weight)| weight.max(largest));
+    let fits = |&one: &f64| (largest * one).round() <= f64::from(i16::MAX);
+    let one = (0..=22).rev().map(|places| f64::from(1 << places)).find(fits).unwrap_or(1.0);
+    let fixed = |(pixel, weight): (usize, f64)| (pixel, (weight * one).round() / one);
+    SparseRows::new(from, rows.map(|row| row.into_iter().map(fixed).collect::<Row>()))
+}
+
+/// An axis of `from` old pixels, on which a new pixel is `scale` old ones wide.
+struct Line {
+    from: usize,
+    scale: f64,
+    /// Whether positions are kept in `f64`, and not rounded to `f32`.
+    is_double: bool,
+    align_corners: bool,
+}
+
+impl Line {
+    fn round(&self, x: f64) -> f64 {
+        if self.is_double { x } else { single(x) }
+    }
+
+    fn clip(&self, pixel: f64) -> usize {
+        pixel.clamp(0.0, self.from as f64 - 1.0) as usize
+    }
+
+    /// The centre of a new pixel, where those of the old ones are the integers.
+    fn position(&self, index: usize) -> f64 {
+        self.round(match self.align_corners {
+            true => self.scale * index as f64,
+            false => self.scale * (index as f64 + 0.5) - 0.5,
+        })
+    }
+
+    fn nearest(&self, distance_from_edge: f64) -> Row {
+        smallvec![(self.clip(single(distance_from_edge)), 1.0)]
+    }
+
+    /// The filter at the old pixels within `radius`. The first and the last repeat beyond the ends.
+    fn sampled(&self, index: usize, radius: u8, filter: fn(f64) -> f64) -> Row {
+        let at = self.position(index);
+        let pixels = (1..=2 * radius).map(|tap| at.floor() - f64::from(radius) + f64::from(tap));
+        let weights = pixels.map(|pixel| (self.clip(pixel), filter(pixel - at)));
+        weights.filter(|&(_, weight)| weight != 0.0).collect()
+    }
+
+    /// The filter, widened to the new pixels if they are larger, and cut off at the ends.
+    fn stretched(&self, index: usize, radius: u8, filter: fn(f64) -> f64) -> Row {
+        let (centre, stretch) =
+            (self.round(self.scale * (index as f64 + 0.5)), self.scale.max(1.0));
+        let reach = f64::from(radius) * stretch;
+        let [first, end] = [centre - reach, centre + reach]
+            .map(|edge| (edge + 0.5).clamp(0.0, self.from as f64) as usize);
+        let weight = |pixel: usize| filter((pixel as f64 + 0.5 - centre) / stretch);
+        normalised((first..end).map(|pixel| (pixel, weight(pixel))).collect())
+    }
+
+    /// The share of a new pixel that each old one covers. As in OpenCV, slivers do not count.
+    fn covered(&self, index: usize) -> Row {
+        let start = self.scale * index as f64;
+        let end = (start + self.scale).min(self.from as f64);
+        let overlap = |pixel: usize| end.min(pixel as f64 + 1.0) - start.max(pixel as f64);
+        let pixels = (start as usize..end.ceil() as usize).filter(|&pixel| overlap(pixel) > 1e-3);
+        pixels.map(|pixel| (pixel, overlap(pixel) / (end - start))).collect()
+    }
+
+    /// The old pixel in which a new one starts, and the next by how far it reaches into that.
+    fn straddled(&self, index: usize) -> Row {
+        let first = (self.scale * index as f64).floor();
+        let share = single(index as f64 + 1.0 - (first + 1.0) / self.scale).max(0.0).fract();
+        let weights = [(self.clip(first), 1.0 - share), (self.clip(first + 1.0), share)];
+        weights.into_iter().filter(|&(_, weight)| weight != 0.0).collect()
+    }
+}
+
+/// The pixels that one of `to` equal parts of `from` pixels touches.
+pub(in crate::ops) fn window(index: usize, from: usize, to: usize) -> Range<usize> {
+    let [index, from, to] = [index, from, to].map(|n| n as u128);
+    (index * from / to) as usize..((index + 1) * from).div_ceil(to) as usize
+}
+
+fn single(x: f64) -> f64 {
+    f64::from(x as f32)
+}
+
+/// With one weight for a pixel that repeats.
+fn merged(row: Row) -> Row {
+    let runs = row.chunk_by(|a, b| a.0 == b.0);
+    runs.map(|run| (run[0].0, run.iter().map(|(_, weight)| weight).sum())).collect()
+}
+
+fn normalised(mut row: Row) -> Row {
+    let total: f64 = row.iter().map(|(_, weight)| weight).sum();
+    row.iter_mut().for_each(|(_, weight)| *weight /= total);
+    row
+}
+
+fn triangle(x: f64) -> f64 {
+    (1.0 - x.abs()).max(0.0)
+}
+
+/// Keys's cubic filter, with `slope` at a distance of one.
+fn cubic(x: f64, slope: f64) -> f64 {
+    match x.abs() {
+        x @ ..1.0 => ((slope + 2.0) * x - slope - 3.0) * x * x + 1.0,
+        x @ ..2.0 => slope * (x - 1.0) * (x - 2.0) * (x - 2.0),
+        _ => 0.0,
+    }
+}
+
+/// Lanczos's filter with three lobes.
+fn lanczos(x: f64) -> f64 {
+    let sinc = |x: f64| if x == 0.0 { 1.0 } else { (PI * x).sin() / (PI * x) };
+    if x.abs() < 3.0 { sinc(x) * sinc(x / 3.0) } else { 0.0 }
+}
