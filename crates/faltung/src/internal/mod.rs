@@ -1,9 +1,11 @@
 //! For faltung's own crates, which are released together with this one. It may change at any time.
 
+mod names;
 mod ranks;
 
 use faltung_core::Array;
 pub use faltung_core::{text, warn};
+pub use names::{first_names, name_text};
 pub use ranks::*;
 
 pub use crate::context::{is_direct_conv, replace_direct_conv};

@@ -223,7 +223,7 @@ pub(crate) fn in_file<T>(
     path: &Path,
     body: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
-    about(path.display(), body).map_err(|error| error.during(name))
+    about(crate::internal::name_text(path), body).map_err(|error| error.during(name))
 }
 
 /// Says in the errors of `body` which file or tensor they are about.

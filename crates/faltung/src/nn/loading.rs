@@ -6,7 +6,11 @@ use faltung_core::{Result, bail, ensure};
 
 use super::StateDict;
 use super::visitor::Slot;
+use crate::internal::first_names;
 use crate::{Tensor, io, no_grad};
+
+/// How many names of one kind an error gives.
+const NAMED: usize = 4;
 
 /// The names that [`load_matching`](super::Module::load_matching) left alone.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -27,18 +31,15 @@ pub(super) fn load(slots: &[(String, Slot)], state: &StateDict, strict: bool) ->
     let given: HashSet<usize> = found().map(|(slot, _)| slot.cell.address()).collect();
     let used: HashSet<&String> = found().map(|(_, (name, _))| name).collect();
 
-    let (mut misfits, mut faults, mut values) = (Misfits::default(), Vec::new(), Vec::new());
+    let (mut misfits, mut shapes, mut values) = (Misfits::default(), Vec::new(), Vec::new());
     for ((name, slot), source) in slots.iter().zip(&sources) {
         let mut own = slot.cell.get();
         match source {
             None if slot.is_optional || given.contains(&slot.cell.address()) => {}
-            None => {
-                faults.push(format!("{name} is missing"));
-                misfits.missing.push(name.clone());
-            }
+            None => misfits.missing.push(name.clone()),
             Some((name, new)) if new.shape() != own.shape() => {
                 let (new, own) = (new.shape(), own.shape());
-                faults.push(format!("{name} has the shape {new:?}, not {own:?}"));
+                shapes.push(format!("{name} has the shape {new:?}, not {own:?}"));
                 misfits.misshapen.push((*name).clone());
             }
             Some((_, new)) => {
@@ -48,10 +49,21 @@ pub(super) fn load(slots: &[(String, Slot)], state: &StateDict, strict: bool) ->
         }
     }
     misfits.extra = state.keys().filter(|name| !used.contains(name)).cloned().collect();
-    faults.extend(misfits.extra.iter().map(|name| format!("{name} is not in the module")));
+    let faults = [
+        first_faults(&shapes, "", "have another shape"),
+        first_faults(&misfits.missing, " is missing", "are missing"),
+        first_faults(&misfits.extra, " is not in the module", "are not in the module"),
+    ]
+    .concat();
     ensure!(!strict || faults.is_empty(), Shape, "{}", faults.join("; "));
     values.into_iter().for_each(|(cell, value)| cell.with(|own| *own = value));
     Ok(misfits)
+}
+
+/// The first few of one kind of fault, and their number if there are more.
+fn first_faults(all: &[String], singular: &str, plural: &str) -> Vec<String> {
+    let count = (all.len() > NAMED).then(|| format!("in all, {} tensors {plural}", all.len()));
+    all.iter().take(NAMED).map(|name| format!("{name}{singular}")).chain(count).collect()
 }
 
 /// The entry of `state` for a slot, under `prefix`.
@@ -81,9 +93,13 @@ pub(super) fn located(slots: &[(String, Slot)], state: StateDict) -> Result<Stat
     match Vec::from_iter(prefixes.into_iter().filter(|prefix| count(prefix) == most))[..] {
         ["", ..] => Ok(state),
         [prefix] => Ok(io::under(&state, prefix)),
-        ref several => bail!(
-            Argument,
-            "it holds such a module under each of {several:?}; pick one with io::under"
-        ),
+        ref several => {
+            let quoted = Vec::from_iter(several.iter().map(|prefix| format!("{prefix:?}")));
+            let several = first_names(&quoted, NAMED);
+            bail!(
+                Argument,
+                "it holds such a module under each of [{several}]; pick one with io::under"
+            )
+        }
     }
 }

@@ -68,8 +68,8 @@ pub trait Module {
     }
 
     /// Takes all values from `state`, and converts them to the module's dtype and device. If a
-    /// tensor is missing, extra or of another shape, the error names each such one, and nothing
-    /// changes.
+    /// tensor is missing, extra or of another shape, nothing changes, and the error names the
+    /// first few of each kind. [`load_matching`](Module::load_matching) returns all the names.
     ///
     /// ```
     /// # use faltung::*;

@@ -66,6 +66,38 @@ fn loading_names_every_misfit_and_then_changes_nothing() -> Result<()> {
 }
 
 #[test]
+fn an_error_names_the_first_of_many_misfits_and_counts_them() -> Result<()> {
+    let layers = |inputs| (0..100).map(|_| nn::Linear::new(inputs, 1)).collect::<Result<Vec<_>>>();
+    let (net, mut state) = (layers(1)?, layers(2)?.state_dict());
+    let rename = |(name, tensor): (String, _)| match name.ends_with("bias") {
+        true => (format!("module.{name}"), tensor),
+        false => (name, tensor),
+    };
+    state = state.into_iter().map(rename).collect();
+    let text = net.load_state_dict(&state).unwrap_err().to_string();
+    for part in [
+        "3.weight has the shape [1, 2], not [1, 1]; in all, 100 tensors have another shape",
+        "3.bias is missing; in all, 100 tensors are missing",
+        "module.0.bias is not in the module",
+        "in all, 100 tensors are not in the module",
+    ] {
+        assert!(text.contains(part) && text.len() < 600, "{text}");
+    }
+    assert_eq!(net.load_matching(&state)?.missing.len(), 100);
+
+    let mut optimizer = optim::Sgd::new(&net);
+    state.extend(optimizer.state_dict());
+    let text = optimizer.load_state_dict(&state).unwrap_err().to_string();
+    assert!(text.ends_with(" and 195 more") && text.len() < 200, "{text}");
+
+    let folder = tempfile::tempdir().unwrap();
+    net.save(folder.path().join("net.safetensors"))?;
+    let text = net[0].load(folder.path().join("net.safetensors")).unwrap_err().to_string();
+    assert!(text.contains(r#"["0.", "1.", "10.", "11." and 96 more]"#), "{text}");
+    Ok(())
+}
+
+#[test]
 fn layers_start_evenly_within_the_root_of_their_fan_in() -> Result<()> {
     let weight = nn::Conv2d::new(32, 64, 5, Conv::new().groups(2))?.weight.get();
     assert_close(&weight.amax(..)?, &Tensor::new(0.05)?, 1e-3);
