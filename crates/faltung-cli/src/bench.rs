@@ -9,6 +9,8 @@ use faltung::autograd::{Backward, grad_with};
 use faltung::{Conv, Tensor};
 use faltung_cpu::Cpu;
 
+use crate::text::rate_text;
+
 /// A layer of each family, as the flags would give it.
 const LAYERS: [(&str, &str); 10] = [
     ("ResNet 3x3", "--input 8x64x56x56 --out-channels 64 --kernel 3 --padding 1"),
@@ -128,9 +130,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             let (algorithm, seconds) = (&layer.algorithms[pass], layer.time(pass)?);
             writeln!(
                 stdout(),
-                "{name:20}{title:13}{algorithm:32}{:9.3}{:9.0}",
+                "{name:20}{title:13}{algorithm:32}{:9.3}{:>9}",
                 seconds * 1e3,
-                layer.flops / seconds / 1e9
+                rate_text(layer.flops / seconds / 1e9)
             )?;
         }
     }

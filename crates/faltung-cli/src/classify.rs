@@ -10,11 +10,13 @@ use faltung::nn::Module;
 use faltung_models::{Classifier, Prediction};
 use serde::Serialize;
 
+use crate::terminal::{relay_warnings, warn_skipped};
+use crate::text::name_text;
 use crate::{DEFAULT_MODEL, Placement, printable};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// JPEG, PNG or WebP files
+    /// JPEG, PNG, WebP, BMP, GIF, TIFF, PPM or PGM files
     #[arg(value_name = "PICTURE", required = true)]
     pictures: Vec<PathBuf>,
 
@@ -36,20 +38,20 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let device = arguments.placement.open()?;
-    let classifier = Classifier::load(&arguments.model)?.folded()?;
+    let classifier = relay_warnings(|| Classifier::load(&arguments.model))?.folded()?;
     classifier.to_device(device)?;
     let mut skipped = 0;
     for path in &arguments.pictures {
         let classify =
-            |picture| classifier.classify(&picture).map_err(|error| error.about(path.display()));
-        match image::load(path).and_then(classify) {
+            |picture| classifier.classify(&picture).map_err(|error| error.about(name_text(path)));
+        match relay_warnings(|| image::load(path).and_then(classify)) {
             Ok(mut predictions) => {
                 predictions.truncate(arguments.top.get());
                 let print = if arguments.json { print_json } else { print_text };
                 print(path, &predictions)?;
             }
             Err(error) => {
-                crate::warn_skipped(&error);
+                warn_skipped(&error);
                 skipped += 1;
             }
         }
@@ -59,7 +61,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 }
 
 fn print_text(path: &Path, predictions: &[Prediction]) -> Result<()> {
-    writeln!(stdout(), "{}", printable(&path.to_string_lossy()))?;
+    writeln!(stdout(), "{}", printable(&name_text(path)))?;
     for Prediction { label, probability, .. } in predictions {
         writeln!(stdout(), "{:7.1}%  {}", 100.0 * probability, printable(label))?;
     }
@@ -83,6 +85,6 @@ fn print_json(path: &Path, predictions: &[Prediction]) -> Result<()> {
         label: &own.label,
         probability: own.probability,
     });
-    let line = Line { path: &path.to_string_lossy(), predictions: entries.collect() };
+    let line = Line { path: &name_text(path), predictions: entries.collect() };
     Ok(writeln!(stdout(), "{}", crate::text::json(&line)?)?)
 }

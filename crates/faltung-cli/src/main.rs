@@ -3,6 +3,7 @@
 mod bench;
 mod classify;
 mod team;
+mod terminal;
 mod text;
 mod train;
 
@@ -11,6 +12,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use terminal::{relay_warnings, warn};
 use text::printable;
 
 const DEFAULT_MODEL: &str = "timm/resnet18.a1_in1k";
@@ -69,8 +71,10 @@ fn run(command: Command, profile: Option<Option<PathBuf>>) -> anyhow::Result<()>
     faltung_cpu::Cpu::detect()?;
     let profiler = (profile.is_some() && team::is_first()).then(faltung::Profiler::start);
     let outcome = match command {
-        Command::Train(arguments) => team::run(|team| train::run(&arguments, team)),
-        Command::Classify(arguments) => classify::run(&arguments),
+        Command::Train(arguments) => {
+            team::run(|team| relay_warnings(|| train::run(&arguments, team)))
+        }
+        Command::Classify(arguments) => relay_warnings(|| classify::run(&arguments)),
         Command::Bench(arguments) => bench::run(&arguments),
     };
     if let Some(figures) = profiler.map(faltung::Profiler::finish) {
@@ -94,22 +98,12 @@ impl Placement {
             cfg!(feature = "gpu") || self.device != "gpu",
             "this build has no GPU back end; in a checkout, `cargo install --path crates/faltung-cli --features gpu` makes one that has"
         );
-        Ok(self.device.parse()?)
+        Ok(relay_warnings(|| self.device.parse())?)
     }
 }
 
 fn is_broken_pipe(error: &std::io::Error) -> bool {
     error.kind() == std::io::ErrorKind::BrokenPipe
-}
-
-fn warn_skipped(error: &faltung::Error) {
-    warn(&format!("skipped a picture: {error}"));
-}
-
-fn warn(text: &str) {
-    if team::is_first() {
-        eprintln!("warning: {}", printable(text));
-    }
 }
 
 /// The end of a run by Ctrl-C.

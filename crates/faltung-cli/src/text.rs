@@ -1,9 +1,22 @@
-//! Users' names, written so that they stay text.
+//! Users' names, written so that they stay text, and rates.
 
 use faltung::internal::text::escaped;
 pub use faltung::internal::text::printable;
+pub use faltung::internal::{first_names, name_text};
 
 /// One line of JSON. It may go to a terminal too, so more is escaped than JSON asks for.
 pub fn json(value: &impl serde::Serialize) -> serde_json::Result<String> {
     Ok(escaped(&serde_json::to_string(value)?, |char| format!("\\u{:04x}", u32::from(char))))
+}
+
+/// A whole number, or a low rate to two digits.
+pub fn rate_text(rate: f64) -> String {
+    let decimals = if rate > 0.0 { (1.0 - rate.log10().floor()) as usize } else { 0 };
+    format!("{rate:.decimals$}")
+}
+
+#[test]
+fn a_low_rate_keeps_two_digits() {
+    let rates = [1234.2, 12.0, 2.54, 0.00333, 0.0];
+    assert_eq!(rates.map(rate_text), ["1234", "12", "2.5", "0.0033", "0"]);
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use assert_cmd::assert::OutputAssertExt;
+use faltung::io::Checkpoint;
 use faltung::{Tensor, image};
 use tempfile::TempDir;
 
@@ -21,7 +22,8 @@ fn photos(parts: &[&str]) -> TempDir {
         fs::create_dir_all(&folder).unwrap();
         let colour =
             Tensor::eye(3).unwrap().select(0, 2 - class).unwrap().reshape([3, 1, 1]).unwrap();
-        for (number, extension) in (0..10).zip(["png", "JPG", "webp"].iter().cycle()) {
+        for (number, extension) in (0..10).zip(["png", "JPG", "webp", "bmp", "tif"].iter().cycle())
+        {
             let picture = Tensor::rand([3, 20 + number, 30]).unwrap() * 0.5 + &colour * 0.5;
             image::save(&picture, folder.join(format!("été {number}.{extension}"))).unwrap();
         }
@@ -124,6 +126,103 @@ fn names_stay_text() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn names_that_are_not_utf8_stay_apart() {
+    use std::ffi::OsStr;
+    use std::os::unix::ffi::OsStrExt;
+
+    // γάτα, ψάρι and σκύλος in Windows-1253
+    let names = [&b"\xe3\xdc\xf4\xe1"[..], b"\xf8\xdc\xf1\xe9", b"\xf3\xea\xfd\xeb\xef\xf2"];
+    let home = photos(&["train", "val"]);
+    let (home, data) = (home.path(), home.path().join(OsStr::from_bytes(b"caf\xe9")));
+    fs::rename(home.join("photos"), &data).unwrap();
+    for (old, new) in [("train", &b"train \xe9"[..]), ("val", b"val \xe9")] {
+        let part = data.join(OsStr::from_bytes(new));
+        fs::rename(data.join(old), &part).unwrap();
+        for (old, new) in CLASSES.into_iter().zip(names.map(OsStr::from_bytes)) {
+            fs::write(part.join(old).join("broken.png"), "").unwrap();
+            fs::rename(part.join(old), part.join(new)).unwrap();
+        }
+    }
+    let text = printed(faltung(home, "train --model small --size 16 --epochs 1").arg(&data), 0);
+    assert!(
+        text.contains("30 training and 30 validation pictures of 16x16 in 3 classes"),
+        "{text}"
+    );
+    assert!(text.contains(r"classes: \xe3\xdc\xf4\xe1, \xf3\xea\xfd\xeb\xef\xf2, \xf8"), "{text}");
+    assert_eq!(text.matches("skipped a picture").count(), 6, "{text}");
+
+    let model = OsStr::from_bytes(b"caf\xe9-model");
+    for options in ["--epochs 1", "--epochs 2 --resume"] {
+        let mut command = faltung(home, &format!("train {options} --out again --model"));
+        let text = printed(command.arg(model).arg(&data), 0);
+        assert!(text.contains(r"model: caf\xe9-model") && text.contains("epoch "), "{text}");
+    }
+    let picture = OsStr::from_bytes(b"\xe9t\xe9.ppm");
+    fs::write(home.join(picture), b"P6 1 1 255\n\0\0\xff").unwrap();
+    let text = printed(faltung(home, "classify --json --model").args([model, picture]), 0);
+    assert!(text.starts_with(r#"{"path":"\\xe9t\\xe9.ppm""#), "{text}");
+}
+
+#[test]
+fn a_refused_resume_keeps_the_model_and_does_not_advise_to_replace_it() {
+    let home = photos(&["", "../others"]);
+    let (home, weights) = (home.path(), home.path().join("photos-model/model.safetensors"));
+    printed(&mut faltung(home, &format!("{TRAIN} --epochs 1")), 0);
+    let before = fs::read(&weights).unwrap();
+    fs::remove_file(home.join("others/grün/été 0.png")).unwrap();
+    for (arguments, advice) in [
+        ("train", "give its folder again"),
+        ("train others", "give the folder that it had"),
+        ("train photos --seed 1", "leave the option out"),
+    ] {
+        let text = printed(faltung(home, arguments).args(["--resume", "--out=photos-model"]), 1);
+        assert!(text.contains(advice) && !text.contains("--overwrite"), "{text}");
+    }
+    assert!(fs::read(weights).unwrap() == before);
+}
+
+#[test]
+fn an_epoch_that_is_resumed_at_its_validation_has_no_rate() {
+    let home = photos(&[""]);
+    let (home, path) = (home.path(), home.path().join("photos-model/checkpoint.safetensors"));
+    printed(&mut faltung(home, &format!("{TRAIN} --epochs 1")), 0);
+    let position = r#"{"history":[],"batches":6,"pictures":24,"loss_sum":12.0}"#;
+    Checkpoint::load(&path).unwrap().value("position", position).save(&path).unwrap();
+    let text = printed(&mut faltung(home, "train photos --resume"), 0);
+    assert!(text.contains("epoch 1/1  loss 0.5000  validation"), "{text}");
+}
+
+#[test]
+fn a_warning_of_the_library_comes_once_and_from_the_first_rank() {
+    let home = photos(&[""]);
+    let (home, scan) = (home.path(), "photos/grün/scan.pgm");
+    fs::write(home.join(scan), b"P5 1 1 65535\n\x0f\xff").unwrap();
+    let warnings = |command: &mut Command| {
+        let text = printed(command, 0);
+        text.lines()
+            .filter(|line| line.starts_with("warning") && line.contains("scan.pgm has 16-bit"))
+            .count()
+    };
+    assert_eq!(warnings(&mut faltung(home, &format!("{TRAIN} --epochs 2"))), 1);
+    let mut classify = faltung(home, &format!("classify --model photos-model {scan} {scan}"));
+    assert_eq!(warnings(&mut classify), 1);
+    assert_eq!(warnings(classify.env("OMPI_COMM_WORLD_RANK", "1")), 0);
+}
+
+#[test]
+fn an_error_names_only_the_first_of_many_classes() {
+    let home = photos(&["train", "val"]);
+    let home = home.path();
+    for class in (0..50).map(|class| format!("train/{class:02}")).chain(["val/new".into()]) {
+        fs::create_dir(home.join("photos").join(&class)).unwrap();
+        fs::write(home.join("photos").join(class).join("0.pgm"), b"P5 1 1 255\n\0").unwrap();
+    }
+    let text = printed(&mut faltung(home, TRAIN), 1);
+    assert!(text.contains("class \"new\"") && text.contains("08, 09 and 43 more"), "{text}");
+}
+
+#[test]
 #[ignore = "needs the network"]
 fn the_manuals_commands_run() {
     let home = photos(&[""]);
@@ -155,14 +254,34 @@ fn a_ready_made_split_is_used() {
 #[cfg(unix)]
 mod interruptions {
     use std::io::{BufRead, BufReader};
-    use std::process::Stdio;
+    use std::process::{Child, Stdio};
     use std::time::Duration;
-
-    use faltung::io::Checkpoint;
 
     use super::*;
 
     const LONG: &str = "train photos --model small --size 16 --batch 4 --epochs 60";
+
+    fn kill(signal: &str, child: &Child) {
+        Command::new("sh").args(["-c", &format!("kill {signal} {}", child.id())]).status().unwrap();
+    }
+
+    #[test]
+    fn under_nohup_a_run_outlives_a_hang_up_and_saves_when_it_is_terminated() {
+        let home = photos(&[""]);
+        let mut command = Command::new("nohup");
+        command.current_dir(&home).arg(env!("CARGO_BIN_EXE_faltung")).args(TRAIN.split(' '));
+        command.arg("--epochs=100000").stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        let lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
+        let mut epochs = lines.filter(|line| line.starts_with("epoch")).step_by(20);
+        epochs.next().unwrap();
+        kill("-HUP", &child);
+        assert!(epochs.next().is_some(), "the hang-up has ended the run");
+        kill("-TERM", &child);
+        let output = child.wait_with_output().unwrap();
+        assert_eq!(output.status.code(), Some(130));
+        assert!(String::from_utf8_lossy(&output.stderr).contains("stopped and saved"));
+    }
 
     #[test]
     fn a_run_that_is_stopped_and_killed_at_random_ends_as_an_unbroken_one() {
@@ -183,10 +302,7 @@ mod interruptions {
                 Tensor::randint(0, 30_000, []).unwrap().item::<i64>().unwrap() as u64,
             ));
             let signal = if round % 3 == 0 { "-INT" } else { "-KILL" };
-            Command::new("sh")
-                .args(["-c", &format!("kill {signal} {}", child.id())])
-                .status()
-                .unwrap();
+            kill(signal, &child);
             let status = child.wait().unwrap();
             assert!(round > 0 || status.code() == Some(130), "{status}");
             Checkpoint::load(&checkpoint).map(drop).unwrap();

@@ -82,12 +82,36 @@ fn the_seed_decides_the_run_and_the_form_of_the_files_does_not() {
         folder(|name, bytes| (format!("{name}.gz"), gzip(&bytes))),
         folder(|name, bytes| (format!("{name}.gz"), bytes)),
         folder(|name, bytes| (name.replace("-idx", ".idx").to_uppercase(), bytes)),
-        folder(|name, bytes| (format!("emnist-{}", name.replace("t10k", "test")), gzip(&bytes))),
+        folder(|name, bytes| (format!("kmnist-{}", name.replace("t10k", "test")), gzip(&bytes))),
     ];
     for form in forms {
         fs::write(form.path().join("._train-images-idx3-ubyte"), "left by macOS").unwrap();
         assert_eq!(figures(form.path(), "1"), expected);
     }
+}
+
+#[test]
+fn emnists_pictures_are_turned_upright() {
+    let emnist = folder(|name, mut bytes| {
+        if name.contains("images") {
+            for picture in bytes[16..].as_chunks_mut::<784>().0 {
+                *picture = std::array::from_fn(|at| picture[at % 28 * 28 + at / 28]);
+            }
+        }
+        (format!("emnist-digits-{}", name.replace("t10k", "test")), bytes)
+    });
+    let plain = plain_folder();
+    assert_eq!(figures(emnist.path(), "1"), figures(plain.path(), "1"));
+
+    // The first release read these files as it read all others.
+    let warnings = |data: &TempDir, options: &[&str]| {
+        let mut command = cargo_bin_cmd!("faltung");
+        command.arg("train").arg(data.path()).arg("--out").arg(plain.path().join("model"));
+        String::from_utf8(command.args(options).unwrap().stderr).unwrap()
+    };
+    assert_eq!(warnings(&plain, &["--epochs=1"]), "");
+    assert!(warnings(&emnist, &["--epochs=2", "--resume"]).contains("transposed"));
+    assert_eq!(warnings(&emnist, &["--epochs=3", "--resume"]), "");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The examples of a run, from whichever kind of folder.
 
+use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -50,8 +51,13 @@ impl Found {
         train.images.shape()[1..].try_into().ok()
     }
 
+    /// Whether the pictures are from IDX files that have rows and columns swapped.
+    pub fn is_transposed(&self) -> bool {
+        matches!(self, Found::Idx([train, _], _) if train.transposed)
+    }
+
     /// The name of a folder of pictures.
-    pub fn name(&self) -> Option<&str> {
+    pub fn name(&self) -> Option<&OsStr> {
         if let Found::Pictures(listing) = self { Some(&listing.name) } else { None }
     }
 

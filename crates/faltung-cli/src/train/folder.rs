@@ -1,10 +1,13 @@
 //! How the pictures in a folder are sorted into classes and splits.
 
 use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+
+use crate::text::name_text;
 
 /// What operating systems and archivers leave, beside files whose names start with a dot.
 const LITTER: [&str; 5] = ["__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r"];
@@ -16,10 +19,10 @@ const VALIDATION: &[&str] = &["val", "valid", "validation", "dev"];
 const TEST: &[&str] = &["test", "testing"];
 
 /// The files of each class.
-pub type Classes = BTreeMap<String, Vec<PathBuf>>;
+pub type Classes = BTreeMap<OsString, Vec<PathBuf>>;
 
 pub struct Listing {
-    pub name: String,
+    pub name: OsString,
     pub folder: PathBuf,
     pub train: Classes,
     /// A ready-made split, and what it is called.
@@ -31,14 +34,17 @@ impl Listing {
         let parts = classes(folder)?;
         // A split may be called `val`, `seg_val` or `val_set`.
         let named = |words: &[&str]| {
-            let has = |name: &&String| {
-                name.to_lowercase().split(['_', '-', ' ']).any(|word| words.contains(&word))
+            let has = |name: &&OsString| {
+                name_text(name)
+                    .to_lowercase()
+                    .split(['_', '-', ' '])
+                    .any(|word| words.contains(&word))
             };
             parts.keys().filter(has).min_by_key(|name| name.len())
         };
         let held_out = named(VALIDATION).zip(Some("validation")).or(named(TEST).zip(Some("test")));
         let mut listing = Listing {
-            name: name_of(&folder.canonicalize()?),
+            name: name_of(&folder.canonicalize()?).into(),
             folder: folder.into(),
             train: Classes::new(),
             held_out: None,
@@ -63,16 +69,16 @@ impl Listing {
             .train
             .keys()
             .next()
-            .map(|only| format!("; did you mean {}?", listing.folder.join(only).display()));
+            .map(|only| format!("; did you mean {}?", name_text(listing.folder.join(only))));
         ensure!(
             listing.train.len() > 1,
             "{} needs at least two subfolders of pictures, one for each class, or four IDX files{}",
-            listing.folder.display(),
+            name_text(&listing.folder),
             hint.unwrap_or_default()
         );
         for path in entries(&listing.folder)?
             .iter()
-            .filter(|path| path.is_dir() && !listing.train.contains_key(&name_of(path)))
+            .filter(|path| path.is_dir() && !listing.train.contains_key(name_of(path)))
         {
             warn_unused(path, "it has no pictures");
         }
@@ -81,11 +87,11 @@ impl Listing {
 }
 
 fn warn_unused(folder: &Path, reason: &str) {
-    crate::warn(&format!("{} is not used: {reason}", folder.display()));
+    crate::warn(&format!("{} is not used: {reason}", name_text(folder)));
 }
 
-pub fn name_of(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+pub fn name_of(path: &Path) -> &OsStr {
+    path.file_name().unwrap_or_default()
 }
 
 /// What a folder holds, sorted, and without litter.
@@ -93,9 +99,9 @@ fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
     let all =
         fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut all: Vec<PathBuf> =
-        all.with_context(|| format!("cannot read the folder {}", folder.display()))?;
+        all.with_context(|| format!("cannot read the folder {}", name_text(folder)))?;
     all.retain(|path| {
-        let name = name_of(path).to_lowercase();
+        let name = name_text(name_of(path)).to_lowercase();
         !name.starts_with('.') && !LITTER.contains(&name.as_str())
     });
     all.sort();
@@ -109,7 +115,7 @@ fn classes(folder: &Path) -> Result<Classes> {
         let mut files = Vec::new();
         collect_files(class, &mut vec![folder.canonicalize()?], &mut files)?;
         if !files.is_empty() {
-            classes.entry(name_of(class)).or_default().extend(files);
+            classes.insert(name_of(class).into(), files);
         }
     }
     Ok(classes)

@@ -27,9 +27,12 @@ use report::Scores;
 use serde::{Deserialize, Serialize};
 pub use settings::Arguments;
 use settings::Settings;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
 
-use crate::printable;
 use crate::team::{Team, is_first};
+use crate::terminal::relay_warnings;
+use crate::text::{first_names, printable};
 
 /// The most work that a crash can cost within an epoch.
 const SAVE_EVERY: Duration = Duration::from_secs(120);
@@ -78,15 +81,16 @@ struct Run<'a> {
 pub fn run(arguments: &Arguments, team: &mut dyn Team) -> Result<()> {
     let device = arguments.placement.open()?;
     let found = Found::at(arguments.folder.as_deref())?;
-    let (mut run, data) = Run::start(arguments, found, device, team)?;
+    let (mut run, data) = relay_warnings(|| Run::start(arguments, found, device, team))?;
     let (Settings { epochs, model, .. }, [height, width]) =
         (run.settings.clone(), run.model.preprocess.size);
     say!(
-        "{} training and {} {} pictures of {width}x{height} in {} classes; model: {model}; threads: {}",
+        "{} training and {} {} pictures of {width}x{height} in {} classes; model: {}; threads: {}",
         data.train.len(),
         data.held_out.len(),
         data.held_out_name,
         data.labels.len(),
+        printable(&model),
         faltung::num_threads()
     );
     if run.team.size() > 1 {
@@ -95,20 +99,14 @@ pub fn run(arguments: &Arguments, team: &mut dyn Team) -> Result<()> {
     if device != Device::cpu() {
         say!("device: {}", printable(&device.description()));
     }
-    let more = if data.labels.len() > 20 { ", …" } else { "" };
-    say!("classes: {}{more}", printable(&data.labels[..data.labels.len().min(20)].join(", ")));
+    say!("classes: {}", printable(&first_names(&data.labels, 20)));
     if run.output.is_some() {
-        // A second Ctrl-C does not wait for the checkpoint.
-        ctrlc::set_handler(|| {
-            if INTERRUPTED.swap(true, Relaxed) {
-                std::process::exit(130)
-            }
-        })?;
+        stop_on_signals()?;
     }
 
     let (start, mut last) = (Instant::now(), None);
     while run.position.history.len() < epochs {
-        last = Some(run.epoch(&data)?);
+        last = Some(relay_warnings(|| run.epoch(&data))?);
     }
     let scores = if let Some(scores) = last {
         say!("trained in {:.1} s", start.elapsed().as_secs_f64());
@@ -127,6 +125,17 @@ pub fn run(arguments: &Arguments, team: &mut dyn Team) -> Result<()> {
     Ok(())
 }
 
+/// Makes Ctrl-C and `kill` end the run with a checkpoint. SIGHUP gets no handler, since `nohup`
+/// works by ignoring it.
+fn stop_on_signals() -> Result<()> {
+    for signal in [SIGINT, SIGTERM] {
+        // A second signal does not wait for the checkpoint. The actions run in this order.
+        flag::register_conditional_shutdown(signal, 130, &INTERRUPTED)?;
+        flag::register(signal, &INTERRUPTED)?;
+    }
+    Ok(())
+}
+
 impl<'a> Run<'a> {
     /// A new run, or the one in the checkpoint.
     fn start(
@@ -136,21 +145,17 @@ impl<'a> Run<'a> {
         team: &'a mut dyn Team,
     ) -> Result<(Self, Data)> {
         let output = Output::open(arguments, &found)?;
-        let saved = output
-            .as_ref()
-            .filter(|_| arguments.resume)
-            .map(|output| output.load(team))
-            .transpose()?;
-        let (settings, model) = match &saved {
-            Some(saved) => (saved.settings.resumed(arguments)?, saved.settings.blank_model()?),
-            None => Settings::new(arguments, &found)?,
-        };
+        let (saved, (settings, model)) = relay_warnings(|| {
+            let Some(output) = output.as_ref().filter(|_| arguments.resume) else {
+                return anyhow::Ok((None, Settings::new(arguments, &found)?));
+            };
+            let saved = output.load(team)?;
+            let start = (saved.settings.resumed(arguments, &found)?, saved.settings.blank_model()?);
+            Ok((Some(saved), start))
+        })?;
         output.iter().filter(|_| is_first()).try_for_each(Output::create)?;
         let data = found.load(&model.preprocess, settings.seed)?;
-        ensure!(
-            saved.as_ref().is_none_or(|saved| saved.fingerprint == data.fingerprint),
-            "the pictures are not those of the run in the checkpoint; start anew with --overwrite"
-        );
+        saved.iter().try_for_each(|saved| saved.check(&data, arguments))?;
         let plan = format!("{} {}", serde_json::to_string(&settings)?, data.fingerprint);
         let all =
             team.gather(Tensor::from_slice(plan.as_bytes(), [plan.len()])?)?.to_vec::<u8>()?;

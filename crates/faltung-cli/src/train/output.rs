@@ -1,5 +1,6 @@
 //! The folder that a run writes to.
 
+use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::fs;
 use std::path::PathBuf;
@@ -9,9 +10,10 @@ use faltung::io::Checkpoint;
 use faltung::optim::AdamW;
 use faltung_models::Classifier;
 
-use super::data::Found;
+use super::data::{Data, Found};
 use super::{Arguments, Position, Run, Settings};
 use crate::team::Team;
+use crate::text::{name_text, printable};
 
 const CHECKPOINT: &str = "checkpoint.safetensors";
 const REPORT: &str = "report.svg";
@@ -23,7 +25,7 @@ pub struct Output {
 /// A run as it was last saved.
 pub struct Saved {
     pub settings: Settings,
-    pub fingerprint: u32,
+    fingerprint: u32,
     checkpoint: Checkpoint,
 }
 
@@ -32,7 +34,7 @@ impl Output {
     pub fn open(arguments: &Arguments, found: &Found) -> Result<Option<Output>> {
         let folder = match (&arguments.out, found.name()) {
             (Some(folder), _) => folder.clone(),
-            (None, Some(name)) => format!("{name}-model").into(),
+            (None, Some(name)) => OsString::from_iter([name, OsStr::new("-model")]).into(),
             (None, None) if arguments.resume => bail!("--resume needs the --out of the run"),
             (None, None) => return Ok(None),
         };
@@ -43,9 +45,11 @@ impl Output {
         } else if let Some(name) =
             [CHECKPOINT, "model.safetensors", "config.json", REPORT].into_iter().find(has)
         {
+            let resume = if name == CHECKPOINT { "--resume, " } else { "" };
             ensure!(
                 arguments.overwrite,
-                "{output} already has a {name}; give --resume, --overwrite or another --out"
+                "{output} already has a {name}; give {resume}--overwrite (which replaces it) or \
+                 another --out"
             );
         }
         Ok(Some(output))
@@ -90,6 +94,22 @@ impl Output {
 }
 
 impl Saved {
+    /// Refuses other examples than the run had. Going on with them would spoil its model.
+    pub fn check(&self, data: &Data, arguments: &Arguments) -> Result<()> {
+        match &arguments.folder {
+            _ if data.fingerprint == self.fingerprint => Ok(()),
+            None => bail!(
+                "the run in the checkpoint did not train on the built-in pictures; give its folder \
+                 again, as in `faltung train DIR --resume`"
+            ),
+            Some(folder) => bail!(
+                "the pictures are not those of the run in the checkpoint; give the folder that it \
+                 had, or train on {} without --resume and with another --out",
+                name_text(folder)
+            ),
+        }
+    }
+
     pub(super) fn restore(self, model: &Classifier, optimizer: &mut AdamW) -> Result<Position> {
         self.checkpoint.restore_model("model", model)?;
         self.checkpoint.restore_optimizer("optimizer", optimizer)?;
@@ -100,6 +120,6 @@ impl Saved {
 
 impl fmt::Display for Output {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        crate::printable(&self.folder.to_string_lossy()).fmt(f)
+        printable(&name_text(&self.folder)).fmt(f)
     }
 }

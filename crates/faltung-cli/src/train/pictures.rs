@@ -1,6 +1,7 @@
 //! The pictures of a folder as examples.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,7 +13,8 @@ use flate2::Crc;
 
 use super::data::{Data, Examples};
 use super::folder::{Classes, Listing, name_of};
-use super::progress;
+use crate::terminal::{bar, relay_warnings, warn, warn_skipped};
+use crate::text::{first_names, name_text};
 
 /// Beyond so many bytes, scaled pictures are not kept, but decoded again for each epoch.
 const CACHE_BYTES: usize = 2 << 30;
@@ -27,7 +29,7 @@ impl Listing {
         ensure!(
             train.len() > 1,
             "fewer than two classes in {} have a picture that can be read",
-            self.folder.display()
+            name_text(&self.folder)
         );
         let (held_out, held_out_name) = match self.held_out {
             Some((classes, name)) => (read(classes, preprocess, &mut room)?, name),
@@ -36,23 +38,27 @@ impl Listing {
         ensure!(
             !held_out.is_empty(),
             "there is no picture to validate on; add more to {}",
-            self.folder.display()
+            name_text(&self.folder)
         );
 
-        let (labels, mut checksum) = (Vec::from_iter(train.keys().cloned()), Crc::new());
-        let mut examples = |classes: BTreeMap<String, Vec<Picture>>, augment| {
+        let (names, mut checksum) = (Vec::from_iter(train.keys().cloned()), Crc::new());
+        let labels = Vec::from_iter(names.iter().map(name_text));
+        let mut examples = |classes: Readable, augment| {
             let mut pictures = Vec::new();
             for (name, own) in classes {
-                let label = labels.binary_search(&name).ok();
+                let label = names.binary_search(&name).ok();
                 let label = label.with_context(|| {
                     format!(
-                        "{} is of the class {name:?}, which is none of those to train on: {}",
-                        own[0].path.display(),
-                        labels.join(", ")
+                        "{} is of the class \"{}\", which is none of those to train on: {}",
+                        name_text(&own[0].path),
+                        name_text(&name),
+                        first_names(&labels, 10)
                     )
                 })?;
+                // Stored checkpoints have the checksum of just this text, lossy as it is.
                 own.iter().for_each(|own| {
-                    checksum.update(format!("{name}/{}", name_of(&own.path)).as_bytes())
+                    let text = format!("{}/{}", name.display(), name_of(&own.path).display());
+                    checksum.update(text.as_bytes());
                 });
                 pictures.extend(own.into_iter().map(|picture| (picture, label as i64)));
             }
@@ -64,27 +70,27 @@ impl Listing {
     }
 }
 
+/// The readable pictures of each class.
+type Readable = BTreeMap<OsString, Vec<Picture>>;
+
 struct Picture {
     path: PathBuf,
     scaled: Option<Tensor>,
 }
 
 fn scaled(path: &Path, preprocess: &Preprocess) -> faltung::Result<Tensor> {
-    preprocess.scale(&image::load(path)?).map_err(|error| error.about(path.display()))
+    let picture = relay_warnings(|| image::load(path))?;
+    preprocess.scale(&picture).map_err(|error| error.about(name_text(path)))
 }
 
 /// The readable pictures of the classes that have any. They are kept while there is `room`.
-fn read(
-    classes: Classes,
-    preprocess: &Preprocess,
-    room: &mut usize,
-) -> Result<BTreeMap<String, Vec<Picture>>> {
+fn read(classes: Classes, preprocess: &Preprocess, room: &mut usize) -> Result<Readable> {
     let files =
         classes.iter().flat_map(|(class, paths)| paths.iter().map(move |path| (class, path)));
     let paths =
         Arc::new(Files(files.clone().map(|(_, path)| path.clone()).collect(), preprocess.clone()));
-    let bar = progress::bar("reading".into(), paths.len())?;
-    let mut readable = BTreeMap::<_, Vec<_>>::new();
+    let bar = bar("reading".into(), paths.len())?;
+    let mut readable = Readable::new();
     for ((class, path), outcome) in files.zip(paths.batches(1).workers(faltung::num_threads())) {
         bar.inc(1);
         match outcome.and_then(|batch| batch.squeeze(0)) {
@@ -94,21 +100,18 @@ fn read(
                     Picture { path: path.clone(), scaled: (*room > 0).then_some(picture) };
                 readable.entry(class.clone()).or_default().push(picture);
             }
-            Err(error) => bar.suspend(|| crate::warn_skipped(&error)),
+            Err(error) => warn_skipped(&error),
         }
     }
     Ok(readable)
 }
 
 /// Takes a random part out of each class that has more than one picture.
-fn hold_out(
-    classes: &mut BTreeMap<String, Vec<Picture>>,
-    seed: u64,
-) -> Result<BTreeMap<String, Vec<Picture>>> {
+fn hold_out(classes: &mut Readable, seed: u64) -> Result<Readable> {
     let (mut held_out, mut generator) = (BTreeMap::new(), faltung::Generator::new(seed));
     for (name, pictures) in classes {
         if pictures.len() == 1 {
-            crate::warn(&format!("the class {name} has one picture, so none is held out"));
+            warn(&format!("the class {} has one picture, so none is held out", name_text(name)));
             continue;
         }
         let ranks = faltung::with_generator(&mut generator, || Tensor::randperm(pictures.len()))?;

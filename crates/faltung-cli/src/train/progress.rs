@@ -1,14 +1,8 @@
 use anyhow::Result;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::ProgressBar;
 
-/// A bar that counts pictures, and shows only on a terminal.
-pub fn bar(title: String, len: usize) -> Result<ProgressBar> {
-    let style = ProgressStyle::with_template("{prefix}  {msg}  {wide_bar} {pos}/{len}")?;
-    let bar =
-        if crate::team::is_first() { ProgressBar::new(len as u64) } else { ProgressBar::hidden() };
-    let bar = bar.with_style(style).with_prefix(title);
-    Ok(bar.with_finish(ProgressFinish::AndClear))
-}
+use crate::terminal::bar;
+use crate::text::rate_text;
 
 /// One epoch's bar.
 pub struct Progress {
@@ -33,7 +27,12 @@ impl Progress {
     }
 
     fn figures(&self, loss: f64) -> String {
-        let rate = (self.bar.position() - self.start) as f64 / self.bar.elapsed().as_secs_f64();
-        format!("loss {loss:.4}  {rate:.0} images/s")
+        let (loss, pictures) = (format!("loss {loss:.4}"), self.bar.position() - self.start);
+        // An epoch that was stopped during its validation has nothing left to train on.
+        if pictures == 0 {
+            return loss;
+        }
+        let rate = pictures as f64 / self.bar.elapsed().as_secs_f64();
+        format!("{loss}  {} images/s", rate_text(rate))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::num::NonZero;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use faltung::Interpolation;
@@ -11,6 +11,7 @@ use faltung_models::Classifier;
 use serde::{Deserialize, Serialize};
 
 use super::data::Found;
+use crate::text::name_text;
 use crate::{DEFAULT_MODEL, Placement};
 
 #[derive(clap::Args)]
@@ -25,14 +26,14 @@ pub struct Arguments {
     /// train from scratch: small, resnet18, resnet34, resnet50, resnet101 or resnet152
     /// [default: timm/resnet18.a1_in1k, or for IDX files, small]
     #[arg(long, value_name = "NAME_OR_PATH")]
-    model: Option<String>,
+    model: Option<PathBuf>,
 
     /// The folder for the model, the checkpoint and the report
     /// [default: DIR's name with -model, or for IDX files, none]
     #[arg(long, value_name = "FOLDER")]
     pub out: Option<PathBuf>,
 
-    /// Go on from the checkpoint in --out, with the options that it was made with
+    /// Go on from the checkpoint in --out, with the options that it was made with. Give DIR again
     #[arg(long)]
     pub resume: bool,
 
@@ -72,6 +73,7 @@ fn positive(text: &str) -> Result<f64> {
 
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Settings {
+    /// `--model`, as [`name_text`] gives it.
     pub model: String,
     pub epochs: usize,
     pub batch: usize,
@@ -83,21 +85,22 @@ pub struct Settings {
     crop: f64,
     interpolation: String,
     statistics: [Vec<f64>; 2],
+    /// Whether the pictures are transposed as they are read.
+    #[serde(default)]
+    transposed: bool,
 }
 
 impl Settings {
     /// The settings of a new run, and the model that it starts from, whose labels are still to set.
     pub fn new(arguments: &Arguments, found: &Found) -> Result<(Settings, Classifier)> {
         let (idx, seed) = (found.idx_shape(), arguments.seed.unwrap_or(0));
-        let name = arguments.model.as_deref().unwrap_or(if idx.is_some() {
-            "small"
-        } else {
-            DEFAULT_MODEL
-        });
+        let default = if idx.is_some() { "small" } else { DEFAULT_MODEL };
+        let path = arguments.model.as_deref().unwrap_or(Path::new(default));
+        let name = &*name_text(path);
         let size = arguments.size.map(|side| [side.into(); 2]);
         faltung::manual_seed(seed);
         let (model, epochs, lr) = match (Classifier::ARCHITECTURES.contains(&name), idx) {
-            (false, _) => (pretrained(name, size)?, 8, 1e-3),
+            (false, _) => (pretrained(path, size)?, 8, 1e-3),
             (true, Some([channels, height, width])) => {
                 let mut preprocess = Preprocess::new(size.unwrap_or([height, width]));
                 let channels = if name == "small" { channels } else { 3 };
@@ -121,6 +124,7 @@ impl Settings {
             crop: model.preprocess.crop,
             interpolation: format!("{:?}", model.preprocess.interpolation),
             statistics: [model.preprocess.mean.clone(), model.preprocess.std.clone()],
+            transposed: found.is_transposed(),
         };
         ensure!(
             settings.batch > 1
@@ -132,15 +136,23 @@ impl Settings {
     }
 
     /// These saved settings, of which only the number of epochs may change.
-    pub fn resumed(&self, arguments: &Arguments) -> Result<Settings> {
+    pub fn resumed(&self, arguments: &Arguments, found: &Found) -> Result<Settings> {
         let is_sound = self.batch > 0 && self.size.iter().all(|side| (1..=1 << 13).contains(side));
         ensure!(is_sound && self.statistics[0].len() <= 4, "the checkpoint's settings are damaged");
-        same("model", arguments.model.as_ref(), &self.model)?;
+        same("model", arguments.model.as_ref().map(name_text), self.model.clone())?;
         same("batch", arguments.batch.map(NonZero::get), self.batch)?;
         same("lr", arguments.lr, self.lr)?;
         same("size", arguments.size.map(usize::from), self.size[0])?;
         same("seed", arguments.seed, self.seed)?;
-        Ok(Settings { epochs: arguments.epochs.map_or(self.epochs, NonZero::get), ..self.clone() })
+        let (epochs, transposed) =
+            (arguments.epochs.map_or(self.epochs, NonZero::get), found.is_transposed());
+        if transposed && !self.transposed {
+            crate::warn(
+                "the run in the checkpoint learned EMNIST's pictures transposed, and goes on with \
+                 upright ones; a new run will do better",
+            );
+        }
+        Ok(Settings { epochs, transposed, ..self.clone() })
     }
 
     /// The model of these settings, whose labels and weights are still to set.
@@ -159,13 +171,14 @@ impl Settings {
     }
 }
 
-fn pretrained(name: &str, size: Option<[usize; 2]>) -> Result<Classifier> {
-    let mut model = Classifier::load(name)?;
+fn pretrained(path: &Path, size: Option<[usize; 2]>) -> Result<Classifier> {
+    let mut model = Classifier::load(path)?;
     let own = model.preprocess.size;
     model.preprocess.size = size.unwrap_or(own);
     ensure!(
         model.architecture() != "small" || model.preprocess.size == own,
-        "{name} is a small network, which takes no other --size than {}",
+        "{} is a small network, which takes no other --size than {}",
+        name_text(path),
         own[0]
     );
     Ok(model)
@@ -174,7 +187,7 @@ fn pretrained(name: &str, size: Option<[usize; 2]>) -> Result<Classifier> {
 fn same<T: Display + PartialEq>(option: &str, given: Option<T>, saved: T) -> Result<()> {
     ensure!(
         given.is_none_or(|given| given == saved),
-        "the run in the checkpoint has --{option} {saved}; leave the option out, or start anew with --overwrite"
+        "the run in the checkpoint has --{option} {saved}; leave the option out, or start a new run without --resume and with another --out"
     );
     Ok(())
 }

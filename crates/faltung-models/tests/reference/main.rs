@@ -80,7 +80,7 @@ fn pictures_decode_as_pillows() -> Result<()> {
             count += 1;
         }
     }
-    assert_eq!(count, 33);
+    assert_eq!(count, 46);
     Ok(())
 }
 

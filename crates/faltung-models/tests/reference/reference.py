@@ -49,10 +49,20 @@ def formats():
         "grey alpha.png": clear.convert("LA"),
         "alpha.webp": clear,
         "colour.webp": photo,
+        "colour.bmp": photo,
+        "palette.bmp": photo.convert("P"),
+        "bits.bmp": photo.convert("1"),
+        "palette.gif": photo,
+        "colour.ppm": photo,
+        "grey.pgm": photo.convert("L"),
+        "bits.pbm": photo.convert("1"),
     }.items():
         picture.save(name, quality=95)
     photo.save("progressive.JPEG", progressive=True)
     photo.convert("P").save("clear palette.png", transparency=0)
+    photo.convert("P").save("clear palette.gif", transparency=0)
+    for mode in ("1", "L", "RGB", "RGBA", "CMYK"):
+        clear.convert(mode).save(f"{mode}.tif", compression="tiff_lzw")
     for orientation in range(2, 9):
         exif = Image.Exif()
         exif[0x0112] = orientation

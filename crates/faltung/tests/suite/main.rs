@@ -5,6 +5,8 @@ mod context;
 mod data;
 mod errors;
 mod files;
+#[cfg(feature = "image")]
+mod images;
 mod in_place;
 mod modules;
 mod printing;

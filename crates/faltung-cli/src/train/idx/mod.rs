@@ -10,6 +10,8 @@ use anyhow::{Context, Result, bail, ensure};
 use faltung::{DType, Tensor};
 use parse::parse;
 
+use crate::text::name_text;
+
 pub const EMBEDDED_LABELS: [&str; 10] = [
     "T-shirt/top",
     "Trouser",
@@ -29,6 +31,8 @@ pub struct Examples {
     pub images: Tensor,
     /// `[count]`, in `i64`.
     pub labels: Tensor,
+    /// Whether the file has rows and columns swapped, which `images` undoes.
+    pub transposed: bool,
 }
 
 impl Examples {
@@ -57,13 +61,13 @@ pub fn embedded() -> Result<[Examples; 2]> {
 pub fn is_in(folder: &Path) -> bool {
     let is_idx = |name: String| !name.starts_with('.') && name.to_lowercase().contains("-ubyte");
     let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.any(|entry| is_idx(entry.file_name().to_string_lossy().into()))
+    entries.any(|entry| is_idx(name_text(entry.file_name())))
 }
 
 /// The training and test examples in a folder.
 pub fn read_folder(folder: &Path) -> Result<[Examples; 2]> {
     let files =
-        list(folder).with_context(|| format!("cannot read the folder {}", folder.display()))?;
+        list(folder).with_context(|| format!("cannot read the folder {}", name_text(folder)))?;
     let mut set = None;
     let mut examples = |parts: &[&str]| {
         let images = find(folder, &files, parts, "images-idx3", &mut set)?;
@@ -76,15 +80,15 @@ pub fn read_folder(folder: &Path) -> Result<[Examples; 2]> {
     ensure!(
         label < known,
         "{} has the label {label}, but the training labels end at {}",
-        labels_path.display(),
+        name_text(labels_path),
         known - 1
     );
     let [expected, found] = [&train, &test].map(|examples| &examples.images.shape()[1..]);
     ensure!(
         expected == found,
         "the pictures in {} are {found:?}, but those in {} are {expected:?}",
-        test_path.display(),
-        train_path.display()
+        name_text(test_path),
+        name_text(train_path)
     );
     Ok([train, test])
 }
@@ -109,7 +113,7 @@ fn find<'a>(
     set: &mut Option<(&'a Path, String)>,
 ) -> Result<&'a Path> {
     let prefix = |path: &Path| {
-        let name = path.file_name()?.to_string_lossy().to_lowercase();
+        let name = name_text(path.file_name()?).to_lowercase();
         let plain = name.trim_end_matches(".gz").replace(['.', '_'], "-");
         let prefix =
             parts.iter().find_map(|part| plain.strip_suffix(&format!("{part}-{content}-ubyte")))?;
@@ -121,25 +125,28 @@ fn find<'a>(
         ensure!(
             prefix == *expected,
             "{} and {} are of two data sets; give each its own folder",
-            other.display(),
-            path.display()
+            name_text(other),
+            name_text(path)
         );
         first.get_or_insert(path.as_path());
     }
     let usual = folder.join(format!("{}-{content}-ubyte", parts[0]));
-    first.with_context(|| format!("{} is missing, with or without .gz", usual.display()))
+    first.with_context(|| format!("{} is missing, with or without .gz", name_text(&usual)))
 }
 
 fn read(path: &Path) -> Result<Tensor> {
     let contents = || parse(BufReader::new(File::open(path)?));
-    contents().with_context(|| format!("cannot read {}", path.display()))
+    contents().with_context(|| format!("cannot read {}", name_text(path)))
 }
 
 fn pair(
     (images, images_path): (Tensor, &Path),
     (labels, labels_path): (Tensor, &Path),
 ) -> Result<Examples> {
-    let (images_path, labels_path) = (images_path.display(), labels_path.display());
+    // EMNIST stores its pictures column by column, and only the name of a file tells so.
+    let name = name_text(images_path.file_name().unwrap_or_default());
+    let transposed = name.to_lowercase().starts_with("emnist");
+    let (images_path, labels_path) = (name_text(images_path), name_text(labels_path));
     let images = match images.shape() {
         shape if shape.contains(&0) => {
             bail!("{images_path} holds no pictures: its sizes are {shape:?}")
@@ -150,11 +157,12 @@ fn pair(
             "{images_path} must hold [count, height, width] pictures, but its sizes are {shape:?}"
         ),
     };
+    let images = if transposed { images.transpose(2, 3)? } else { images };
     let (count, shape) = (images.shape()[0], labels.shape());
     ensure!(
         shape == [count],
         "{images_path} holds {count} pictures, but the labels in {labels_path} have the sizes \
          {shape:?}"
     );
-    Ok(Examples { images, labels: labels.to_dtype(DType::I64)? })
+    Ok(Examples { images, labels: labels.to_dtype(DType::I64)?, transposed })
 }
