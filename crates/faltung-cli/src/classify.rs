@@ -39,6 +39,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<()> {
     let device = arguments.placement.open()?;
     let classifier = relay_warnings(|| Classifier::load(&arguments.model))?.folded()?;
+    ensure!(!classifier.labels().is_empty(), "the model has no classes; fine-tune it with `train`");
     classifier.to_device(device)?;
     let mut skipped = 0;
     for path in &arguments.pictures {

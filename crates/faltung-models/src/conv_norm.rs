@@ -9,8 +9,17 @@ pub(crate) struct ConvNorm<const RANK: usize> {
 }
 
 impl<const RANK: usize> ConvNorm<RANK> {
-    pub fn new([inputs, outputs]: [usize; 2], kernel: usize, stride: usize) -> Result<Self> {
-        let options = Conv::new().stride(stride).padding(kernel / 2);
+    pub fn new(channels: [usize; 2], kernel: usize, stride: usize) -> Result<Self> {
+        ConvNorm::dilated(channels, kernel, stride, 1)
+    }
+
+    pub fn dilated(
+        [inputs, outputs]: [usize; 2],
+        kernel: usize,
+        stride: usize,
+        dilation: usize,
+    ) -> Result<Self> {
+        let options = Conv::new().stride(stride).dilation(dilation).padding(kernel / 2 * dilation);
         let conv = Convolution::new(inputs, outputs, kernel, options)?.without_bias();
         Ok(ConvNorm { conv, norm: Some(ChannelNorm::new(outputs)?) })
     }

@@ -8,14 +8,19 @@
 //! # Ok::<(), faltung::Error>(())
 //! ```
 //!
-//! A model is loaded from a folder, or if there is none of that name, from Hugging Face. Downloads
-//! need the default feature `hub`, and are kept in the cache that Python uses too. What is in the
-//! cache is used without asking for a newer version.
+//! A model is loaded from a folder, or if there is none of that name, from Hugging Face, as
+//! `OWNER/NAME` or `OWNER/NAME@REVISION`. [`fetch`] gives any one of its files. Downloads need the
+//! default feature `hub`. They are kept in the cache that Python uses too, and follow the same
+//! variables, such as `HF_HOME`, `HF_TOKEN` and `HF_HUB_OFFLINE`. What is in the cache is used
+//! without asking for a newer version.
 
 #![forbid(unsafe_code)]
 
 mod classifier;
 mod conv_norm;
+#[cfg(feature = "hub")]
+mod hub;
+mod name;
 mod resnet;
 mod small;
 mod source;
@@ -24,5 +29,8 @@ mod wav2vec2;
 
 pub use classifier::{Classifier, Prediction};
 pub use resnet::ResNet;
+#[doc(hidden)]
+pub use resnet::Variant;
+pub use source::fetch;
 pub use unet::{UNet, UNet2d, UNet3d};
 pub use wav2vec2::Wav2Vec2;

@@ -1,6 +1,7 @@
 use faltung::nn::{Linear, Module, Visitor};
 use faltung::{Activation, Pool, Result, Tensor};
 use faltung_core::bail;
+use serde::{Deserialize, Serialize};
 
 use crate::conv_norm::ConvNorm;
 
@@ -11,6 +12,32 @@ pub struct ResNet {
     stages: Vec<Vec<Block>>,
     /// The last layer. Replace it to learn other classes.
     pub fc: Linear,
+    pub(crate) variant: Variant,
+}
+
+/// How a ResNet departs from the usual one in ways that its weights do not show.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Variant {
+    /// Once the feature map is so many times smaller than the picture, strides become dilations.
+    pub(crate) output_stride: usize,
+    pub(crate) global_pool: GlobalPool,
+}
+
+impl Default for Variant {
+    fn default() -> Variant {
+        Variant { output_stride: 32, global_pool: GlobalPool::Avg }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum GlobalPool {
+    Avg,
+    Max,
+    /// The mean of the two.
+    AvgMax,
+    /// The two side by side.
+    CatAvgMax,
 }
 
 #[derive(Clone, Debug)]
@@ -29,6 +56,15 @@ impl ResNet {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn new(depth: usize, classes: usize) -> Result<ResNet> {
+        ResNet::of_variant(depth, 3, classes, Variant::default())
+    }
+
+    pub(crate) fn of_variant(
+        depth: usize,
+        in_channels: usize,
+        classes: usize,
+        variant: Variant,
+    ) -> Result<ResNet> {
         let counts = match depth {
             18 => [2, 2, 2, 2],
             34 | 50 => [3, 4, 6, 3],
@@ -36,13 +72,24 @@ impl ResNet {
             152 => [3, 8, 36, 3],
             _ => bail!(Argument, "a ResNet has 18, 34, 50, 101 or 152 layers, not {depth}"),
         };
-        let (stem, mut channels, mut stages) = (unit([3, 64], 7, 2)?, 64, Vec::new());
+        let (stem, mut channels, mut stages) = (unit([in_channels, 64], 7, 2, 1)?, 64, Vec::new());
+        // The stem shrinks a picture four times, and each stage after the first twice more.
+        let dilation = |stage: usize| (4usize << stage).div_ceil(variant.output_stride.max(1));
         for (stage, count) in counts.into_iter().enumerate() {
-            let stride = |block| if stage > 0 && block == 0 { 2 } else { 1 };
-            let block = |block| Block::new(&mut channels, 64 << stage, stride(block), depth >= 50);
+            let block = |block| {
+                let before = if block == 0 { stage.saturating_sub(1) } else { stage };
+                let dilations = [before, stage].map(dilation);
+                let stride = if before < stage && dilations[1] == 1 { 2 } else { 1 };
+                Block::new(&mut channels, 64 << stage, stride, dilations, depth >= 50)
+            };
             stages.push((0..count).map(block).collect::<Result<_>>()?);
         }
-        Ok(ResNet { stem, stages, fc: Linear::new(channels, classes)? })
+        let features = channels * if variant.global_pool == GlobalPool::CatAvgMax { 2 } else { 1 };
+        Ok(ResNet { stem, stages, fc: Linear::new(features, classes)?, variant })
+    }
+
+    pub(crate) fn in_channels(&self) -> Result<usize> {
+        self.stem.conv.weight.get().size(1)
     }
 
     /// The logits `[batch, classes]` of normalised pictures `[batch, 3, height, width]`.
@@ -54,7 +101,16 @@ impl ResNet {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn forward(&self, pictures: &Tensor) -> Result<Tensor> {
-        self.fc.forward(&self.features(pictures)?.mean([2, 3])?)
+        let map = self.features(pictures)?;
+        let mean = || map.mean([2, 3]);
+        // As in max pooling, one of several equal values gets the whole gradient.
+        let max = || map.flatten(2, -1)?.max_with_indices(2).map(|(values, _)| values);
+        self.fc.forward(&match self.variant.global_pool {
+            GlobalPool::Avg => mean()?,
+            GlobalPool::Max => max()?,
+            GlobalPool::AvgMax => mean()?.add(max()?)?.mul(0.5)?,
+            GlobalPool::CatAvgMax => Tensor::cat(&[mean()?, max()?], 1)?,
+        })
     }
 
     /// The last feature map, which has a pixel for each 32 by 32 of the pictures.
@@ -90,31 +146,46 @@ impl ResNet {
 }
 
 /// A unit whose weight starts as He et al. chose, for the number of outputs.
-fn unit(channels: [usize; 2], kernel: usize, stride: usize) -> Result<ConvNorm<2>> {
-    let unit = ConvNorm::new(channels, kernel, stride)?;
+fn unit(
+    channels: [usize; 2],
+    kernel: usize,
+    stride: usize,
+    dilation: usize,
+) -> Result<ConvNorm<2>> {
+    let unit = ConvNorm::dilated(channels, kernel, stride, dilation)?;
     let spread = (2.0 / (channels[1] * kernel * kernel) as f64).sqrt();
     unit.conv.weight.set(&unit.conv.weight.get().randn_like()?.mul(spread)?)?;
     Ok(unit)
 }
 
 impl Block {
-    /// A block that takes `channels`, which it then sets to what it gives.
-    fn new(channels: &mut usize, width: usize, stride: usize, bottleneck: bool) -> Result<Block> {
+    /// A block that takes `channels`, which it then sets to what it gives. The dilations are those
+    /// before and after its stride.
+    fn new(
+        channels: &mut usize,
+        width: usize,
+        stride: usize,
+        [before, after]: [usize; 2],
+        bottleneck: bool,
+    ) -> Result<Block> {
         let outputs = if bottleneck { 4 * width } else { width };
         let inputs = std::mem::replace(channels, outputs);
         let units = match bottleneck {
             true => vec![
-                unit([inputs, width], 1, 1)?,
-                unit([width, width], 3, stride)?,
-                unit([width, outputs], 1, 1)?,
+                unit([inputs, width], 1, 1, 1)?,
+                unit([width, width], 3, stride, before)?,
+                unit([width, outputs], 1, 1, 1)?,
             ],
-            false => vec![unit([inputs, width], 3, stride)?, unit([width, outputs], 3, 1)?],
+            false => vec![
+                unit([inputs, width], 3, stride, before)?,
+                unit([width, outputs], 3, 1, after)?,
+            ],
         };
         // With a last weight of zero, each block starts as the identity.
         let last = units.last().and_then(|unit| unit.norm.as_ref()?.weight.as_ref());
         last.into_iter().try_for_each(|weight| weight.set(&Tensor::zeros([outputs])?))?;
         let downsample =
-            (stride > 1 || inputs != outputs).then(|| unit([inputs, outputs], 1, stride));
+            (stride > 1 || inputs != outputs).then(|| unit([inputs, outputs], 1, stride, 1));
         Ok(Block { units, downsample: downsample.transpose()? })
     }
 

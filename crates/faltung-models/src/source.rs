@@ -8,13 +8,31 @@ use faltung::{Result, Tensor, internal, io};
 use faltung_core::{bail, ensure};
 use serde::de::DeserializeOwned;
 
+#[cfg(feature = "hub")]
+use crate::hub::Repository;
+use crate::name::{Name, is_inside};
+
+/// The path of one file of a model, which is downloaded unless it is in the cache.
+///
+/// `model` is a folder, or a Hugging Face name such as `OWNER/NAME` or `OWNER/NAME@REVISION`.
+/// `file` is relative to it, with `/` between its parts. Files of one commit lie beside each other
+/// as they do in the repository. Do not change them, since other programs share the cache.
+///
+/// ```no_run
+/// let path = faltung_models::fetch("timm/resnet18.a1_in1k", "model.safetensors")?;
+/// let weights = faltung::io::load(path)?;
+/// # Ok::<(), faltung::Error>(())
+/// ```
+pub fn fetch(model: impl AsRef<Path>, file: &str) -> Result<PathBuf> {
+    let model = model.as_ref();
+    let path = Source::find(model).and_then(|source| source.file(&[file]));
+    path.map_err(|error| error.about(model.display()).during("fetch"))
+}
+
 pub(crate) enum Source {
     Folder(PathBuf),
     #[cfg(feature = "hub")]
-    Hub {
-        owner: String,
-        name: String,
-    },
+    Hub(Box<Repository>),
 }
 
 impl Source {
@@ -31,53 +49,37 @@ impl Source {
         if model.exists() {
             bail!(Io, "it is a file; give the folder that holds config.json and the weights");
         }
-        let is_name = |part: &str| {
-            part.starts_with(|first: char| first.is_ascii_alphanumeric())
-                && part.chars().all(|char| char.is_ascii_alphanumeric() || "-_.".contains(char))
-        };
-        match model.to_str().and_then(|model| model.split_once('/')) {
+        match model.to_str().and_then(Name::parse) {
             #[cfg(feature = "hub")]
-            Some((owner, name)) if is_name(owner) && is_name(name) => {
-                Ok(Source::Hub { owner: owner.into(), name: name.into() })
-            }
+            Some(name) => Ok(Source::Hub(Repository::new(name)?.into())),
             #[cfg(not(feature = "hub"))]
-            Some((owner, name)) if is_name(owner) && is_name(name) => {
-                bail!(Io, "there is no such folder, and downloads need the feature hub")
-            }
-            _ => bail!(
+            Some(_) => bail!(Io, "there is no such folder, and downloads need the feature hub"),
+            None => bail!(
                 Io,
-                "there is no such folder, and it is no Hugging Face name, which starts with an owner such as timm/"
+                "there is no such folder, and it is no Hugging Face name, which is OWNER/NAME or \
+                 OWNER/NAME@REVISION, with an owner such as timm"
             ),
         }
     }
 
     /// The first of these files that the model has, or if one is cached, that one.
-    fn file(&self, names: &[&str]) -> Result<PathBuf> {
+    pub fn file(&self, names: &[&str]) -> Result<PathBuf> {
+        if let Some(name) = names.iter().find(|name| !is_inside(name)) {
+            bail!(Argument, "{name:?} is not the path of a file inside the model");
+        }
         let found = match self {
             Source::Folder(folder) => {
                 names.iter().map(|name| folder.join(name)).find(|path| path.is_file())
             }
             #[cfg(feature = "hub")]
-            Source::Hub { owner, name } => download(owner, name, names).or_else(|error| {
-                let causes =
-                    std::iter::successors(Some(&error as &dyn std::error::Error), |error| {
-                        error.source()
-                    });
-                let cause = causes.last().map_or(String::new(), ToString::to_string);
-                bail!(
-                    Io,
-                    "there is no such folder, and Hugging Face did not give {}: {cause}",
-                    names[0]
-                )
-            })?,
+            Source::Hub(repository) => repository.file(names)?,
         };
-        found.map_or_else(|| bail!(Io, "there is no such model, or it has no {}", names[0]), Ok)
+        let names = names.join(" or ");
+        found.map_or_else(|| bail!(Io, "there is no such model, or it has no {names}"), Ok)
     }
 
     pub fn json<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
-        let file = File::open(self.file(&[name])?).or_else(|error| bail!(Io, "{name}: {error}"))?;
-        serde_json::from_slice(&internal::read_json(file).map_err(|error| error.about(name))?)
-            .or_else(|error| bail!(Format, "{name}: {error}"))
+        read_json(&self.file(&[name])?)
     }
 
     /// The weights of a model whose configuration calls for at least so many numbers. Only after this
@@ -86,7 +88,7 @@ impl Source {
         let weights = match self {
             Source::Folder(folder) => io::load(folder),
             #[cfg(feature = "hub")]
-            Source::Hub { .. } => io::load(self.file(&["model.safetensors", "pytorch_model.bin"])?),
+            Source::Hub(_) => io::load(self.fetch_weights()?),
         }?;
         let stored = |tensor: &Tensor| tensor.numel().min(internal::array(tensor).layout.extent());
         let found: f64 = weights.values().map(|tensor| stored(tensor) as f64).sum();
@@ -97,20 +99,32 @@ impl Source {
         );
         Ok(weights)
     }
-}
 
-#[cfg(feature = "hub")]
-fn download(owner: &str, name: &str, files: &[&str]) -> hf_hub::HFResult<Option<PathBuf>> {
-    use hf_hub::HFError;
-
-    let repository = hf_hub::HFClientSync::new()?.model(owner, name);
-    for cached in [true, false] {
-        for &file in files {
-            match repository.download_file().filename(file).local_files_only(cached).send() {
-                Err(HFError::EntryNotFound { .. } | HFError::LocalEntryNotFound { .. }) => {}
-                result => return result.map(Some),
+    /// The file of the weights, or the index of their shards, which then lie beside it.
+    #[cfg(feature = "hub")]
+    fn fetch_weights(&self) -> Result<PathBuf> {
+        #[derive(serde::Deserialize)]
+        struct Index {
+            weight_map: std::collections::BTreeMap<String, String>,
+        }
+        let path = self.file(&[
+            "model.safetensors",
+            "model.safetensors.index.json",
+            "pytorch_model.bin",
+            "pytorch_model.bin.index.json",
+        ])?;
+        if path.extension().is_some_and(|extension| extension == "json") {
+            for shard in read_json::<Index>(&path)?.weight_map.values() {
+                self.file(&[shard])?;
             }
         }
+        Ok(path)
     }
-    Ok(None)
+}
+
+pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let name = path.file_name().unwrap_or_default().display();
+    let file = File::open(path).or_else(|error| bail!(Io, "{name}: {error}"))?;
+    serde_json::from_slice(&internal::read_json(file).map_err(|error| error.about(&name))?)
+        .or_else(|error| bail!(Format, "{name}: {error}"))
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use faltung::Interpolation;
 use faltung::image::Preprocess;
-use faltung_models::Classifier;
+use faltung_models::{Classifier, Variant};
 use serde::{Deserialize, Serialize};
 
 use super::data::Found;
@@ -80,6 +80,8 @@ pub struct Settings {
     pub lr: f64,
     pub seed: u64,
     architecture: String,
+    #[serde(default)]
+    variant: Variant,
     /// The fields of the model's preprocessing.
     size: [usize; 2],
     crop: f64,
@@ -120,6 +122,7 @@ impl Settings {
             lr: arguments.lr.unwrap_or(lr),
             seed,
             architecture: model.architecture().into(),
+            variant: model.variant(),
             size: model.preprocess.size,
             crop: model.preprocess.crop,
             interpolation: format!("{:?}", model.preprocess.interpolation),
@@ -163,7 +166,7 @@ impl Settings {
         preprocess.interpolation = mode.context("the checkpoint has an unknown interpolation")?;
         preprocess.crop = self.crop;
         [preprocess.mean, preprocess.std] = self.statistics.clone();
-        Ok(Classifier::new(&self.architecture, preprocess, Vec::new())?)
+        Ok(Classifier::of_variant(&self.architecture, self.variant, preprocess, Vec::new())?)
     }
 
     pub fn is_pretrained(&self) -> bool {

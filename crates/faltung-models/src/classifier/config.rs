@@ -1,15 +1,22 @@
 //! The `config.json` that timm keeps beside a model's weights.
 
+use std::collections::BTreeMap;
+
 use faltung::image::Preprocess;
-use faltung::{Interpolation, Result};
+use faltung::nn::StateDict;
+use faltung::{Interpolation, Result, internal};
 use faltung_core::{bail, ensure};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
+use super::arguments::{self, Arguments};
+use crate::resnet::Variant;
 use crate::source::Source;
 
 const IMAGENET: &str = include_str!("../../data/imagenet.txt");
 
 const MAX_PIXELS: f64 = (1 << 26) as f64;
+const MAX_CHANNELS: usize = 4096;
 
 const MODES: [(&str, Interpolation); 3] = [
     ("bicubic", Interpolation::Cubic),
@@ -21,8 +28,20 @@ const MODES: [(&str, Interpolation); 3] = [
 pub(super) struct Config {
     pub architecture: String,
     num_classes: usize,
-    label_names: Option<Vec<String>>,
+    label_names: Option<Labels>,
+    #[serde(skip_serializing)]
+    global_pool: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    model_args: Option<Arguments>,
     pretrained_cfg: Pretrained,
+}
+
+#[derive(Deserialize, PartialEq, Serialize)]
+#[serde(untagged, expecting = "label_names must be a list of names, or map numbers to names")]
+enum Labels {
+    List(Vec<String>),
+    /// By the number of the class. Some may be left out.
+    Map(BTreeMap<String, String>),
 }
 
 #[derive(Deserialize, PartialEq, Serialize)]
@@ -35,13 +54,16 @@ struct Pretrained {
     std: Vec<f64>,
     first_conv: Option<String>,
     classifier: Option<String>,
+    /// Where timm puts the labels when it saves a model that it has loaded.
+    #[serde(skip_serializing)]
+    label_names: Option<Value>,
 }
 
 impl Config {
     pub fn read(source: &Source) -> Result<Config> {
         source.json("config.json").or_else(|error| {
             // A configuration of another library would be blamed for its first missing field.
-            let value: serde_json::Value = source.json("config.json")?;
+            let value: Value = source.json("config.json")?;
             ensure!(
                 value.get("pretrained_cfg").is_some(),
                 Format,
@@ -52,7 +74,12 @@ impl Config {
         })
     }
 
-    pub fn new(architecture: &str, preprocess: &Preprocess, labels: &[String]) -> Result<Config> {
+    pub fn new(
+        architecture: &str,
+        model_args: Option<Arguments>,
+        preprocess: &Preprocess,
+        labels: &[String],
+    ) -> Result<Config> {
         let Preprocess { size: [height, width], interpolation, crop, mean, std, .. } =
             preprocess.clone();
         let Some(&(mode, _)) = MODES.iter().find(|(_, own)| *own == interpolation) else {
@@ -67,9 +94,49 @@ impl Config {
             std,
             first_conv: Some("conv1".into()),
             classifier: Some("fc".into()),
+            label_names: None,
         };
-        let (num_classes, label_names) = (labels.len(), Some(labels.into()));
-        Ok(Config { architecture: architecture.into(), num_classes, label_names, pretrained_cfg })
+        Ok(Config {
+            architecture: architecture.into(),
+            num_classes: labels.len(),
+            label_names: Some(Labels::List(labels.into())),
+            global_pool: None,
+            model_args,
+            pretrained_cfg,
+        })
+    }
+
+    pub fn variant(&self) -> Result<Variant> {
+        let none = Arguments::new();
+        let variant =
+            arguments::variant(self.model_args.as_ref().unwrap_or(&none), self.num_classes)?;
+        if let Some(pool) = &self.global_pool
+            && arguments::pool(pool) != Some(variant.global_pool)
+        {
+            internal::warn(format!(
+                "the global_pool {pool} in config.json is not used, since it is not in model_args; \
+                 timm does not use it either"
+            ));
+        }
+        Ok(variant)
+    }
+
+    /// Gives `preprocess` a mean and a std for each channel that a ResNet with these weights takes.
+    /// Like timm, it averages them if there is another number of them.
+    pub fn fit_channels(&self, preprocess: &mut Preprocess, weights: &StateDict) -> Result<()> {
+        let given = || usize::try_from(self.model_args.as_ref()?.get("in_chans")?.as_u64()?).ok();
+        let channels = given().or_else(|| weights.get("conv1.weight")?.size(1).ok()).unwrap_or(3);
+        ensure!(
+            (1..=MAX_CHANNELS).contains(&channels),
+            Format,
+            "in_chans is {channels}, not between 1 and {MAX_CHANNELS}"
+        );
+        for values in [&mut preprocess.mean, &mut preprocess.std] {
+            if values.len() != channels {
+                *values = vec![values.iter().sum::<f64>() / values.len() as f64; channels];
+            }
+        }
+        Ok(())
     }
 
     /// Those of the layers whose size the configuration sets.
@@ -85,18 +152,16 @@ impl Config {
 
     pub fn labels(&self) -> Result<Vec<String>> {
         let count = self.num_classes;
-        let labels: Vec<String> = match &self.label_names {
-            Some(names) => names.clone(),
+        if let Some(labels) = &self.label_names {
+            return labels.list(count);
+        }
+        // These may be left from before the last layer was replaced, so they need not fit.
+        let inherited = self.pretrained_cfg.label_names.as_ref();
+        Ok(match inherited.and_then(|value| Labels::deserialize(value).ok()?.list(count).ok()) {
+            Some(labels) => labels,
             None if count == 1000 => IMAGENET.lines().map(String::from).collect(),
-            None => (0..count).map(|index| index.to_string()).collect(),
-        };
-        ensure!(
-            labels.len() == count,
-            Format,
-            "config.json has {count} classes, but {} label_names",
-            labels.len()
-        );
-        Ok(labels)
+            None => numbers(count),
+        })
     }
 
     pub fn preprocess(&self) -> Result<Preprocess> {
@@ -123,13 +188,48 @@ impl Config {
             "config.json has a crop_pct of {crop}, not above 0 and up to 1"
         );
         ensure!(
-            given.std.len() == given.mean.len() && !given.std.contains(&0.0),
+            !given.mean.is_empty()
+                && given.std.len() == given.mean.len()
+                && !given.std.contains(&0.0),
             Format,
-            "config.json must have a std other than 0 for each mean"
+            "config.json must have a mean, and a std other than 0 for each mean"
         );
         let mut preprocess = Preprocess::new([height, width]);
         (preprocess.interpolation, preprocess.crop) = (mode, given.crop_pct);
         (preprocess.mean, preprocess.std) = (given.mean.clone(), given.std.clone());
         Ok(preprocess)
     }
+}
+
+impl Labels {
+    fn list(&self, count: usize) -> Result<Vec<String>> {
+        match self {
+            Labels::List(labels) => {
+                let len = labels.len();
+                ensure!(
+                    len == count,
+                    Format,
+                    "config.json has {count} classes, but {len} label_names"
+                );
+                Ok(labels.clone())
+            }
+            Labels::Map(names) => {
+                let mut labels = numbers(count);
+                for (key, name) in names {
+                    match key.parse().ok().and_then(|index: usize| labels.get_mut(index)) {
+                        Some(label) => label.clone_from(name),
+                        None => bail!(
+                            Format,
+                            "config.json has {count} classes, but a label for the class {key:?}"
+                        ),
+                    }
+                }
+                Ok(labels)
+            }
+        }
+    }
+}
+
+fn numbers(count: usize) -> Vec<String> {
+    (0..count).map(|index| index.to_string()).collect()
 }

@@ -1,3 +1,4 @@
+mod arguments;
 mod config;
 
 use std::fs;
@@ -9,7 +10,7 @@ use faltung::nn::{Linear, Module, Visitor};
 use faltung::{Error, ErrorKind, Result, Tensor, io, no_grad};
 use faltung_core::ensure;
 
-use crate::ResNet;
+use crate::resnet::{ResNet, Variant};
 use crate::small::SmallNet;
 use crate::source::Source;
 
@@ -60,37 +61,61 @@ impl Classifier {
     pub const ARCHITECTURES: &[&str] =
         &["small", "resnet18", "resnet34", "resnet50", "resnet101", "resnet152"];
 
-    /// An untrained classifier with one of the [`ARCHITECTURES`](Classifier::ARCHITECTURES).
+    /// An untrained classifier with one of the [`ARCHITECTURES`](Classifier::ARCHITECTURES). It
+    /// takes as many channels as `preprocess` has means.
     pub fn new(
         architecture: &str,
         preprocess: Preprocess,
         labels: Vec<String>,
     ) -> Result<Classifier> {
-        let (known, classes) = (Classifier::ARCHITECTURES, labels.len());
-        ensure!(
-            known.contains(&architecture),
-            Argument,
-            "the architecture {architecture} is none of {}",
-            known.join(", ")
-        );
-        let net = match architecture.strip_prefix("resnet").and_then(|depth| depth.parse().ok()) {
-            Some(depth) => Net::Res(ResNet::new(depth, classes)?.into()),
-            None => {
-                Net::Small(SmallNet::new(preprocess.mean.len(), preprocess.size, classes)?.into())
-            }
+        Classifier::of_variant(architecture, Variant::default(), preprocess, labels)
+    }
+
+    /// With [`variant`](Classifier::variant), this lets the command rebuild a checkpoint's network.
+    #[doc(hidden)]
+    pub fn of_variant(
+        architecture: &str,
+        variant: Variant,
+        preprocess: Preprocess,
+        labels: Vec<String>,
+    ) -> Result<Classifier> {
+        let (channels, classes) = (preprocess.mean.len(), labels.len());
+        let net = match resnet_depth(architecture)? {
+            Some(depth) => Net::Res(ResNet::of_variant(depth, channels, classes, variant)?.into()),
+            None => Net::Small(SmallNet::new(channels, preprocess.size, classes)?.into()),
         };
         Ok(Classifier { preprocess, architecture: architecture.into(), net, labels })
     }
 
     /// A classifier in evaluation mode, from a folder or a Hugging Face repository in timm's form,
     /// such as `timm/resnet18.a1_in1k`. Unnamed classes get numbers, or if there are 1,000,
-    /// ImageNet's names.
+    /// ImageNet's names. A backbone has no classes until [`with_labels`](Classifier::with_labels)
+    /// gives it some.
+    ///
+    /// Of timm's `model_args`, `in_chans`, `output_stride` and `global_pool` are followed. Any other
+    /// that changes the network is an error.
     pub fn load(model: impl AsRef<Path>) -> Result<Classifier> {
         Source::read(model.as_ref(), |source| {
             let config = Config::read(source)?;
-            let (preprocess, weights) =
-                (config.preprocess()?, source.weights(config.least_parameters())?);
-            let classifier = Classifier::new(&config.architecture, preprocess, config.labels()?)?;
+            // The configuration is checked first, since the weights may be a long download.
+            let is_resnet = resnet_depth(&config.architecture)?.is_some();
+            let (variant, mut preprocess) = (config.variant()?, config.preprocess()?);
+            let mut weights = source.weights(config.least_parameters())?;
+            if is_resnet {
+                config.fit_channels(&mut preprocess, &weights)?;
+            }
+            let classifier = Classifier::of_variant(
+                &config.architecture,
+                variant,
+                preprocess,
+                config.labels()?,
+            )?;
+            if classifier.labels.is_empty() {
+                // timm saves a backbone without a last layer.
+                for (name, empty) in classifier.head().state_dict() {
+                    weights.entry(format!("fc.{name}")).or_insert(empty);
+                }
+            }
             classifier.load_state_dict(&weights)?;
             classifier.eval();
             Ok(classifier)
@@ -106,7 +131,11 @@ impl Classifier {
             Argument,
             "a folded ResNet would not load again; save the one that it was made from"
         );
-        let config = Config::new(&self.architecture, &self.preprocess, &self.labels)?;
+        let arguments = match &self.net {
+            Net::Res(net) => arguments::of(net.in_channels()?, net.variant),
+            Net::Small(_) => None,
+        };
+        let config = Config::new(&self.architecture, arguments, &self.preprocess, &self.labels)?;
         let failed = |error| {
             Error::new(ErrorKind::Io, format!("{}: {error}", folder.display()))
                 .during("save_folder")
@@ -127,6 +156,14 @@ impl Classifier {
     /// One of the [`ARCHITECTURES`](Classifier::ARCHITECTURES).
     pub fn architecture(&self) -> &str {
         &self.architecture
+    }
+
+    #[doc(hidden)]
+    pub fn variant(&self) -> Variant {
+        match &self.net {
+            Net::Res(net) => net.variant,
+            Net::Small(_) => Variant::default(),
+        }
     }
 
     /// The names of the classes, in the order of the logits.
@@ -180,6 +217,7 @@ impl Classifier {
     /// All classes for a [picture](faltung::image), the most likely first. After training, call
     /// [`eval`](Module::eval) or [`folded`](Classifier::folded) before this.
     pub fn classify(&self, picture: &Tensor) -> Result<Vec<Prediction>> {
+        ensure!(!self.labels.is_empty(), Argument, "the model has no classes; fine-tune it first");
         let weight = self.head().weight.get();
         let input =
             self.preprocess.apply(picture)?.to_dtype(weight.dtype())?.to_device(weight.device())?;
@@ -199,6 +237,18 @@ impl Classifier {
         };
         Ok(ranked.zip(probabilities.to_vec()?).map(predict).collect())
     }
+}
+
+/// The depth of a known architecture, if it is a ResNet.
+fn resnet_depth(architecture: &str) -> Result<Option<usize>> {
+    let known = Classifier::ARCHITECTURES;
+    ensure!(
+        known.contains(&architecture),
+        Argument,
+        "the architecture {architecture} is none of {}",
+        known.join(", ")
+    );
+    Ok(architecture.strip_prefix("resnet").and_then(|depth| depth.parse().ok()))
 }
 
 impl Module for Classifier {

@@ -4,11 +4,14 @@ use faltung::Result;
 use faltung_core::ensure;
 use serde::Deserialize;
 
+use crate::source::{Source, read_json};
+
 const MAX_LAYERS: usize = 1000;
 
 /// `config.json`
 #[derive(Clone, Debug, Deserialize)]
 pub(super) struct Config {
+    model_type: Option<String>,
     pub conv_dim: Vec<usize>,
     pub conv_kernel: Vec<usize>,
     pub conv_stride: Vec<usize>,
@@ -32,6 +35,8 @@ pub(super) struct Config {
 
 impl Config {
     pub fn check(&self) -> Result<()> {
+        let kind = self.model_type.as_deref().unwrap_or("wav2vec2");
+        ensure!(kind == "wav2vec2", Format, "config.json has the model_type {kind}, not wav2vec2");
         let (layers, heads) = (self.conv_dim.len(), self.num_attention_heads);
         ensure!(
             [self.conv_kernel.len(), self.conv_stride.len()] == [layers; 2],
@@ -86,9 +91,29 @@ enum Gelu {
     Gelu,
 }
 
-/// `preprocessor_config.json`
+/// The settings of the feature extractor.
 #[derive(Clone, Debug, Deserialize)]
 pub(super) struct Preprocessor {
     pub do_normalize: bool,
     pub sampling_rate: usize,
+}
+
+impl Preprocessor {
+    /// Transformers looks inside the processor's file first, and then for a file of their own.
+    pub fn read(source: &Source) -> Result<Preprocessor> {
+        #[derive(Deserialize)]
+        struct Processor {
+            feature_extractor: Option<Preprocessor>,
+            audio_processor: Option<Preprocessor>,
+        }
+        let [nested, own] = ["processor_config.json", "preprocessor_config.json"];
+        let path = source.file(&[nested, own])?;
+        if path.ends_with(nested) {
+            let Processor { feature_extractor, audio_processor } = read_json(&path)?;
+            if let Some(preprocessor) = feature_extractor.or(audio_processor) {
+                return Ok(preprocessor);
+            }
+        }
+        source.json(own)
+    }
 }

@@ -43,12 +43,13 @@ module!(Body { feature_extractor, feature_projection, encoder });
 
 impl Wav2Vec2 {
     /// A [frozen](Module::freeze) model from a folder or a Hugging Face repository, with `config.json`,
-    /// `preprocessor_config.json`, `vocab.json` and the weights.
+    /// `vocab.json`, the weights, and `processor_config.json` or `preprocessor_config.json`.
     pub fn load(model: impl AsRef<Path>) -> Result<Wav2Vec2> {
         Source::read(model.as_ref(), |source| {
             let config: Config = source.json("config.json")?;
-            let vocabulary: BTreeMap<String, i64> = source.json("vocab.json")?;
             config.check()?;
+            let vocabulary: BTreeMap<String, i64> = source.json("vocab.json")?;
+            let preprocessor = Preprocessor::read(source)?;
             let mut weights = source.weights(config.least_parameters())?;
             let model = Wav2Vec2 {
                 wav2vec2: Body {
@@ -58,7 +59,7 @@ impl Wav2Vec2 {
                 },
                 lm_head: Linear::new(config.hidden_size, config.vocab_size)?,
                 config,
-                preprocessor: source.json("preprocessor_config.json")?,
+                preprocessor,
                 tokens: vocabulary.into_iter().map(|(token, id)| (id, token)).collect(),
             };
             // It stands in for masked frames.

@@ -67,6 +67,24 @@ fn resnets_give_timms_logits_and_labels() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs timm"]
+fn model_args_give_timms_logits_in_both_directions() -> Result<()> {
+    let folder = python("variants", TempDir::new().unwrap());
+    for name in ["0", "1", "2", "3"] {
+        let path = folder.path().join(name);
+        let (model, saved) = (Classifier::load(&path)?, io::load(path.join("x.safetensors"))?);
+        let tolerance = 1e-5 * saved["logits"].abs()?.amax(..)?.item::<f64>()?;
+        assert_within(tolerance, name, &model.forward(&saved["x"])?, &saved["logits"])?;
+        assert_within(tolerance, name, &model.folded()?.forward(&saved["x"])?, &saved["logits"])?;
+        assert_eq!(model.labels(), ["cat", "1", "2", "dog", "4"]);
+        model.save_folder(path.join("again"))?;
+    }
+    assert!(Classifier::load(folder.path().join("4"))?.labels().is_empty());
+    python("saved_variants", folder);
+    Ok(())
+}
+
+#[test]
 #[ignore = "needs Pillow"]
 fn pictures_decode_as_pillows() -> Result<()> {
     let (folder, mut count) = (python("formats", TempDir::new().unwrap()), 0);

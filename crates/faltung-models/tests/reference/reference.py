@@ -1,6 +1,5 @@
 """The reference implementations' side of the tests beside this file: `reference.py CASE FOLDER`."""
 
-import json
 import os
 import sys
 import wave
@@ -13,7 +12,8 @@ import torch
 import torch.nn.functional as F
 import transformers
 from PIL import Image, ImageOps
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
+from timm.models._hub import save_for_hf
 
 PHOTOS = "astronaut.png chelsea.png coffee.png rocket.jpg motorcycle_left.png camera.png".split()
 SAMPLES = Path(skimage.__file__).parent / "data"
@@ -32,6 +32,25 @@ def resnets():
         state = timm.create_model(f"resnet{depth}").state_dict()
         saved[f"shapes{depth}"] = {name: torch.tensor(w.shape) for name, w in state.items()}
     torch.save(saved, "resnets.pt")
+
+
+def variants():
+    """Each folder has an input and timm's logits beside the model."""
+    for number, (name, arguments) in enumerate(
+        [
+            ("resnet18", {}),
+            ("resnet18", {"output_stride": 8, "global_pool": "max"}),
+            ("resnet18", {"output_stride": 16, "global_pool": "catavgmax", "in_chans": 1}),
+            ("resnet50", {"output_stride": 8, "global_pool": "avgmax", "in_chans": 4}),
+            ("resnet18", {"num_classes": 0}),
+        ]
+    ):
+        model = timm.create_model(name, zero_init_last=False, **{"num_classes": 5, **arguments})
+        x = torch.randn(2, model.in_chans, 72, 56)
+        labels = {"label_names": {0: "cat", 3: "dog"}} if model.num_classes else {}
+        save_for_hf(model.eval(), str(number), labels, safe_serialization=True)
+        logits = timm.create_model(f"local-dir:{number}", pretrained=True).eval()(x)
+        save_file({"x": x, "logits": logits}, f"{number}/x.safetensors")
 
 
 def formats():
@@ -94,8 +113,7 @@ def speech():
     )
     stable = transformers.Wav2Vec2ForCTC(config).eval()
     stable.save_pretrained("stable")
-    processor.feature_extractor.save_pretrained("stable")
-    Path("stable/vocab.json").write_text(json.dumps(processor.tokenizer.get_vocab()))
+    processor.save_pretrained("stable")
     saved = {"sound": torch.tensor(sound), "input": x, "logits": logits}
     saved["exact"] = model.double()(x.double()).logits
     torch.save({**saved, "stable": stable(x).logits}, "speech.pt")
@@ -136,6 +154,13 @@ def saved_classifier():
     model, saved = timm.create_model("local-dir:model", pretrained=True), load_file("x.safetensors")
     torch.testing.assert_close(model.eval()(saved["x"]), saved["logits"], atol=1e-4, rtol=0)
     assert model.pretrained_cfg["label_names"] == ["chat", "bär"]
+
+
+def saved_variants():
+    for folder in "0123":
+        model = timm.create_model(f"local-dir:{folder}/again", pretrained=True).eval()
+        saved = load_file(f"{folder}/x.safetensors")
+        torch.testing.assert_close(model(saved["x"]), saved["logits"])
 
 
 if __name__ == "__main__":
