@@ -32,6 +32,7 @@ mod channel;
 mod collectives;
 mod cores;
 mod embedding;
+mod launcher;
 mod parallel;
 mod world;
 

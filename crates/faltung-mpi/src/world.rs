@@ -14,6 +14,7 @@ use mpi::Threading;
 use mpi::traits::Communicator;
 
 use crate::channel::Channel;
+use crate::launcher::Launcher;
 use crate::{buckets, collectives, cores};
 
 /// The processes of a job, which are called ranks, as one of them sees them.
@@ -21,24 +22,30 @@ use crate::{buckets, collectives, cores};
 pub struct World {
     rank: usize,
     size: usize,
+    local_rank: usize,
 }
 
 /// Runs this rank's part of a job, once in a process. Without a launcher, it is the only rank.
 ///
-/// The ranks on a host share out its cores, unless `FALTUNG_THREADS` or
+/// The ranks on a host divide its physical cores, unless `FALTUNG_THREADS` or
 /// [`set_num_threads`](faltung::set_num_threads) says otherwise. If `job` fails or panics on any
-/// rank, the cause is printed and all processes end.
+/// rank, the cause is printed and all processes end. They also do if the launcher belongs to
+/// another MPI than the one that the program was built with.
 pub fn run<T, E: Display + From<Error>>(job: impl FnOnce(World) -> Result<T, E>) -> Result<T, E> {
+    let launcher = Launcher::from_environment();
     let Some((universe, threading)) = mpi::initialize_with_threading(Threading::Multiple) else {
         return Err(Error::new(ErrorKind::Task, "a process can start MPI only once").into());
     };
     let all = universe.world();
-    let world = World { rank: all.rank() as usize, size: all.size() as usize };
+    let host = all.split_shared(0);
+    let [rank, size, local_rank] = [all.rank(), all.size(), host.rank()].map(|n| n as usize);
+    let world = World { rank, size, local_rank };
     let work = || {
+        launcher.check(rank, size)?;
         if threading != Threading::Multiple {
             return Err(Error::new(ErrorKind::Task, "this MPI lacks MPI_THREAD_MULTIPLE").into());
         }
-        cores::share_out(&all);
+        cores::divide(&host, rank == 0);
         let reducer = buckets::Reducer::start();
         let result = job(world)?;
         Channel::main()?.agree("the end of the job")?;
@@ -51,8 +58,8 @@ pub fn run<T, E: Display + From<Error>>(job: impl FnOnce(World) -> Result<T, E>)
         Err(_) => "it panicked".into(),
     };
     // When all fail alike, the first one's message is enough.
-    std::thread::sleep(Duration::from_millis(if world.rank == 0 { 0 } else { 500 }));
-    eprintln!("error on rank {} of {}: {cause}", world.rank, world.size);
+    std::thread::sleep(Duration::from_millis(if rank == 0 { 0 } else { 500 }));
+    eprintln!("error on rank {rank} of {size}: {cause}");
     all.abort(1)
 }
 
@@ -65,6 +72,11 @@ impl World {
     /// How many there are.
     pub fn size(self) -> usize {
         self.size
+    }
+
+    /// This rank's number among the ranks on its host, from 0 on. Use it to choose a GPU.
+    pub fn local_rank(self) -> usize {
+        self.local_rank
     }
 
     pub(crate) fn part(self) -> [usize; 2] {

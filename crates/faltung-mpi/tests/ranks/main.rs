@@ -2,6 +2,7 @@
 
 mod collectives;
 mod failures;
+mod launchers;
 mod training;
 
 use std::env;
