@@ -37,7 +37,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let device = arguments.placement.open()?;
+    let device = arguments.placement.open(0)?;
     let classifier = relay_warnings(|| Classifier::load(&arguments.model))?.folded()?;
     ensure!(!classifier.labels().is_empty(), "the model has no classes; fine-tune it with `train`");
     classifier.to_device(device)?;

@@ -87,18 +87,23 @@ fn run(command: Command, profile: Option<Option<PathBuf>>) -> anyhow::Result<()>
 /// The option that chooses a device.
 #[derive(clap::Args)]
 struct Placement {
-    /// Where to compute: cpu, or gpu in a build with the feature of that name
+    /// Where to compute: cpu, or in a build with the feature gpu, also gpu or gpu:N
     #[arg(long, default_value = "cpu", value_name = "NAME")]
     device: String,
 }
 
 impl Placement {
-    fn open(&self) -> anyhow::Result<faltung::Device> {
+    /// With a plain `gpu`, the ranks on a host take its GPUs in turn.
+    fn open(&self, local_rank: usize) -> anyhow::Result<faltung::Device> {
         anyhow::ensure!(
-            cfg!(feature = "gpu") || self.device != "gpu",
+            cfg!(feature = "gpu") || self.device.split(':').next() != Some("gpu"),
             "this build has no GPU back end; in a checkout, `cargo install --path crates/faltung-cli --features gpu` makes one that has"
         );
-        Ok(relay_warnings(|| self.device.parse())?)
+        let name = match self.device.as_str() {
+            "gpu" if local_rank > 0 => &format!("gpu:{}", local_rank % faltung::Device::gpu_count().max(1)),
+            name => name,
+        };
+        Ok(relay_warnings(|| name.parse())?)
     }
 }
 

@@ -1,8 +1,10 @@
 //! Finding a device, and noticing when it fails.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use faltung_core::{Error, ErrorKind, Result, ensure};
+use faltung_core::{Error, ErrorKind, Result, bail, ensure, warn};
+use wgpu::{AdapterInfo, DeviceType};
 
 use crate::kernel::Pipelines;
 use crate::memory::Pool;
@@ -10,6 +12,7 @@ use crate::queue::Queue;
 
 /// An open graphics adapter.
 pub struct Gpu {
+    pub(crate) name: String,
     pub(crate) device: wgpu::Device,
     pub(crate) queue: Queue,
     pub(crate) pool: Arc<Mutex<Pool>>,
@@ -23,13 +26,19 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    /// Opens the fastest adapter, or the one whose name contains `WGPU_ADAPTER_NAME`.
-    pub fn open() -> Result<Gpu> {
-        Gpu::open_with(wgpu::Features::SHADER_F16)
+    /// How many GPUs there are: the adapters of the fastest kind, among those whose name contains
+    /// `WGPU_ADAPTER_NAME`.
+    pub fn count() -> usize {
+        list().map_or(0, |adapters| adapters.len())
     }
 
-    pub(crate) fn open_with(wanted: wgpu::Features) -> Result<Gpu> {
-        let adapter = choose()?;
+    /// Opens the GPU with this index, which is below [`count`](Gpu::count).
+    pub fn open(index: usize) -> Result<Gpu> {
+        Gpu::open_with(index, wgpu::Features::SHADER_F16)
+    }
+
+    pub(crate) fn open_with(index: usize, wanted: wgpu::Features) -> Result<Gpu> {
+        let adapter = choose(index)?;
         let (features, limits) = (adapter.features() & wanted, adapter.limits());
         let request = wgpu::DeviceDescriptor {
             required_features: features,
@@ -53,6 +62,7 @@ impl Gpu {
             _ = failed.set(format!("the GPU failed: {error}"))
         }));
         Ok(Gpu {
+            name: if index == 0 { "gpu".into() } else { format!("gpu:{index}") },
             queue: Queue::new(&device, queue),
             device,
             pool: Arc::default(),
@@ -68,6 +78,11 @@ impl Gpu {
         })
     }
 
+    /// Marks the device as lost, so that all later calls fail with `cause`.
+    pub(crate) fn fail(&self, cause: &str) -> Error {
+        Error::new(ErrorKind::Device, self.failure.get_or_init(|| cause.into()))
+    }
+
     /// The error that ended the device, if one did.
     pub(crate) fn check(&self) -> Result<()> {
         ensure!(
@@ -79,35 +94,74 @@ impl Gpu {
     }
 }
 
-fn choose() -> Result<wgpu::Adapter> {
+fn choose(index: usize) -> Result<wgpu::Adapter> {
+    let adapters = list()?;
+    let Some(adapter) = adapters.get(index) else {
+        let describe = |(index, adapter): (usize, &wgpu::Adapter)| {
+            format!("gpu:{index} is {}", adapter.get_info().name)
+        };
+        let known = Vec::from_iter(adapters.iter().enumerate().map(describe)).join(", ");
+        bail!(Device, "there is no gpu:{index}; {known}")
+    };
+    let AdapterInfo { name, device_type, .. } = adapter.get_info();
+    if device_type == DeviceType::Cpu && wanted_name().is_empty() {
+        warn(format!(
+            "the GPU is {name}, a software driver that is far slower than the device \"cpu\"; \
+             install a driver for your GPU, or set WGPU_ADAPTER_NAME to this one's name"
+        ));
+    }
+    Ok(adapter.clone())
+}
+
+fn wanted_name() -> String {
+    std::env::var("WGPU_ADAPTER_NAME").unwrap_or_default()
+}
+
+/// The adapters of `gpu:0`, `gpu:1` and so on. There is at least one.
+fn list() -> Result<Vec<wgpu::Adapter>> {
     // Validation layers would make debug builds many times slower.
     let mut options = wgpu::InstanceDescriptor::new_without_display_handle();
     options.flags = wgpu::InstanceFlags::empty();
     let instance = wgpu::Instance::new(options.with_env());
     let adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
-    let names = Vec::from_iter(adapters.iter().map(|adapter| adapter.get_info().name)).join(", ");
     ensure!(
         !adapters.is_empty(),
         Device,
         "no GPU was found; it needs a driver for Vulkan, Metal or DirectX 12"
     );
 
-    let wanted = std::env::var("WGPU_ADAPTER_NAME").unwrap_or_default();
-    let is_wanted = |adapter: &wgpu::Adapter| {
-        adapter.get_info().name.to_lowercase().contains(&wanted.to_lowercase())
-    };
-    let rank = |adapter: &wgpu::Adapter| match adapter.get_info().device_type {
-        wgpu::DeviceType::DiscreteGpu => 0,
-        wgpu::DeviceType::IntegratedGpu => 1,
-        wgpu::DeviceType::Cpu => 3,
+    let (infos, wanted) = (Vec::from_iter(adapters.iter().map(|own| own.get_info())), wanted_name());
+    let selected = select(&infos, &wanted);
+    ensure!(
+        !selected.is_empty(),
+        Device,
+        "WGPU_ADAPTER_NAME is {wanted:?}, but the adapters are {}",
+        Vec::from_iter(infos.into_iter().map(|info| info.name)).join(", ")
+    );
+    Ok(selected.into_iter().map(|position| adapters[position].clone()).collect())
+}
+
+/// The positions of the adapters of the fastest kind whose name contains `wanted`, each card once.
+fn select(infos: &[AdapterInfo], wanted: &str) -> Vec<usize> {
+    let is_wanted = |info: &&AdapterInfo| info.name.to_lowercase().contains(&wanted.to_lowercase());
+    let slowness = |info: &&AdapterInfo| match info.device_type {
+        DeviceType::DiscreteGpu => 0,
+        DeviceType::IntegratedGpu => 1,
+        DeviceType::Cpu => 3,
         _ => 2,
     };
-    adapters.into_iter().filter(is_wanted).min_by_key(rank).ok_or_else(|| {
-        Error::new(
-            ErrorKind::Device,
-            format!("WGPU_ADAPTER_NAME is {wanted:?}, but the adapters are {names}"),
-        )
-    })
+    let Some(best) = infos.iter().filter(is_wanted).min_by_key(slowness) else { return Vec::new() };
+    // Windows lists a card under both Vulkan and DirectX, and Vulkan lists it once for each of its
+    // drivers. Only Vulkan's bus addresses are reliable: under DirectX, like cards get the same.
+    let mut addresses = HashSet::new();
+    let is_selected = |&position: &usize| {
+        let info = &infos[position];
+        let has_address = info.backend == wgpu::Backend::Vulkan && !info.device_pci_bus_id.is_empty();
+        is_wanted(&info)
+            && (info.device_type, info.backend) == (best.device_type, best.backend)
+            && (!has_address || addresses.insert(&info.device_pci_bus_id))
+    };
+    (0..infos.len()).filter(is_selected).collect()
 }
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -121,8 +175,33 @@ mod tests {
     use super::*;
 
     #[test]
+    fn each_card_of_the_fastest_kind_is_listed_once() {
+        use DeviceType::{Cpu, DiscreteGpu, IntegratedGpu};
+        use wgpu::Backend::{Dx12, Vulkan};
+        let infos = [
+            ("llvmpipe", Cpu, Vulkan, ""),
+            ("Intel UHD", IntegratedGpu, Vulkan, "0000:00:02.0"),
+            ("Radeon (RADV)", DiscreteGpu, Vulkan, "0000:01:00.0"),
+            ("Radeon (RADV)", DiscreteGpu, Vulkan, "0000:02:00.0"),
+            ("Radeon", DiscreteGpu, Vulkan, "0000:01:00.0"),
+            ("Radeon", DiscreteGpu, Dx12, "0000:01:00.0"),
+            ("Radeon", DiscreteGpu, Dx12, "0000:01:00.0"),
+        ]
+        .map(|(name, kind, backend, address)| AdapterInfo {
+            name: name.into(),
+            device_pci_bus_id: address.into(),
+            ..AdapterInfo::new(kind, backend)
+        });
+        assert_eq!(select(&infos, ""), [2, 3]);
+        assert_eq!(select(&infos[5..], ""), [0, 1]);
+        assert_eq!(select(&infos[..2], ""), [1]);
+        assert_eq!(select(&infos, "LLVM"), [0]);
+        assert!(select(&infos, "GeForce").is_empty());
+    }
+
+    #[test]
     fn a_lost_device_says_so() {
-        let gpu = Gpu::open().unwrap();
+        let gpu = Gpu::open(0).unwrap();
         let buffer = gpu.upload(DType::U8, &[1, 2]).unwrap();
         gpu.device.destroy();
         let read = gpu.download(&buffer, DType::U8, 0, &mut [0; 2]);
@@ -136,7 +215,7 @@ mod tests {
 
     #[test]
     fn a_lack_of_memory_is_an_error_that_passes() {
-        let mut gpu = Gpu::open().unwrap();
+        let mut gpu = Gpu::open(0).unwrap();
         gpu.max_bytes = u64::MAX;
         let error = gpu.allocate(DType::F32, &Layout::contiguous(&[1 << 50]).unwrap()).unwrap_err();
         assert!(
@@ -162,7 +241,7 @@ mod tests {
         ];
         let layout = Layout::contiguous(&[exact.len()]).unwrap();
         for features in [wgpu::Features::SHADER_F16, wgpu::Features::empty()] {
-            let gpu = Gpu::open_with(features).unwrap();
+            let gpu = Gpu::open_with(0, features).unwrap();
             let wide = Array::new(
                 gpu.upload(DType::F32, bytemuck::cast_slice(&exact)).unwrap(),
                 DType::F32,

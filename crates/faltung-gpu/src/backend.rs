@@ -8,7 +8,7 @@ use crate::kernels::{conv, descent, fused, index, lines, map, matmul, pool, rect
 
 impl Backend for Gpu {
     fn name(&self) -> &str {
-        "gpu"
+        &self.name
     }
 
     fn description(&self) -> String {

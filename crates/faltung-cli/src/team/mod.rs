@@ -19,6 +19,11 @@ pub trait Team {
         1
     }
 
+    /// This one's number among those on its host.
+    fn local_rank(&self) -> usize {
+        0
+    }
+
     /// Gives all the first one's model, and makes them train it as one.
     fn join(&mut self, _: &Classifier) -> Result<()> {
         Ok(())
@@ -56,25 +61,27 @@ struct Alone;
 
 impl Team for Alone {}
 
-/// The rank that a launcher such as `mpirun` gave this process.
-static RANK: LazyLock<Option<String>> = LazyLock::new(|| {
-    ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"]
+/// The rank that a launcher such as `mpirun` gave this process, and the job's size if it tells that.
+static LAUNCH: LazyLock<Option<(String, Option<String>)>> = LazyLock::new(|| {
+    let read = |prefix, name| std::env::var(format!("{prefix}_{name}")).ok();
+    ["OMPI_COMM_WORLD", "PMIX", "PMI"]
         .into_iter()
-        .find_map(|name| std::env::var(name).ok())
+        .find_map(|prefix| Some((read(prefix, "RANK")?, read(prefix, "SIZE"))))
 });
 
 /// Whether this is the one that prints and writes.
 pub fn is_first() -> bool {
-    RANK.as_deref().is_none_or(|rank| rank == "0")
+    LAUNCH.as_ref().is_none_or(|(rank, _)| rank == "0")
 }
 
 pub fn run(job: impl FnOnce(&mut dyn Team) -> anyhow::Result<()>) -> anyhow::Result<()> {
     #[cfg(feature = "mpi")]
-    if RANK.is_some() {
+    if LAUNCH.is_some() {
         return mpi::run(job);
     }
+    let size = LAUNCH.as_ref().and_then(|(_, size)| size.as_deref());
     anyhow::ensure!(
-        is_first(),
+        is_first() && size.is_none_or(|size| size == "1"),
         "this build has no MPI; in a checkout, `cargo install --path crates/faltung-cli --features mpi` makes one that has"
     );
     job(&mut Alone)

@@ -28,6 +28,10 @@ impl Team for Ranks {
         self.world.size()
     }
 
+    fn local_rank(&self) -> usize {
+        self.world.local_rank()
+    }
+
     fn join(&mut self, model: &Classifier) -> Result<()> {
         self.parallel = Some(DataParallel::new(self.world, model)?);
         self.world.sync_batch_norm(model);

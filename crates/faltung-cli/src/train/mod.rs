@@ -79,7 +79,7 @@ struct Run<'a> {
 }
 
 pub fn run(arguments: &Arguments, team: &mut dyn Team) -> Result<()> {
-    let device = arguments.placement.open()?;
+    let device = arguments.placement.open(team.local_rank())?;
     let found = Found::at(arguments.folder.as_deref())?;
     let (mut run, data) = relay_warnings(|| Run::start(arguments, found, device, team))?;
     let (Settings { epochs, model, .. }, [height, width]) =

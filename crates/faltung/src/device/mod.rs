@@ -34,7 +34,8 @@ impl Device {
     }
 
     /// The fastest graphics adapter, or the one whose name contains `WGPU_ADAPTER_NAME`. Without the
-    /// cargo feature `gpu`, it is an error.
+    /// cargo feature `gpu`, it is an error. Further GPUs are parsed from `gpu:1`, `gpu:2` and so on,
+    /// and `gpu:0` is this one.
     ///
     /// ```
     /// # use faltung::*;
@@ -44,6 +45,22 @@ impl Device {
     /// ```
     pub fn gpu() -> Result<Device> {
         "gpu".parse()
+    }
+
+    /// How many GPUs there are. Without the cargo feature `gpu`, there are none.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// for index in 0..Device::gpu_count() {
+    ///     println!("{}", format!("gpu:{index}").parse::<Device>()?.description());
+    /// }
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn gpu_count() -> usize {
+        #[cfg(feature = "gpu")]
+        return faltung_gpu::Gpu::count();
+        #[cfg(not(feature = "gpu"))]
+        0
     }
 
     /// Adds a device for the rest of the process, under its name. `Backend` is in the crate
@@ -99,14 +116,16 @@ impl FromStr for Device {
             return Ok(Device::cpu());
         }
         let devices = &mut registered();
-        match devices.iter().find(|own| own.name() == name) {
-            Some(&backend) => Ok(Device(Some(backend))),
+        let find = |name: &str| devices.iter().copied().find(|own| own.name() == name);
+        let index = gpu_index(name);
+        if let Some(backend) = find(name).or_else(|| find("gpu").filter(|_| index == Some(0))) {
+            return Ok(Device(Some(backend)));
+        }
+        match index {
             #[cfg(feature = "gpu")]
-            None if name == "gpu" => Ok(add(devices, faltung_gpu::Gpu::open()?)),
+            Some(index) => Ok(add(devices, faltung_gpu::Gpu::open(index)?)),
             #[cfg(not(feature = "gpu"))]
-            None if name == "gpu" => {
-                bail!(Device, "this build has no GPU back end; build with `--features gpu`")
-            }
+            Some(_) => bail!(Device, "this build has no GPU back end; build with `--features gpu`"),
             None => {
                 let others = devices.iter().map(|own| own.name()).filter(|&own| own != "gpu");
                 let known = Vec::from_iter(["cpu", "gpu"].into_iter().chain(others)).join(", ");
@@ -114,6 +133,12 @@ impl FromStr for Device {
             }
         }
     }
+}
+
+/// The index in `gpu:N`, or 0 for `gpu`. As in PyTorch, it has no sign and no leading zero.
+fn gpu_index(name: &str) -> Option<usize> {
+    let digits = if name == "gpu" { "0" } else { name.strip_prefix("gpu:")? };
+    digits.parse().ok().filter(|index: &usize| index.to_string() == digits)
 }
 
 impl PartialEq for Device {
