@@ -130,7 +130,8 @@ fn list() -> Result<Vec<wgpu::Adapter>> {
         "no GPU was found; it needs a driver for Vulkan, Metal or DirectX 12"
     );
 
-    let (infos, wanted) = (Vec::from_iter(adapters.iter().map(|own| own.get_info())), wanted_name());
+    let (infos, wanted) =
+        (Vec::from_iter(adapters.iter().map(|own| own.get_info())), wanted_name());
     let selected = select(&infos, &wanted);
     ensure!(
         !selected.is_empty(),
@@ -156,7 +157,8 @@ fn select(infos: &[AdapterInfo], wanted: &str) -> Vec<usize> {
     let mut addresses = HashSet::new();
     let is_selected = |&position: &usize| {
         let info = &infos[position];
-        let has_address = info.backend == wgpu::Backend::Vulkan && !info.device_pci_bus_id.is_empty();
+        let has_address =
+            info.backend == wgpu::Backend::Vulkan && !info.device_pci_bus_id.is_empty();
         is_wanted(&info)
             && (info.device_type, info.backend) == (best.device_type, best.backend)
             && (!has_address || addresses.insert(&info.device_pci_bus_id))
@@ -211,6 +213,52 @@ mod tests {
                 "{error}"
             );
         }
+    }
+
+    #[test]
+    fn a_read_notices_an_aborted_batch() {
+        let (gpu, layout) = (Gpu::open(0).unwrap(), Layout::contiguous(&[2]).unwrap());
+        let input = Array::new(gpu.upload(DType::U8, &[1, 2]).unwrap(), DType::U8, layout.clone());
+        let copy = || gpu.map(Map::Copy, &[&input], DType::U8, &layout);
+        gpu.synchronize().unwrap();
+        let unwritten = copy().unwrap();
+        gpu.queue.abort_batch();
+        // A later batch that does finish must not hide it.
+        copy().unwrap();
+        gpu.queue.submit(&gpu.device);
+        let read = gpu.download(&unwritten, DType::U8, 0, &mut [0; 2]);
+        for error in [read.unwrap_err(), copy().unwrap_err()] {
+            assert!(
+                error.kind() == ErrorKind::Device && error.to_string().contains("aborted"),
+                "{error}"
+            );
+        }
+    }
+
+    #[test]
+    fn batches_are_cut_by_their_work() {
+        let gpu = Gpu::open(0).unwrap();
+        let matrix = |shape: &[usize]| {
+            let ones = vec![1f32; shape.iter().product()];
+            let buffer = gpu.upload(DType::F32, bytemuck::cast_slice(&ones)).unwrap();
+            Array::new(buffer, DType::F32, Layout::contiguous(shape).unwrap())
+        };
+        // The batches that are submitted while `[rows, 16]` is multiplied by `[16, 512]`.
+        let batches = |rows: usize, times: usize| {
+            let (a, b) = (matrix(&[rows, 16]), matrix(&[16, 512]));
+            let layout = Layout::contiguous(&[rows, 512]).unwrap();
+            let before = gpu.queue.submitted_batches();
+            let results =
+                (0..times).map(|_| gpu.matmul(&a, &b, &layout).unwrap()).collect::<Vec<_>>();
+            let (batches, mut got) =
+                (gpu.queue.submitted_batches() - before, vec![0f32; rows * 512]);
+            gpu.download(&results[0], DType::F32, 0, bytemuck::cast_slice_mut(&mut got)).unwrap();
+            assert!(got.iter().all(|&sum| sum == 16.0));
+            batches
+        };
+        assert_eq!(batches(64, 8), 0);
+        assert_eq!(batches(1024, 8), 2);
+        assert_eq!(batches(16384, 1), 2, "one large kernel is cut too");
     }
 
     #[test]

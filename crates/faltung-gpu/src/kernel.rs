@@ -9,13 +9,15 @@ use faltung_core::{Array, DType, Map, Result, bail, ensure};
 use crate::Gpu;
 use crate::adapter::lock;
 use crate::memory::Memory;
-use crate::queue::Call;
+use crate::queue::{Dispatch, MAX_WORK};
 use crate::transfer::{number, word};
 use crate::walk::Walk;
 
 /// As in `common.wgsl`.
 pub(crate) const THREADS: usize = 256;
-const ROW: usize = 32768;
+/// The workgroups of one dispatch. Fewer would leave a large GPU idle, and WebGPU allows no more.
+const MIN_WORKGROUPS: u64 = 1024;
+const MAX_WORKGROUPS: u64 = 65535;
 /// What one loop may take of a thread's turns; see `common.wgsl`.
 pub(crate) const MAX_TURNS: usize = 16384;
 const COMMON: &str = include_str!("shaders/common.wgsl");
@@ -64,6 +66,7 @@ pub(crate) struct Kernel<'a> {
     parameters: Vec<i32>,
     scalars: [i32; 8],
     scalar_count: usize,
+    iterations: usize,
 }
 
 impl Gpu {
@@ -79,6 +82,7 @@ impl Gpu {
             parameters: Vec::new(),
             scalars: [0; _],
             scalar_count: 0,
+            iterations: 1,
         };
         Ok(kernel.define("IS_FLOAT", is_float).define("CHECKED", dtype == DType::I64))
     }
@@ -196,7 +200,7 @@ impl<'a> Kernel<'a> {
         (self.scalars[slot], self.scalar_count) = (word(value, is_float)?, slot + 1);
         let (vector, part) = (slot / 4, slot % 4);
         Ok(self.declare(format_args!(
-            "fn {name}(at: i32) -> {read} {{ return bitcast<{read}>(scalars[{vector}][{part}]); }}"
+            "fn {name}(at: i32) -> {read} {{ return bitcast<{read}>(dispatch.scalars[{vector}][{part}]); }}"
         )))
     }
 
@@ -218,6 +222,12 @@ impl<'a> Kernel<'a> {
         self.words(floats.into_iter().map(|float| (float as f32).to_bits() as i32))
     }
 
+    /// Says about how often each thread runs its main loop, if more than once. The queue limits the
+    /// work in a batch by this.
+    pub fn iterations(self, iterations: usize) -> Self {
+        Kernel { iterations: iterations.max(1), ..self }
+    }
+
     /// Queues the call, on at least so many threads.
     pub fn run(self, threads: usize) -> Result<()> {
         count(threads)?;
@@ -234,7 +244,7 @@ impl<'a> Kernel<'a> {
         let cell = lock(&gpu.pipelines.0).entry(key).or_default().clone();
         let (pipeline, layout) = cell.get_or_init(|| self.compile());
 
-        let buffers = [&gpu.queue.fault].into_iter().chain(self.buffers.iter().map(|own| own.0));
+        let buffers = [&gpu.queue.status].into_iter().chain(self.buffers.iter().map(|own| own.0));
         let resources =
             gpu.queue.uniforms().into_iter().chain(buffers.map(wgpu::Buffer::as_entire_binding));
         let entries = &Vec::from_iter(
@@ -242,7 +252,8 @@ impl<'a> Kernel<'a> {
                 .zip(resources)
                 .map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource }),
         );
-        let call = Call {
+        let workgroup_work = (THREADS * self.iterations) as u64;
+        let whole = Dispatch {
             pipeline: pipeline.clone(),
             buffers: gpu.device.create_bind_group(&wgpu::BindGroupDescriptor {
                 label: None,
@@ -251,9 +262,14 @@ impl<'a> Kernel<'a> {
             }),
             parameters: self.parameters,
             scalars: self.scalars,
-            workgroups: [workgroups.min(ROW) as u32, workgroups.div_ceil(ROW) as u32],
+            workgroups: 0..workgroups,
+            workgroup_work,
         };
-        gpu.queue.push(&gpu.device, call);
+        let step = (MAX_WORK / workgroup_work).clamp(MIN_WORKGROUPS, MAX_WORKGROUPS) as usize;
+        for first in (0..workgroups).step_by(step) {
+            let workgroups = first..workgroups.min(first + step);
+            gpu.queue.push(&gpu.device, Dispatch { workgroups, ..whole.clone() });
+        }
         gpu.check()
     }
 

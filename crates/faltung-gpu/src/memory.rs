@@ -125,6 +125,7 @@ impl Gpu {
             return Ok(buffer);
         }
         *lock(&self.pool) = Pool::default();
+        self.queue.submit(&self.device);
         self.wait()?;
         create().ok_or_else(|| {
             Error::new(ErrorKind::OutOfMemory, format!("cannot allocate {size} bytes on the GPU"))

@@ -8,7 +8,7 @@ use faltung_core::{Buffer, DType, Error, ErrorKind, Result, bail, bf16, f16};
 
 use crate::Gpu;
 use crate::memory::{Block, Memory};
-use crate::queue::FAULT_BYTES;
+use crate::queue::STATUS_BYTES;
 
 /// The value of one element's bytes.
 pub(crate) fn number(dtype: DType, bytes: &[u8]) -> f64 {
@@ -115,14 +115,12 @@ impl Gpu {
         self.check()?;
         let len = source.as_ref().map_or(0, |(_, range)| range.end - range.start);
         let staging = self.buffer(
-            FAULT_BYTES + len,
+            STATUS_BYTES + len,
             wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST,
         )?;
-        self.queue.submit(&self.device, |encoder| {
-            encoder.copy_buffer_to_buffer(&self.queue.fault, 0, &staging, 0, FAULT_BYTES);
-            encoder.clear_buffer(&self.queue.fault, 0, None);
+        let batch = self.queue.submit_read(&self.device, &staging, |encoder| {
             if let Some((buffer, range)) = source {
-                encoder.copy_buffer_to_buffer(buffer, range.start, &staging, FAULT_BYTES, len);
+                encoder.copy_buffer_to_buffer(buffer, range.start, &staging, STATUS_BYTES, len);
             }
         });
         let (sender, receiver) = mpsc::channel();
@@ -135,14 +133,21 @@ impl Gpu {
             .and_then(Result::ok)
             .and_then(|()| staging.get_mapped_range(..).ok());
         let Some(mapped) = mapped else { bail!(Device, "the GPU was lost during a read") };
-        let (fault, fetched) = mapped.split_at(FAULT_BYTES as usize);
-        check_fault(read(fault))?;
+        let (status, fetched) = mapped.split_at(STATUS_BYTES as usize);
+        let [fault @ .., last_batch]: [i32; 4] = read(status);
+        if last_batch != batch {
+            return Err(self.fail(
+                "the GPU was lost: the system aborted some of its work, as it does when a kernel \
+                 runs too long; a smaller batch may help",
+            ));
+        }
+        check_fault(fault)?;
         take(fetched);
         Ok(())
     }
 
+    /// Waits for the work that has been submitted.
     pub(crate) fn wait(&self) -> Result<()> {
-        self.queue.submit(&self.device, |_| {});
         let waited = self.device.poll(wgpu::PollType::wait_indefinitely());
         self.check()?;
         waited
@@ -152,7 +157,7 @@ impl Gpu {
 }
 
 /// The kinds are those of `common.wgsl`.
-fn check_fault([kind, index, size, _]: [i32; 4]) -> Result<()> {
+fn check_fault([kind, index, size]: [i32; 3]) -> Result<()> {
     let when = "in an earlier operation on the GPU";
     match kind & 0xff {
         0 => Ok(()),

@@ -35,6 +35,7 @@ pub fn transform(gpu: &Gpu, input: &Array, inverse: bool, layout: &Layout) -> Re
             .define("TO", to)
             .define("INVERSE", inverse);
         let sizes = [threads, len, inner, current.shape()[1], result.shape()[1], done, radix];
+        let kernel = kernel.iterations(radix);
         kernel.input("input", &current)?.output("result", &result)?.sizes(sizes)?.run(threads)?;
         if radix == rest {
             return Ok(result);

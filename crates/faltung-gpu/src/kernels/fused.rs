@@ -56,11 +56,14 @@ fn on_rows(gpu: &Gpu, op: Fused, inputs: &[&Array], layouts: &[Layout]) -> Resul
         }
         Fused::LayerNormGrad => {
             let parts = layouts[1].shape()[0];
-            start(shader!("layer_norm_parts"), 1)?.sizes([parts])?.run(parts * len)?;
+            start(shader!("layer_norm_parts"), 1)?
+                .sizes([parts])?
+                .iterations(rows / parts)
+                .run(parts * len)?;
             start(shader!("layer_norm_grad", "row"), 0)?
         }
         _ => bail!(Unsupported, "the GPU has no kernel for {op:?}"),
     };
-    kernel.run_workgroups(rows)?;
+    kernel.iterations(len / TEAM).run_workgroups(rows)?;
     Ok(results)
 }

@@ -39,7 +39,8 @@ fn running_sums(gpu: &Gpu, input: &Array, dtype: DType) -> Result<Array> {
     let scan = |carries: Option<&Array>, result: Option<&Array>, totals: Option<&Array>| {
         let kernel =
             gpu.kernel(shader!("scan"), dtype)?.input("input", input)?.input("carries", carries)?;
-        let kernel = kernel.output("result", result)?.output("totals", totals)?;
+        let kernel =
+            kernel.output("result", result)?.output("totals", totals)?.iterations(CHUNK.min(len));
         kernel.sizes([chunks.numel(), len, inner, CHUNK, chunks.shape()[1]])?.run(chunks.numel())
     };
     let mut carries = None;
@@ -78,7 +79,8 @@ fn resample(gpu: &Gpu, matrix: &SparseRows, input: &Array, layout: &Layout) -> R
     let kernel = gpu
         .kernel(shader!("resample", "walk"), input.dtype)?
         .input("input", input)?
-        .input("weights", &weights)?;
+        .input("weights", &weights)?
+        .iterations(weights.layout.numel() / matrix.rows());
     let kernel = kernel
         .indices("starts", &starts)?
         .indices("columns", &columns)?

@@ -47,7 +47,8 @@ pub fn max_pool(gpu: &Gpu, input: &Array, axes: &[Axis], layout: &Layout) -> Res
     let kernel = gpu
         .kernel(shader!("max_pool", "walk"), input.dtype)?
         .input("input", input)?
-        .scalar("lowest", lowest)?;
+        .scalar("lowest", lowest)?
+        .iterations(taps);
     let kernel = kernel.output("result", &maxima)?.output_indices("positions", &positions)?;
     kernel.walk(&walk)?.words(fields.into_iter().flatten()).run(walk.steps())?;
     Ok([maxima.buffer, positions.buffer])

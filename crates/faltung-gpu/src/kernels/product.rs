@@ -119,7 +119,7 @@ impl Product {
         epilogue: Epilogue,
         result: &Array,
     ) -> Result<()> {
-        let ([groups, rows, columns, _], [parts, _]) = (self.counts(), self.split());
+        let ([groups, rows, columns, terms], [parts, span]) = (self.counts(), self.split());
         ensure!(parts <= 2 * MAX_TURNS, Unsupported, "the sum has too many parts for one thread");
         let (results, activation) =
             (groups * rows * columns, epilogue.activation.unwrap_or(Map::Copy));
@@ -145,15 +145,19 @@ impl Product {
         match self.tiles() {
             Some(tiles) => {
                 start(shader!("product_tiled", "product"), left, Some(right), partial.as_ref())?
+                    .iterations(span.min(terms))
                     .run_workgroups(tiles * parts)?
             }
             None => {
                 start(shader!("product_narrow", "product"), left, Some(right), partial.as_ref())?
+                    .iterations(span.min(terms))
                     .run(results * parts)?
             }
         }
         partial.as_ref().map_or(Ok(()), |partial| {
-            start(shader!("product_parts", "product"), partial, None, None)?.run(results)
+            start(shader!("product_parts", "product"), partial, None, None)?
+                .iterations(parts)
+                .run(results)
         })
     }
 }

@@ -11,7 +11,7 @@ pub fn rectify(gpu: &Gpu, array: &mut Array, ceiling: f64) -> Result<Buffer> {
         (array.layout.dense_like(array.shape())?, array.layout.numel().div_ceil(32));
     let bits = gpu.allocate(DType::I32, &Layout::contiguous(&[words])?)?;
     replace(gpu, shader!("rectify"), array, &layout, &bits, |kernel, bits| {
-        kernel.output_indices("bits", bits)?.floats([ceiling]).run(words)
+        kernel.output_indices("bits", bits)?.floats([ceiling]).iterations(32).run(words)
     })?;
     Ok(bits.buffer)
 }

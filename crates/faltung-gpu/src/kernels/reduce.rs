@@ -71,6 +71,7 @@ fn level(gpu: &Gpu, op: Reduce, terms: Terms, divisor: f64, result: &Array) -> R
             .walk(&inner)?
             .sizes([parts, parts_inside.into()])?
             .floats([divisor])
+            .iterations(inner.steps() / parts)
             .run(results * parts)
     };
     if parts == 1 {

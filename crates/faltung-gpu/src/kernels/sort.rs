@@ -31,6 +31,7 @@ pub fn sort(gpu: &Gpu, input: &Array, dim: usize, descending: bool) -> Result<[A
         let kernel = kernel
             .output_indices("merged_keys", &merged[0])?
             .output_indices("merged_positions", &merged[1])?;
+        let kernel = kernel.iterations(run.ilog2() as usize);
         kernel.sizes([walk.steps(), shape[dim], run])?.run(walk.steps())?;
         sorted = merged;
     }

@@ -4,15 +4,19 @@
 // No thread may take more than 65,535 turns in all its loops together. Mesa's software device
 // silently ends them there, and real devices are reset if a kernel runs for long.
 
+struct Dispatch {
+    // Operands of one element whose value the host knows.
+    scalars: array<vec4i, 2>,
+    // A large kernel is cut into several dispatches, each with a range of its workgroups.
+    first_workgroup: i32,
+}
+
 @group(0) @binding(0) var<uniform> p: Params;
-// Operands of one element that the host knows.
-@group(0) @binding(1) var<uniform> scalars: array<vec4i, 2>;
+@group(0) @binding(1) var<uniform> dispatch: Dispatch;
 // The first fault since the last read: its kind, and two numbers for its message.
 @group(0) @binding(2) var<storage, read_write> fault: array<atomic<i32>, 3>;
 
 const THREADS = 256;
-// Workgroups are numbered in rows of this many, since an axis has at most 65,535.
-const ROW = 32768;
 const LOWEST = -2147483647i - 1i;
 
 const BAD_INDEX = 1;
@@ -20,11 +24,11 @@ const ZERO_DIVISOR = 2;
 const OVERFLOW = 3;
 
 fn group_number(group: vec3u) -> i32 {
-    return i32(group.y) * ROW + i32(group.x);
+    return dispatch.first_workgroup + i32(group.x);
 }
 
 fn thread_number(thread: vec3u) -> i32 {
-    return i32(thread.y) * ROW * THREADS + i32(thread.x);
+    return dispatch.first_workgroup * THREADS + i32(thread.x);
 }
 
 fn report(kind: i32, first: i32, second: i32) {
