@@ -1,25 +1,20 @@
 //! One call of a shader: the declarations that the host writes for it, its buffers and parameters.
 
-use std::collections::HashMap;
 use std::fmt::{Display, Write};
-use std::sync::{Arc, Mutex, OnceLock};
 
 use faltung_core::{Array, DType, Map, Result, bail, ensure};
 
 use crate::Gpu;
-use crate::adapter::lock;
+use crate::limits::{THREADS, count};
 use crate::memory::Memory;
+use crate::pipelines::Pipeline;
 use crate::queue::{Dispatch, MAX_WORK};
 use crate::transfer::{number, word};
 use crate::walk::Walk;
 
-/// As in `common.wgsl`.
-pub(crate) const THREADS: usize = 256;
 /// The workgroups of one dispatch. Fewer would leave a large GPU idle, and WebGPU allows no more.
 const MIN_WORKGROUPS: u64 = 1024;
 const MAX_WORKGROUPS: u64 = 65535;
-/// What one loop may take of a thread's turns; see `common.wgsl`.
-pub(crate) const MAX_TURNS: usize = 16384;
 const COMMON: &str = include_str!("shaders/common.wgsl");
 const FLOATS: &str = include_str!("shaders/floats.wgsl");
 const INTEGERS: &str = include_str!("shaders/integers.wgsl");
@@ -33,24 +28,6 @@ macro_rules! shader {
     };
 }
 pub(crate) use shader;
-
-#[derive(Default)]
-pub(crate) struct Pipelines(Mutex<HashMap<Key, Arc<OnceLock<Pipeline>>>>);
-
-/// The shader's name and the host's declarations.
-type Key = (&'static str, String);
-
-type Pipeline = (wgpu::ComputePipeline, wgpu::BindGroupLayout);
-
-/// A size that shaders can count to, with room to round it up.
-pub(crate) fn count(size: usize) -> Result<i32> {
-    ensure!(
-        size <= 1 << 30,
-        Shape,
-        "a kernel on the GPU counts to 2^30, but this one needs {size}"
-    );
-    Ok(size as i32)
-}
 
 /// For an operand `x`, the shader gets `has_x` and `fn x(at)`, which is 0 if there is none. For a
 /// result, it also gets `fn set_x(at, value)`.
@@ -241,8 +218,7 @@ impl<'a> Kernel<'a> {
             return Ok(());
         }
         let key = (self.shader.0, self.declarations.clone());
-        let cell = lock(&gpu.pipelines.0).entry(key).or_default().clone();
-        let (pipeline, layout) = cell.get_or_init(|| self.compile());
+        let (pipeline, layout) = gpu.pipelines.get_or_compile(key, || self.compile());
 
         let buffers = [&gpu.queue.status].into_iter().chain(self.buffers.iter().map(|own| own.0));
         let resources =
@@ -254,10 +230,10 @@ impl<'a> Kernel<'a> {
         );
         let workgroup_work = (THREADS * self.iterations) as u64;
         let whole = Dispatch {
-            pipeline: pipeline.clone(),
+            pipeline,
             buffers: gpu.device.create_bind_group(&wgpu::BindGroupDescriptor {
                 label: None,
-                layout,
+                layout: &layout,
                 entries,
             }),
             parameters: self.parameters,

@@ -10,11 +10,16 @@
 
 mod adapter;
 mod backend;
+mod buffer_pool;
+mod gpu;
 mod kernel;
 mod kernels;
+mod limits;
 mod memory;
+mod pipelines;
 mod queue;
+mod sync;
 mod transfer;
 mod walk;
 
-pub use adapter::Gpu;
+pub use gpu::Gpu;

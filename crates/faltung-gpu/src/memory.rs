@@ -1,24 +1,20 @@
-//! Buffers on the device, and the pool that they come from.
+//! The storage of arrays on the device.
 //!
 //! An element takes a 32-bit word, which holds an `f32` for all floats and an `i32` for the rest.
 //! The exceptions are `f16` where the adapter has it, and `f64`, which is stored but not computed on.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::OnceLock;
 
 use faltung_core::{Array, Buffer, DType, Error, ErrorKind, Layout, Result, ensure};
 
 use crate::Gpu;
-use crate::adapter::lock;
-
-/// The pool keeps no more than this that nothing uses.
-const MAX_IDLE: u64 = 2 << 30;
+use crate::buffer_pool::Block;
 
 /// What a [`Buffer`] of the GPU holds.
 pub(crate) struct Memory {
     /// The bytes of a single element that the host knows. Most kernels then need no block.
     pub scalar: Option<Box<[u8]>>,
-    block: OnceLock<Block>,
+    pub block: OnceLock<Block>,
 }
 
 impl Memory {
@@ -36,37 +32,6 @@ impl Memory {
 
     pub fn of_block(block: Block) -> Buffer {
         Buffer::new(Memory { scalar: None, block: block.into() })
-    }
-}
-
-/// A buffer that goes back to the pool. Work that is still queued may use it then, since its next
-/// user comes later in the same queue.
-pub(crate) struct Block {
-    pub buffer: wgpu::Buffer,
-    pool: Arc<Mutex<Pool>>,
-}
-
-/// Idle buffers by their size.
-#[derive(Default)]
-pub(crate) struct Pool {
-    buffers: BTreeMap<u64, Vec<wgpu::Buffer>>,
-    bytes: u64,
-}
-
-impl Pool {
-    fn take(&mut self, size: u64) -> Option<wgpu::Buffer> {
-        self.buffers.get_mut(&size)?.pop().inspect(|_| self.bytes -= size)
-    }
-}
-
-impl Drop for Block {
-    fn drop(&mut self) {
-        let (mut pool, size) = (lock(&self.pool), self.buffer.size());
-        if pool.bytes + size > MAX_IDLE {
-            *pool = Pool::default();
-        }
-        pool.buffers.entry(size).or_default().push(self.buffer.clone());
-        pool.bytes += size;
     }
 }
 
@@ -96,14 +61,11 @@ impl Gpu {
         // Eight sizes to each doubling let tensors of changing shapes reuse buffers.
         let size =
             bytes.max(1).next_multiple_of((bytes.next_power_of_two() / 16).max(256)).min(most);
-        let pooled = lock(&self.pool).take(size);
+        let pooled = self.pool.take(size);
         let usage = wgpu::BufferUsages::STORAGE
             | wgpu::BufferUsages::COPY_SRC
             | wgpu::BufferUsages::COPY_DST;
-        Ok(Block {
-            buffer: pooled.map_or_else(|| self.buffer(size, usage), Ok)?,
-            pool: self.pool.clone(),
-        })
+        Ok(self.pool.lend(pooled.map_or_else(|| self.buffer(size, usage), Ok)?))
     }
 
     /// A new buffer. If memory is short, the idle ones are given up for it.
@@ -124,27 +86,11 @@ impl Gpu {
         if let Some(buffer) = create() {
             return Ok(buffer);
         }
-        *lock(&self.pool) = Pool::default();
+        self.pool.clear();
         self.queue.submit(&self.device);
         self.wait()?;
         create().ok_or_else(|| {
             Error::new(ErrorKind::OutOfMemory, format!("cannot allocate {size} bytes on the GPU"))
         })
-    }
-
-    /// The buffer of an array, which a scalar gets at its first need.
-    pub(crate) fn binding<'a>(&self, array: &'a Array) -> Result<&'a wgpu::Buffer> {
-        let memory = Memory::of(&array.buffer)?;
-        if let (Some(bytes), None) = (&memory.scalar, memory.block.get()) {
-            _ = memory.block.set(self.filled(array.dtype, bytes)?);
-        }
-        Ok(memory.buffer())
-    }
-
-    /// Readies an array that has one owner for a kernel to write.
-    pub(crate) fn prepare_write(&self, array: &mut Array) -> Result<()> {
-        self.binding(array)?;
-        array.buffer.get_mut::<Memory>().expect("it has one owner").scalar = None;
-        Ok(())
     }
 }

@@ -7,7 +7,7 @@
 use std::num::NonZero;
 use std::sync::Mutex;
 
-use crate::adapter::lock;
+use crate::sync::lock;
 
 /// Each dispatch has a slot in a uniform buffer, with its `Params` and then its `Dispatch`, as
 /// `common.wgsl` declares them. Both sizes are multiples of any adapter's alignment.

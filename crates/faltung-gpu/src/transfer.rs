@@ -4,10 +4,11 @@ use std::borrow::Cow;
 use std::sync::mpsc;
 
 use bytemuck::pod_read_unaligned as read;
-use faltung_core::{Buffer, DType, Error, ErrorKind, Result, bail, bf16, f16};
+use faltung_core::{Array, Buffer, DType, Error, ErrorKind, Result, bail, bf16, f16};
 
 use crate::Gpu;
-use crate::memory::{Block, Memory};
+use crate::buffer_pool::Block;
+use crate::memory::Memory;
 use crate::queue::STATUS_BYTES;
 
 /// The value of one element's bytes.
@@ -69,6 +70,22 @@ impl Gpu {
         };
         self.queue.write(&self.device, &block.buffer, &words);
         Ok(block)
+    }
+
+    /// The buffer of an array, which a scalar gets at its first need.
+    pub(crate) fn binding<'a>(&self, array: &'a Array) -> Result<&'a wgpu::Buffer> {
+        let memory = Memory::of(&array.buffer)?;
+        if let (Some(bytes), None) = (&memory.scalar, memory.block.get()) {
+            _ = memory.block.set(self.filled(array.dtype, bytes)?);
+        }
+        Ok(memory.buffer())
+    }
+
+    /// Readies an array that has one owner for a kernel to write.
+    pub(crate) fn prepare_write(&self, array: &mut Array) -> Result<()> {
+        self.binding(array)?;
+        array.buffer.get_mut::<Memory>().expect("it has one owner").scalar = None;
+        Ok(())
     }
 
     pub(crate) fn read(
@@ -144,15 +161,6 @@ impl Gpu {
         check_fault(fault)?;
         take(fetched);
         Ok(())
-    }
-
-    /// Waits for the work that has been submitted.
-    pub(crate) fn wait(&self) -> Result<()> {
-        let waited = self.device.poll(wgpu::PollType::wait_indefinitely());
-        self.check()?;
-        waited
-            .map(drop)
-            .map_err(|error| Error::new(ErrorKind::Device, format!("the GPU failed: {error}")))
     }
 }
 

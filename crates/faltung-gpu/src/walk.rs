@@ -2,7 +2,7 @@
 
 use faltung_core::{Layout, PerDim, Result, ensure};
 
-use crate::kernel::count;
+use crate::limits::count;
 
 const MAX_RANK: usize = 8;
 const MAX_OPERANDS: usize = 7;

@@ -3,7 +3,8 @@
 use faltung_core::{Array, DType, Layout, Result, ensure};
 
 use crate::Gpu;
-use crate::kernel::{MAX_TURNS, count, shader};
+use crate::kernel::shader;
+use crate::limits::{MAX_TURNS, count};
 
 /// The input is contiguous.
 pub fn transform(gpu: &Gpu, input: &Array, inverse: bool, layout: &Layout) -> Result<Array> {

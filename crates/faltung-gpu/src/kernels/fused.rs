@@ -5,7 +5,8 @@ use faltung_core::{Array, Fused, Layout, Reduce, Result, bail, ensure};
 use super::map::contiguous;
 use super::reduce::{Terms, reduce};
 use crate::Gpu;
-use crate::kernel::{Kernel, MAX_TURNS, Shader, shader};
+use crate::kernel::{Kernel, Shader, shader};
+use crate::limits::MAX_TURNS;
 
 /// As in `row.wgsl`.
 const TEAM: usize = 64;

@@ -5,7 +5,8 @@ use faltung_core::{Array, Buffer, Layout, Result};
 use super::map::zeros;
 use super::sort::sort;
 use crate::Gpu;
-use crate::kernel::{MAX_TURNS, shader};
+use crate::kernel::shader;
+use crate::limits::MAX_TURNS;
 use crate::walk::Walk;
 
 pub fn gather(

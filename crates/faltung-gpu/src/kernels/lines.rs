@@ -6,7 +6,8 @@ use super::fourier::transform;
 use super::map::{contiguous, map};
 use super::sort::sort;
 use crate::Gpu;
-use crate::kernel::{MAX_TURNS, count, shader};
+use crate::kernel::shader;
+use crate::limits::{MAX_TURNS, count};
 use crate::walk::Walk;
 
 /// The elements that one thread of a running sum takes.

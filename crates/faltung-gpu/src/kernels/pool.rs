@@ -3,7 +3,8 @@
 use faltung_core::{Array, Axis, Buffer, DType, Layout, Result, ensure};
 
 use crate::Gpu;
-use crate::kernel::{MAX_TURNS, count, shader};
+use crate::kernel::shader;
+use crate::limits::{MAX_TURNS, count};
 use crate::walk::Walk;
 
 /// Checks that no coordinate on the axis overflows in a shader.

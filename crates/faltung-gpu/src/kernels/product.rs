@@ -4,7 +4,8 @@ use faltung_core::{Array, DType, Layout, Map, Result, ensure};
 
 use super::map::factor;
 use crate::Gpu;
-use crate::kernel::{MAX_TURNS, Shader, count, shader};
+use crate::kernel::{Shader, shader};
+use crate::limits::{MAX_TURNS, count};
 
 const TILE: usize = 64;
 /// With fewer rows or columns, most of a tile's work would be wasted.
