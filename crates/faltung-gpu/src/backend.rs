@@ -1,10 +1,15 @@
+//! Routes each call of the `Backend` trait to its kernel.
+
 use faltung_core::{
     Array, Axis, Backend, Buffer, ConvCall, DType, Descent, Fused, Layout, Line, Map, Reduce,
-    Result,
+    Result, bail, ensure,
 };
 
 use crate::Gpu;
-use crate::kernels::{conv, descent, fused, index, lines, map, matmul, pool, rectify, reduce};
+use crate::kernels::{
+    conv, elementwise, fft, index, matmul, norm, optimizer, pool, reduce, relu_mask, resample,
+    scan, softmax, sort,
+};
 
 impl Backend for Gpu {
     fn name(&self) -> &str {
@@ -35,23 +40,23 @@ impl Backend for Gpu {
     }
 
     fn map(&self, op: Map, inputs: &[&Array], dtype: DType, output: &Layout) -> Result<Buffer> {
-        Ok(map::map(self, op, inputs, dtype, output)?.buffer)
+        Ok(elementwise::elementwise(self, op, inputs, dtype, output)?.buffer)
     }
 
     fn update(&self, op: Map, target: &mut Array, inputs: &[&Array]) -> Result<()> {
-        map::update(self, op, target, inputs)
+        elementwise::update(self, op, target, inputs)
     }
 
     fn rectify(&self, array: &mut Array, ceiling: f64) -> Result<Buffer> {
-        rectify::rectify(self, array, ceiling)
+        relu_mask::forward(self, array, ceiling)
     }
 
     fn mask(&self, array: &mut Array, bits: &Array, layout: &Layout) -> Result<()> {
-        rectify::mask(self, array, bits, layout)
+        relu_mask::backward(self, array, bits, layout)
     }
 
     fn descend(&self, op: Descent, targets: &mut [&mut Array], gradient: &Array) -> Result<()> {
-        descent::descend(self, op, targets, gradient)
+        optimizer::step(self, op, targets, gradient)
     }
 
     fn reduce(&self, op: Reduce, input: &Array, output: &Layout) -> Result<Buffer> {
@@ -83,15 +88,40 @@ impl Backend for Gpu {
         dtype: DType,
         output: &Layout,
     ) -> Result<Buffer> {
-        map::concat(self, inputs, dim, dtype, output)
+        elementwise::concat(self, inputs, dim, dtype, output)
     }
 
     fn along(&self, op: Line<'_>, input: &Array, output: &Layout) -> Result<Buffer> {
-        Ok(lines::along(self, op, input, output)?.buffer)
+        let dtype = op.result_dtype(input.dtype);
+        let result = match op {
+            _ if output.numel() == 0 => self.allocate(dtype, output),
+            Line::CumSum => scan::cumsum(self, input, dtype),
+            Line::Select { largest, sorted } => {
+                sort::top_k(self, input, largest, sorted, dtype, output)
+            }
+            Line::Rfft => fft::transform(self, input, false, output),
+            Line::Irfft => fft::transform(self, input, true, output),
+            Line::Resample(matrix) => resample::resample(self, matrix, input, output),
+            _ => bail!(Unsupported, "the GPU has no kernel for {op:?}"),
+        };
+        Ok(result?.buffer)
     }
 
     fn fused(&self, op: Fused, inputs: &[&Array], outputs: &[Layout]) -> Result<Vec<Buffer>> {
-        Ok(fused::fused(self, op, inputs, outputs)?.into_iter().map(|array| array.buffer).collect())
+        ensure!(
+            inputs[0].layout.numel() > 0,
+            Unsupported,
+            "the GPU has no {op:?} of an empty array"
+        );
+        let results = match op {
+            Fused::Moments | Fused::CentredSums => norm::moments(self, inputs),
+            Fused::LayerNorm { eps } => norm::layer_norm(self, eps, inputs, outputs),
+            Fused::LayerNormGrad => norm::layer_norm_grad(self, inputs, outputs),
+            Fused::Softmax { log } => softmax::forward(self, log, inputs, outputs),
+            Fused::SoftmaxGrad { log } => softmax::backward(self, log, inputs, outputs),
+            _ => bail!(Unsupported, "the GPU has no kernel for {op:?}"),
+        };
+        Ok(results?.into_iter().map(|array| array.buffer).collect())
     }
 
     fn matmul(&self, a: &Array, b: &Array, output: &Layout) -> Result<Buffer> {

@@ -17,9 +17,9 @@ pub struct Gpu {
     pub(crate) pool: BufferPool,
     pub(crate) pipelines: Pipelines,
     pub(crate) has_f16: bool,
-    /// The most that one tensor may take.
+    /// The most bytes that one tensor may take.
     pub(crate) max_bytes: u64,
-    /// Why the device is no longer of use.
+    /// Why the device was lost, once it is.
     failure: Arc<OnceLock<String>>,
     process: u32,
 }
@@ -91,7 +91,7 @@ impl Gpu {
         Error::new(ErrorKind::Device, self.failure.get_or_init(|| cause.into()))
     }
 
-    /// The error that ended the device, if one did.
+    /// Fails if the device is lost, or if this process is a forked child.
     pub(crate) fn check(&self) -> Result<()> {
         ensure!(
             self.process == std::process::id(),

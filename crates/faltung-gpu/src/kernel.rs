@@ -15,7 +15,7 @@ use crate::walk::Walk;
 /// The workgroups of one dispatch. Fewer would leave a large GPU idle, and WebGPU allows no more.
 const MIN_WORKGROUPS: u64 = 1024;
 const MAX_WORKGROUPS: u64 = 65535;
-const COMMON: &str = include_str!("shaders/common.wgsl");
+const PRELUDE: &str = include_str!("shaders/prelude.wgsl");
 const FLOATS: &str = include_str!("shaders/floats.wgsl");
 const INTEGERS: &str = include_str!("shaders/integers.wgsl");
 
@@ -29,8 +29,8 @@ macro_rules! shader {
 }
 pub(crate) use shader;
 
-/// For an operand `x`, the shader gets `has_x` and `fn x(at)`, which is 0 if there is none. For a
-/// result, it also gets `fn set_x(at, value)`.
+/// Builds one call. For an operand `x`, the shader gets `has_x` and `fn x(at)`, which is 0 if there
+/// is none. For a result, it also gets `fn set_x(at, value)`.
 #[must_use]
 pub(crate) struct Kernel<'a> {
     gpu: &'a Gpu,
@@ -38,7 +38,7 @@ pub(crate) struct Kernel<'a> {
     /// Whether the type `T`, in which the shader computes, is `f32` and not `i32`.
     is_float: bool,
     declarations: String,
-    /// Each with whether it is written.
+    /// The storage buffers, each with whether the shader writes it.
     buffers: Vec<(&'a wgpu::Buffer, bool)>,
     parameters: Vec<i32>,
     scalars: [i32; 8],
@@ -75,11 +75,11 @@ impl<'a> Kernel<'a> {
         self.declare(format_args!("const {name} = {value};"))
     }
 
-    /// Makes `formula` the function that is named after `op`.
+    /// Defines the shader's `formula` as the WGSL function that has the name of `op`.
     pub fn formula(self, op: Map) -> Result<Self> {
         let text = format!("{op:?}");
         let name = text.split('(').next().unwrap_or_default();
-        let is_known = [COMMON, self.arithmetic()]
+        let is_known = [PRELUDE, self.arithmetic()]
             .iter()
             .any(|source| source.contains(&format!("fn {name}(")));
         ensure!(is_known, Unsupported, "the GPU has no formula for {name}");
@@ -205,7 +205,7 @@ impl<'a> Kernel<'a> {
         Kernel { iterations: iterations.max(1), ..self }
     }
 
-    /// Queues the call, on at least so many threads.
+    /// Queues the call, with at least this many threads.
     pub fn run(self, threads: usize) -> Result<()> {
         count(threads)?;
         self.run_workgroups(threads.div_ceil(THREADS))
@@ -257,7 +257,7 @@ impl<'a> Kernel<'a> {
         let (device, label) = (&self.gpu.device, Some(self.shader.0));
         let enabled = if self.gpu.has_f16 { "enable f16;\n" } else { "" };
         let source =
-            [enabled, self.shader.1, &self.declarations, COMMON, self.arithmetic()].concat();
+            [enabled, self.shader.1, &self.declarations, PRELUDE, self.arithmetic()].concat();
         let module = &device.create_shader_module(wgpu::ShaderModuleDescriptor {
             label,
             source: wgpu::ShaderSource::Wgsl(source.into()),

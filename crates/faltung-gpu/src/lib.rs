@@ -1,6 +1,6 @@
 //! The GPU back end of faltung, through `wgpu`.
 //!
-//! Programs use `faltung` with its feature `gpu`. This crate offers it [`Gpu`], a
+//! Programs use `faltung` with its feature `gpu`. This crate provides [`Gpu`], a
 //! [`Backend`](faltung_core::Backend) that has every kernel, and may change in any release.
 //!
 //! A kernel call only joins a queue. What goes wrong on the device, such as an index out of range,

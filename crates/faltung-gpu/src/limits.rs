@@ -2,10 +2,10 @@
 
 use faltung_core::{Result, ensure};
 
-/// The threads of a workgroup, as in `common.wgsl`.
+/// The threads of a workgroup, as in `prelude.wgsl`.
 pub(crate) const THREADS: usize = 256;
-/// The most iterations that one loop of a thread may run. `common.wgsl` gives the reason.
-pub(crate) const MAX_TURNS: usize = 16384;
+/// The most iterations that one loop of a thread may run. `prelude.wgsl` gives the reason.
+pub(crate) const MAX_ITERATIONS: usize = 16384;
 
 /// Converts a size to a shader's `i32`, and leaves room to round it up without overflow.
 pub(crate) fn count(size: usize) -> Result<i32> {

@@ -12,7 +12,7 @@ use crate::buffer_pool::Block;
 
 /// What a [`Buffer`] of the GPU holds.
 pub(crate) struct Memory {
-    /// The bytes of a single element that the host knows. Most kernels then need no block.
+    /// The value of a one-element array, kept on the host. Kernels get it as a uniform.
     pub scalar: Option<Box<[u8]>>,
     pub block: OnceLock<Block>,
 }
@@ -58,7 +58,8 @@ impl Gpu {
             OutOfMemory,
             "a tensor would take {bytes} bytes on the GPU, whose adapter allows {most} for one; use a smaller batch"
         );
-        // Eight sizes to each doubling let tensors of changing shapes reuse buffers.
+        // Sizes are rounded up to eight classes for each power of two, so that tensors of changing
+        // shapes reuse buffers.
         let size =
             bytes.max(1).next_multiple_of((bytes.next_power_of_two() / 16).max(256)).min(most);
         let pooled = self.pool.take(size);
@@ -68,7 +69,7 @@ impl Gpu {
         Ok(self.pool.lend(pooled.map_or_else(|| self.buffer(size, usage), Ok)?))
     }
 
-    /// A new buffer. If memory is short, the idle ones are given up for it.
+    /// A new buffer. If memory is short, it frees the pool's buffers and tries again.
     pub(crate) fn buffer(&self, size: u64, usage: wgpu::BufferUsages) -> Result<wgpu::Buffer> {
         let create = || {
             let scopes = [wgpu::ErrorFilter::Validation, wgpu::ErrorFilter::OutOfMemory]

@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use crate::sync::lock;
 
 /// Each dispatch has a slot in a uniform buffer, with its `Params` and then its `Dispatch`, as
-/// `common.wgsl` declares them. Both sizes are multiples of any adapter's alignment.
+/// `prelude.wgsl` declares them. Both sizes are multiples of any adapter's alignment.
 const PARAMETER_BYTES: usize = 768;
 const SLOT_BYTES: usize = 1024;
 /// The status buffer has three words for a fault, and then the number of the last whole batch.

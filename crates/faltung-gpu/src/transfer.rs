@@ -1,4 +1,4 @@
-//! Between the host's elements and the device's words.
+//! Uploads and downloads, which convert between the host's elements and the device's words.
 
 use std::borrow::Cow;
 use std::sync::mpsc;
@@ -52,11 +52,11 @@ impl Gpu {
         self.check()?;
         match bytes.len() == dtype.size() {
             true => Ok(Memory::of_scalar(bytes)),
-            false => self.filled(dtype, bytes).map(Memory::of_block),
+            false => self.upload_block(dtype, bytes).map(Memory::of_block),
         }
     }
 
-    pub(crate) fn filled(&self, dtype: DType, bytes: &[u8]) -> Result<Block> {
+    pub(crate) fn upload_block(&self, dtype: DType, bytes: &[u8]) -> Result<Block> {
         let block = self.block(dtype, bytes.len() / dtype.size())?;
         let words: Cow<[u8]> = if self.width(dtype) != dtype.size() {
             let words = bytes
@@ -72,11 +72,11 @@ impl Gpu {
         Ok(block)
     }
 
-    /// The buffer of an array, which a scalar gets at its first need.
+    /// The buffer of an array. A scalar that the host has kept is uploaded now.
     pub(crate) fn binding<'a>(&self, array: &'a Array) -> Result<&'a wgpu::Buffer> {
         let memory = Memory::of(&array.buffer)?;
         if let (Some(bytes), None) = (&memory.scalar, memory.block.get()) {
-            _ = memory.block.set(self.filled(array.dtype, bytes)?);
+            _ = memory.block.set(self.upload_block(array.dtype, bytes)?);
         }
         Ok(memory.buffer())
     }
@@ -123,7 +123,7 @@ impl Gpu {
         self.fetch(None, |_| {})
     }
 
-    /// Waits for all work, and shows `take` a part of a buffer unless there was a fault.
+    /// Waits for all work, and passes a range of a buffer to `take` unless there was a fault.
     fn fetch(
         &self,
         source: Option<(&wgpu::Buffer, std::ops::Range<u64>)>,
@@ -143,7 +143,7 @@ impl Gpu {
         let (sender, receiver) = mpsc::channel();
         staging.map_async(wgpu::MapMode::Read, .., move |result| _ = sender.send(result));
         self.wait()?;
-        // Another thread's wait may be the one that calls back.
+        // The callback may still be running in another thread's `wait`, so this blocks for it.
         let mapped = receiver
             .recv()
             .ok()
@@ -164,7 +164,7 @@ impl Gpu {
     }
 }
 
-/// The kinds are those of `common.wgsl`.
+/// The kinds are those of `prelude.wgsl`.
 fn check_fault([kind, index, size]: [i32; 3]) -> Result<()> {
     let when = "in an earlier operation on the GPU";
     match kind & 0xff {

@@ -1,4 +1,4 @@
-//! The host's side of `walk.wgsl`.
+//! Strided indexing, the host's side of `walk.wgsl`.
 
 use faltung_core::{Layout, PerDim, Result, ensure};
 
@@ -7,7 +7,7 @@ use crate::limits::count;
 const MAX_RANK: usize = 8;
 const MAX_OPERANDS: usize = 7;
 
-/// A walk over a shape with a place in each operand. It follows the first one's memory order.
+/// An iteration over a shape that gives an offset in each operand, in the first one's memory order.
 pub(crate) struct Walk {
     shape: PerDim<usize>,
     /// Each one's offset and strides.
@@ -23,12 +23,12 @@ impl Walk {
         self.shape.iter().product()
     }
 
-    /// Adds an operand whose last dimensions are the walk's, or have a size of 1.
+    /// Adds an operand that is broadcast to the walk's shape.
     pub fn with(self, layout: &Layout) -> Walk {
         self.without(layout, &[])
     }
 
-    /// Adds an operand that stands still along `dims`.
+    /// Adds an operand with a stride of zero along `dims`.
     pub fn without(mut self, layout: &Layout, dims: &[usize]) -> Walk {
         let stride = |dim: usize| match (dim + layout.rank()).checked_sub(self.shape.len()) {
             Some(own) if layout.shape()[own] > 1 && !dims.contains(&dim) => layout.strides()[own],
@@ -38,7 +38,7 @@ impl Walk {
         self
     }
 
-    /// Adds an operand whose place is the index along `dim`, or else 0.
+    /// Adds an operand whose offset is the index along `dim`, or 0 without a `dim`.
     pub fn counting(mut self, dim: impl Into<Option<usize>>) -> Walk {
         let dim = dim.into();
         self.operands
@@ -46,6 +46,7 @@ impl Walk {
         self
     }
 
+    /// The shader's `Walk`. Dimensions that are contiguous in all operands are merged.
     pub fn words(&self) -> Result<Vec<i32>> {
         let steps = count(self.steps())?;
         let mut dims: Vec<[i32; MAX_OPERANDS + 1]> = Vec::new();

@@ -1,29 +1,28 @@
-//! The three passes of a convolution, each as a [`Product`].
+//! The three passes of a convolution, each as a [`Gemm`].
 
 use faltung_core::{Axis, Buffer, ConvCall, ConvGeometry, Layout, Pass, Result};
 
-use super::map::{arranged, contiguous};
-use super::pool::check_reach;
-use super::product::{Epilogue, Product, Step};
+use super::elementwise::{contiguous, in_layout};
+use super::gemm::{Epilogue, Gemm, Step};
+use super::pool::check_coordinates;
 use crate::Gpu;
 
 pub fn conv(gpu: &Gpu, call: &ConvCall, layout: &Layout) -> Result<Buffer> {
-    call.geometry.axes.iter().try_for_each(check_reach)?;
+    call.geometry.axes.iter().try_for_each(check_coordinates)?;
     let result = gpu.allocate(call.operands[0].dtype, layout)?;
     let bias = call.bias.map(|bias| contiguous(gpu, bias)).transpose()?;
-    let residual = call.residual.map(|residual| arranged(gpu, residual, layout)).transpose()?;
+    let residual = call.residual.map(|residual| in_layout(gpu, residual, layout)).transpose()?;
     let epilogue =
         Epilogue { bias: bias.as_ref(), residual: residual.as_ref(), activation: call.activation };
-    products(call, layout)
-        .try_for_each(|product| product.run(gpu, call.operands, epilogue, &result))?;
+    gemms(call, layout).try_for_each(|gemm| gemm.run(gpu, call.operands, epilogue, &result))?;
     Ok(result.buffer)
 }
 
 pub fn describe(call: &ConvCall, layout: &Layout) -> String {
-    products(call, layout).next().map_or("none".into(), |product| product.algorithm())
+    gemms(call, layout).next().map_or("none".into(), |gemm| gemm.algorithm())
 }
 
-/// The strides of an array, with three for its pixels.
+/// The strides of an array, with its spatial dimensions padded to three.
 #[derive(Clone, Copy)]
 struct Strides {
     offset: isize,
@@ -39,15 +38,15 @@ impl Strides {
         Strides { offset: layout.offset() as isize, outer: strides[0], channel: strides[1], pixels }
     }
 
-    /// A step of `distance` pixels along an axis of the left operand, which this is.
-    fn along(self, axis: usize, distance: isize, [right, result]: [isize; 2]) -> Step {
-        let mut step = Step::new([distance.wrapping_mul(self.pixels[axis]), right, result, 0]);
+    /// A step of `distance` pixels along an axis of this array, which is the GEMM's A.
+    fn along(self, axis: usize, distance: isize, [b, result]: [isize; 2]) -> Step {
+        let mut step = Step::new([distance.wrapping_mul(self.pixels[axis]), b, result, 0]);
         step.pixel[axis] = distance;
         step
     }
 }
 
-fn products<'a>(call: &ConvCall<'a>, layout: &Layout) -> Box<dyn Iterator<Item = Product> + 'a> {
+fn gemms<'a>(call: &ConvCall<'a>, layout: &Layout) -> Box<dyn Iterator<Item = Gemm> + 'a> {
     let (geometry, [a, b], result) =
         (call.geometry, call.operands.map(|own| Strides::of(&own.layout)), Strides::of(layout));
     match call.pass {
@@ -62,17 +61,18 @@ fn products<'a>(call: &ConvCall<'a>, layout: &Layout) -> Box<dyn Iterator<Item =
     }
 }
 
-impl Product {
+impl Gemm {
     fn shift(&mut self, step: Step) {
         self.origin.at.iter_mut().zip(step.at).for_each(|(at, more)| *at = at.wrapping_add(more));
         self.origin.pixel.iter_mut().zip(step.pixel).for_each(|(pixel, more)| *pixel += more);
     }
 }
 
-/// The rows are the output's pixels, and the terms the input's channels and the taps.
-fn forward(geometry: &ConvGeometry, [x, w, y]: [Strides; 3]) -> Product {
+/// Implicit im2col: M runs over the output's pixels, N over its channels, and K over the input's
+/// channels and the kernel's taps.
+fn forward(geometry: &ConvGeometry, [x, w, y]: [Strides; 3]) -> Gemm {
     let (inputs, outputs) = (geometry.in_channels as isize, geometry.out_channels as isize);
-    let mut product = Product {
+    let mut gemm = Gemm {
         groups: vec![(
             geometry.groups,
             Step::new([inputs * x.channel, outputs * w.outer, outputs * y.channel, outputs]),
@@ -81,36 +81,33 @@ fn forward(geometry: &ConvGeometry, [x, w, y]: [Strides; 3]) -> Product {
         column: (geometry.out_channels, Step::new([0, w.outer, y.channel, 1])),
         terms: vec![(geometry.in_channels, Step::new([x.channel, w.channel, 0, 0]))],
         origin: Step::new([x.offset, w.offset, y.offset, 0]),
-        picture: geometry.axes.map(|axis| axis.input),
+        image: geometry.axes.map(|axis| axis.input),
     };
     for (own, axis) in geometry.axes.iter().enumerate() {
-        product.rows.push((axis.output, x.along(own, axis.stride as isize, [0, y.pixels[own]])));
-        product.terms.push((axis.kernel, x.along(own, axis.dilation as isize, [w.pixels[own], 0])));
-        product.shift(x.along(own, -axis.padding, [0, 0]));
+        gemm.rows.push((axis.output, x.along(own, axis.stride as isize, [0, y.pixels[own]])));
+        gemm.terms.push((axis.kernel, x.along(own, axis.dilation as isize, [w.pixels[own], 0])));
+        gemm.shift(x.along(own, -axis.padding, [0, 0]));
     }
-    product
+    gemm
 }
 
-/// The weight and the output change places, and so do the rows and the terms.
-fn weight_grad(mut forward: Product) -> Product {
-    let digits = forward
+/// The forward GEMM with B and the result exchanged, and M and K exchanged.
+fn weight_grad(mut forward: Gemm) -> Gemm {
+    let dims = forward
         .groups
         .iter_mut()
         .chain(&mut forward.rows)
         .chain(&mut forward.terms)
         .chain([&mut forward.column]);
-    digits
-        .map(|digit| &mut digit.1)
-        .chain([&mut forward.origin])
-        .for_each(|step| step.at.swap(1, 2));
-    Product { rows: forward.terms, terms: forward.rows, ..forward }
+    dims.map(|dim| &mut dim.1).chain([&mut forward.origin]).for_each(|step| step.at.swap(1, 2));
+    Gemm { rows: forward.terms, terms: forward.rows, ..forward }
 }
 
-/// The rows are the input's pixels that are whole strides from `phase`. The same taps reach all of
-/// those, so no zeros are multiplied.
-fn input_grad(geometry: &ConvGeometry, [x, w, y]: [Strides; 3], phase: [usize; 3]) -> Product {
+/// One GEMM for each phase of the stride. M runs over the input's pixels whose coordinates are
+/// `phase` modulo the stride. The same taps reach all of those, so no zeros are multiplied.
+fn input_grad(geometry: &ConvGeometry, [x, w, y]: [Strides; 3], phase: [usize; 3]) -> Gemm {
     let (inputs, outputs) = (geometry.in_channels as isize, geometry.out_channels as isize);
-    let mut product = Product {
+    let mut gemm = Gemm {
         groups: vec![(
             geometry.groups,
             Step::new([outputs * y.channel, outputs * w.outer, inputs * x.channel, inputs]),
@@ -119,11 +116,11 @@ fn input_grad(geometry: &ConvGeometry, [x, w, y]: [Strides; 3], phase: [usize; 3
         column: (geometry.in_channels, Step::new([0, w.channel, x.channel, 1])),
         terms: vec![(geometry.out_channels, Step::new([y.channel, w.outer, 0, 0]))],
         origin: Step::new([y.offset, w.offset, x.offset, 0]),
-        picture: geometry.axes.map(|axis| axis.output),
+        image: geometry.axes.map(|axis| axis.output),
     };
     for (own, (axis, phase)) in geometry.axes.iter().zip(phase).enumerate() {
         let (&Axis { input, kernel, .. }, stride) = (axis, axis.stride as isize);
-        // Each tap that reaches the phase, with the output from which it does.
+        // Each tap that touches the phase's first pixel, with the output position at which it does.
         let distances = (0..kernel).map(|tap| (tap as isize, phase as isize - axis.source(0, tap)));
         let taps = Vec::from_iter(
             distances
@@ -133,16 +130,16 @@ fn input_grad(geometry: &ConvGeometry, [x, w, y]: [Strides; 3], phase: [usize; 3
         let first = taps.first().copied().unwrap_or_default();
         let [tap, output] =
             taps.get(1).map_or([0, 0], |second| [second[0] - first[0], second[1] - first[1]]);
-        product.rows.push((
+        gemm.rows.push((
             (input - phase).div_ceil(axis.stride),
             y.along(own, 1, [0, stride * x.pixels[own]]),
         ));
-        product.terms.push((taps.len(), y.along(own, output, [tap * w.pixels[own], 0])));
-        product.shift(y.along(
+        gemm.terms.push((taps.len(), y.along(own, output, [tap * w.pixels[own], 0])));
+        gemm.shift(y.along(
             own,
             first[1],
             [first[0] * w.pixels[own], phase as isize * x.pixels[own]],
         ));
     }
-    product
+    gemm
 }

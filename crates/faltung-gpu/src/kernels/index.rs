@@ -2,11 +2,11 @@
 
 use faltung_core::{Array, Buffer, Layout, Result};
 
-use super::map::zeros;
+use super::elementwise::zeros;
 use super::sort::sort;
 use crate::Gpu;
 use crate::kernel::shader;
-use crate::limits::MAX_TURNS;
+use crate::limits::MAX_ITERATIONS;
 use crate::walk::Walk;
 
 pub fn gather(
@@ -36,7 +36,7 @@ pub fn scatter_sum(
     layout: &Layout,
 ) -> Result<Buffer> {
     let result = zeros(gpu, source.dtype, layout)?;
-    spread(gpu, &result, dim, index, source, true)?;
+    scatter_sorted(gpu, &result, dim, index, source, true)?;
     Ok(result.buffer)
 }
 
@@ -48,10 +48,10 @@ pub fn scatter(
     source: &Array,
 ) -> Result<()> {
     gpu.prepare_write(target)?;
-    spread(gpu, target, dim, index, source, false)
+    scatter_sorted(gpu, target, dim, index, source, false)
 }
 
-fn spread(
+fn scatter_sorted(
     gpu: &Gpu,
     result: &Array,
     dim: usize,
@@ -66,8 +66,8 @@ fn spread(
         layout.slice(other, 0, index.shape()[other].min(1), 1)
     });
     let [keys, positions] = &sort(gpu, &index.view(distinct), dim, false)?;
-    for first in (0..source.shape()[dim]).step_by(MAX_TURNS) {
-        let len = MAX_TURNS.min(source.shape()[dim] - first);
+    for first in (0..source.shape()[dim]).step_by(MAX_ITERATIONS) {
+        let len = MAX_ITERATIONS.min(source.shape()[dim] - first);
         let [terms, sorted] = [source, keys].map(|array| array.layout.slice(dim, first, len, 1));
         let walk = Walk::over(terms.shape())
             .with(&terms)

@@ -1,15 +1,18 @@
 //! The host's side of each kernel.
 
 pub mod conv;
-pub mod descent;
-mod fourier;
-pub mod fused;
+pub mod elementwise;
+pub mod fft;
+mod gemm;
 pub mod index;
-pub mod lines;
-pub mod map;
 pub mod matmul;
+pub mod norm;
+pub mod optimizer;
 pub mod pool;
-mod product;
-pub mod rectify;
 pub mod reduce;
-mod sort;
+pub mod relu_mask;
+pub mod resample;
+mod rowwise;
+pub mod scan;
+pub mod softmax;
+pub mod sort;

@@ -4,18 +4,18 @@ use faltung_core::{Array, Axis, Buffer, DType, Layout, Result, ensure};
 
 use crate::Gpu;
 use crate::kernel::shader;
-use crate::limits::{MAX_TURNS, count};
+use crate::limits::{MAX_ITERATIONS, count};
 use crate::walk::Walk;
 
 /// Checks that no coordinate on the axis overflows in a shader.
-pub fn check_reach(axis: &Axis) -> Result<()> {
+pub fn check_coordinates(axis: &Axis) -> Result<()> {
     count(axis.output * axis.stride + axis.span() + axis.padding.unsigned_abs()).map(drop)
 }
 
 pub fn max_pool(gpu: &Gpu, input: &Array, axes: &[Axis], layout: &Layout) -> Result<[Buffer; 2]> {
     let taps = axes.iter().fold(1, |taps: usize, axis| taps.saturating_mul(axis.kernel));
-    ensure!(taps <= MAX_TURNS, Unsupported, "a window is too large for one thread");
-    axes.iter().try_for_each(check_reach)?;
+    ensure!(taps <= MAX_ITERATIONS, Unsupported, "a window is too large for one thread");
+    axes.iter().try_for_each(check_coordinates)?;
     let (maxima, positions) =
         (gpu.allocate(input.dtype, layout)?, gpu.allocate(DType::I32, layout)?);
     let spatial = Vec::from_iter(2..layout.rank());

@@ -1,4 +1,4 @@
-//! Reductions, as trees with many branches.
+//! Tree reductions, with one kernel call for each level.
 
 use faltung_core::{Array, DType, Layout, PerDim, Reduce, Result, bail};
 
@@ -7,7 +7,7 @@ use crate::kernel::shader;
 use crate::walk::Walk;
 
 /// The most terms that one thread combines.
-const BRANCHES: usize = 64;
+const FAN_IN: usize = 64;
 
 /// What is reduced; see `reduce.wgsl`.
 #[derive(Clone, Copy)]
@@ -16,7 +16,8 @@ pub struct Terms<'a> {
     pub b: Option<&'a Array>,
     /// It has the result's shape.
     pub centre: Option<&'a Array>,
-    /// Where each element of `a` was at first. They lie as those do.
+    /// For the later levels of an argmax, each element's index in the original input. It has the
+    /// layout of `a`.
     pub positions: Option<&'a Array>,
 }
 
@@ -53,9 +54,9 @@ fn level(gpu: &Gpu, op: Reduce, terms: Terms, divisor: f64, result: &Array) -> R
     let [outer, inner] = [layout.shape(), &reduced].map(|shape| {
         Walk::over(shape).with(&a.layout).with(b_layout).with(centre_layout).with(layout)
     });
-    let (results, parts) = (outer.steps(), inner.steps().div_ceil(BRANCHES).max(1));
+    let (results, splits) = (outer.steps(), inner.steps().div_ceil(FAN_IN).max(1));
     let fastest = a.layout.order().into_iter().rfind(|&dim| a.shape()[dim] > 1);
-    let parts_inside = fastest.is_some_and(|dim| reduced[dim] > 1);
+    let splits_inside = fastest.is_some_and(|dim| reduced[dim] > 1);
 
     let dtype = if a.dtype.is_float() { a.dtype } else { DType::I64 };
     let run = |values: Option<&Array>, winners: Option<&Array>, divisor: f64| {
@@ -69,17 +70,17 @@ fn level(gpu: &Gpu, op: Reduce, terms: Terms, divisor: f64, result: &Array) -> R
         kernel
             .walk(&outer)?
             .walk(&inner)?
-            .sizes([parts, parts_inside.into()])?
+            .sizes([splits, splits_inside.into()])?
             .floats([divisor])
-            .iterations(inner.steps() / parts)
-            .run(results * parts)
+            .iterations(inner.steps() / splits)
+            .run(results * splits)
     };
-    if parts == 1 {
+    if splits == 1 {
         return run((!is_search).then_some(result), is_search.then_some(result), divisor);
     }
-    let partial = &match parts_inside {
-        true => Layout::contiguous(&[results, parts])?,
-        false => Layout::contiguous(&[parts, results])?.permute(&[1, 0]),
+    let partial = &match splits_inside {
+        true => Layout::contiguous(&[results, splits])?,
+        false => Layout::contiguous(&[splits, results])?.permute(&[1, 0]),
     };
     let values =
         &gpu.allocate(dtype.promote(if dtype.is_float() { DType::F32 } else { dtype }), partial)?;

@@ -1,13 +1,14 @@
 //! A stable merge sort along one dimension.
 
-use faltung_core::{Array, DType, Layout, PerDim, Result};
+use faltung_core::{Array, DType, Layout, Map, PerDim, Result};
 
+use super::elementwise::elementwise;
 use crate::Gpu;
 use crate::kernel::shader;
 use crate::walk::Walk;
 
-/// The keys in order, and the position that each came from, both with `dim` innermost. An integer
-/// in ascending order is its own key.
+/// The sorted keys, and the position that each came from, both with `dim` innermost. Keys are `i32`.
+/// When integers are sorted in ascending order, the keys are the integers themselves.
 pub fn sort(gpu: &Gpu, input: &Array, dim: usize, descending: bool) -> Result<[Array; 2]> {
     let (shape, last) = (input.shape(), input.layout.rank() - 1);
     let mut order: PerDim<usize> = (0..=last).collect();
@@ -36,4 +37,22 @@ pub fn sort(gpu: &Gpu, input: &Array, dim: usize, descending: bool) -> Result<[A
         sorted = merged;
     }
     Ok(sorted)
+}
+
+/// The positions of the largest or smallest elements along the middle dimension, as many as
+/// `layout` has room for. Unless `sorted`, they are in the order of the input.
+pub fn top_k(
+    gpu: &Gpu,
+    input: &Array,
+    largest: bool,
+    sorted: bool,
+    dtype: DType,
+    layout: &Layout,
+) -> Result<Array> {
+    let [_, positions] = sort(gpu, input, 1, largest)?;
+    let mut chosen = positions.view(positions.layout.slice(1, 0, layout.shape()[1], 1));
+    if !sorted {
+        [chosen, _] = sort(gpu, &chosen, 1, false)?;
+    }
+    elementwise(gpu, Map::Copy, &[&chosen], dtype, layout)
 }

@@ -13,7 +13,7 @@ fn to_i64(a: T) -> i32 {
     return i32(a);
 }
 
-// An integer in the same order, with both zeros equal and NaN largest.
+// An integer that sorts as the float does, with both zeros equal and NaN largest.
 fn sort_key(a: T) -> i32 {
     let size = i32(min(magnitude_bits(a), 0x7f800001u));
     return select(size, -size, less(a, 0.0));
@@ -48,8 +48,8 @@ fn root(a: T) -> T {
 
 fn sigmoid(a: T) -> T { return 1.0 / (1.0 + exponential(-a)); }
 
-// The cosine and the sine of so many quarter turns plus an angle of at most an eighth of a turn.
-fn turned(quarters: i32, angle: T) -> vec2f {
+// The cosine and the sine of `quarters * pi / 2 + angle`, where `angle` is within pi / 4 of zero.
+fn cos_sin_reduced(quarters: i32, angle: T) -> vec2f {
     let t = angle * angle;
     let cosine = 1.0 - t / 2.0 * (1.0 - t / 12.0 * (1.0 - t / 30.0 * (1.0 - t / 56.0)));
     let sine = angle * (1.0 - t / 6.0 * (1.0 - t / 20.0 * (1.0 - t / 42.0 * (1.0 - t / 72.0))));
@@ -57,13 +57,14 @@ fn turned(quarters: i32, angle: T) -> vec2f {
     return select(point, -point, (quarters & 2) == 2);
 }
 
-// Subtracts quarter turns in three parts, the first two of which have exact products up to 50,000.
+// Cody-Waite range reduction: pi / 2 is in three parts, and the products with the first two are
+// exact up to 50,000.
 // `min` keeps a compiler from adding the parts up first.
-fn on_circle(a: T) -> vec2f {
+fn cos_sin(a: T) -> vec2f {
     let quarters = round(a * 0.63661977);
     let coarse = min(a - quarters * 1.5703125, 1e30);
     let angle = min(coarse - quarters * 4.8351287841796875e-4, 1e30) - quarters * 3.139164786504813e-7;
-    return select(vec2(nan()), turned(i32(quarters), clamp(angle, -1.0, 1.0)), is_finite(a));
+    return select(vec2(nan()), cos_sin_reduced(i32(quarters), clamp(angle, -1.0, 1.0)), is_finite(a));
 }
 
 // The complementary error function of `a >= 0`, by formula 7.1.26 of Abramowitz and Stegun.
@@ -73,18 +74,18 @@ fn erfc(a: T) -> T {
     return series * exponential(-a * a);
 }
 
-fn normal_share(a: T) -> T {
+fn normal_cdf(a: T) -> T {
     let tail = 0.5 * erfc(abs(a) * 0.70710678);
     return select(1.0 - tail, tail, a < 0.0);
 }
 
-// The argument of the sigmoid that stands in for the normal distribution, and its slope.
+// GELU's tanh approximation is `a sigmoid(u)`. This gives `u` and its derivative.
 fn gelu_argument(a: T) -> vec2f {
     let cubic = 0.044715 * a * a;
     return 1.59576912 * vec2(a * (1.0 + cubic), 1.0 + 3.0 * cubic);
 }
 
-// The slope of `a sigmoid(argument)`, from the argument and its slope.
+// The derivative of `a sigmoid(u)`, given `u` and its derivative.
 fn gate_slope(a: T, argument: vec2f) -> T {
     let gate = sigmoid(argument.x);
     return gate * (1.0 + a * (1.0 - gate) * argument.y);
@@ -103,7 +104,7 @@ fn fmod(a: T, b: T) -> T {
             rest = select(rest, rest - part, rest >= part);
         }
     }
-    return with_sign(rest, a);
+    return copy_sign(rest, a);
 }
 
 fn Neg(v: Operands) -> T { return -v.a; }
@@ -113,15 +114,15 @@ fn Rsqrt(v: Operands) -> T { return 1.0 / root(v.a); }
 fn Exp(v: Operands) -> T { return exponential(v.a); }
 fn Log(v: Operands) -> T { return logarithm(v.a); }
 fn Log1p(v: Operands) -> T { return select(logarithm(1.0 + v.a), log_near_one(v.a), less(abs(v.a), 0.3)); }
-fn Sin(v: Operands) -> T { return on_circle(v.a).y; }
-fn Cos(v: Operands) -> T { return on_circle(v.a).x; }
+fn Sin(v: Operands) -> T { return cos_sin(v.a).y; }
+fn Cos(v: Operands) -> T { return cos_sin(v.a).x; }
 fn Tan(v: Operands) -> T { return Sin(v) / Cos(v); }
 fn Sigmoid(v: Operands) -> T { return sigmoid(v.a); }
 fn Floor(v: Operands) -> T { return floor(v.a); }
 fn Ceil(v: Operands) -> T { return ceil(v.a); }
 fn Round(v: Operands) -> T { return round(v.a); }
 fn Elu(v: Operands) -> T { return select(v.a, v.factor * exp_minus_one(v.a), at_most(v.a, 0.0)); }
-fn Gelu(v: Operands) -> T { return v.a * normal_share(v.a); }
+fn Gelu(v: Operands) -> T { return v.a * normal_cdf(v.a); }
 fn GeluTanh(v: Operands) -> T { return v.a * sigmoid(gelu_argument(v.a).x); }
 fn Silu(v: Operands) -> T { return v.a * sigmoid(v.a); }
 fn Hardswish(v: Operands) -> T { return v.a * clamp(v.a + 3.0, 0.0, 6.0) / 6.0; }
@@ -140,7 +141,7 @@ fn GeluTanhGrad(v: Operands) -> T { return v.a * gate_slope(v.b, gelu_argument(v
 fn SiluGrad(v: Operands) -> T { return v.a * gate_slope(v.b, vec2(v.b, 1.0)); }
 
 fn GeluGrad(v: Operands) -> T {
-    return v.a * (normal_share(v.b) + v.b * 0.39894228 * exponential(-0.5 * v.b * v.b));
+    return v.a * (normal_cdf(v.b) + v.b * 0.39894228 * exponential(-0.5 * v.b * v.b));
 }
 
 fn HardswishGrad(v: Operands) -> T {
@@ -149,13 +150,13 @@ fn HardswishGrad(v: Operands) -> T {
 
 fn Tanh(v: Operands) -> T {
     let e = exp_minus_one(-2.0 * abs(v.a));
-    return with_sign(e / (e + 2.0), v.a);
+    return copy_sign(e / (e + 2.0), v.a);
 }
 
 fn Erf(v: Operands) -> T {
     let t = v.a * v.a;
     let series = 1.12837917 * v.a * (1.0 - t * (1.0 / 3.0 - t * (0.1 - t * (1.0 / 42.0 - t * (1.0 / 216.0 - t / 1320.0)))));
-    return select(with_sign(1.0 - erfc(abs(v.a)), v.a), series, less(t, 0.25));
+    return select(copy_sign(1.0 - erfc(abs(v.a)), v.a), series, less(t, 0.25));
 }
 
 // A device's division may be a little off, so a whole quotient is found from the remainder.
@@ -189,5 +190,5 @@ fn Pow(v: Operands) -> T {
     if less(v.a, 0.0) && is_finite(v.a) && !is_whole {
         return nan();
     }
-    return select(size, with_sign(size, v.a), equal(fract(v.b * 0.5), 0.5));
+    return select(size, copy_sign(size, v.a), equal(fract(v.b * 0.5), 0.5));
 }

@@ -1,4 +1,5 @@
-// The walk is in the result, the index, and the input without its indexed dimension.
+// Gathers along one dimension. The walk gives the offsets in the result,
+// the index, and the input without its indexed dimension.
 
 struct Params { walks: array<Walk, 1>, size: i32, stride: i32 }
 
@@ -6,7 +7,7 @@ struct Params { walks: array<Walk, 1>, size: i32, stride: i32 }
 fn main(@builtin(global_invocation_id) thread: vec3u) {
     let step = thread_number(thread);
     if step < p.walks[0].count {
-        let at = places(0, step).low;
+        let at = offsets(0, step).low;
         let chosen = index(at.y);
         var value = T(0);
         if is_index(chosen, p.size) {

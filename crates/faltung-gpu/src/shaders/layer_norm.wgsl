@@ -2,16 +2,16 @@
 
 fn on_row(row: i32, lane: i32, start: i32, end: i32) {
     var sum = 0.0;
-    for (var at = start; at < end; at += TEAM) {
+    for (var at = start; at < end; at += ROW_THREADS) {
         sum += a(at);
     }
-    let mean = combined(lane, vec2(sum), true).x / f32(p.len);
+    let mean = reduce_workgroup(lane, vec2(sum), true).x / f32(p.len);
     var squares = 0.0;
-    for (var at = start; at < end; at += TEAM) {
+    for (var at = start; at < end; at += ROW_THREADS) {
         squares += (a(at) - mean) * (a(at) - mean);
     }
-    let scale = 1.0 / root(combined(lane, vec2(squares), true).x / f32(p.len) + p.eps);
-    for (var at = start; at < end; at += TEAM) {
+    let scale = 1.0 / root(reduce_workgroup(lane, vec2(squares), true).x / f32(p.len) + p.eps);
+    for (var at = start; at < end; at += ROW_THREADS) {
         let column = at - row * p.len;
         set_result(at, (a(at) - mean) * scale * b(column) + c(column));
     }

@@ -7,12 +7,12 @@ fn terms(row: i32, at: i32) -> vec2f {
 
 fn on_row(row: i32, lane: i32, start: i32, end: i32) {
     var sums = vec2(0.0);
-    for (var at = start; at < end; at += TEAM) {
+    for (var at = start; at < end; at += ROW_THREADS) {
         let own = terms(row, at);
         sums += own.x * vec2(1.0, own.y);
     }
-    let means = combined(lane, sums, true) / f32(p.len);
-    for (var at = start; at < end; at += TEAM) {
+    let means = reduce_workgroup(lane, sums, true) / f32(p.len);
+    for (var at = start; at < end; at += ROW_THREADS) {
         let own = terms(row, at);
         set_result(at, (own.x - means.x - own.y * means.y) * d(2 * row + 1));
     }

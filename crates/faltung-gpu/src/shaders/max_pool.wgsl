@@ -1,4 +1,5 @@
-// The walk is in the result, the input's channel, and then along depth, height and width.
+// Max pooling. The walk gives the offsets of the result and of the input's channel, and then the
+// output's depth, height and width coordinates.
 
 struct Params {
     walks: array<Walk, 1>,
@@ -16,7 +17,7 @@ fn main(@builtin(global_invocation_id) thread: vec3u) {
     if step >= p.walks[0].count {
         return;
     }
-    let at = places(0, step);
+    let at = offsets(0, step);
     let corner = vec3(at.low.zw, at.high.x) * p.stride - p.padding;
     var best = lowest(0);
     var winner = -1;

@@ -1,13 +1,14 @@
-// One level of a reduction. The terms of each result are dealt out to `parts` threads, each of which
-// writes its own result. A term is `a`, or with a centre `(a - centre)²`, or with `b` too,
-// `a (b - centre)`. `ORDER` is 0 for a sum, 1 for the largest and -1 for the smallest.
+// One level of a tree reduction. Each result's terms are divided among `splits` threads, and each
+// thread writes a partial result. A term is `a`. With a centre it is `(a - centre)²`, and with `b`
+// too it is `a (b - centre)`. `ORDER` is 0 for a sum, 1 for a maximum and -1 for a minimum.
 
 struct Params {
-    // Over the results and over the terms, in `a`, `b`, the centre and the result.
+    // One walk over the results and one over the terms, each with offsets in `a`,
+    // `b`, the centre and the result.
     walks: array<Walk, 2>,
-    parts: i32,
-    // Whether neighbouring threads take parts of one result, and write them side by side.
-    parts_inside: i32,
+    splits: i32,
+    // Whether neighbouring threads take splits of one result, and write them side by side.
+    splits_inside: i32,
     divisor: f32,
 }
 
@@ -27,16 +28,16 @@ fn beats(x: T, y: T) -> bool {
 fn main(@builtin(global_invocation_id) thread: vec3u) {
     let step = thread_number(thread);
     let results = p.walks[0].count;
-    if step >= results * p.parts {
+    if step >= results * p.splits {
         return;
     }
-    let is_inside = p.parts_inside != 0;
-    let part = select(step / results, step % p.parts, is_inside);
-    let base = places(0, select(step % results, step / p.parts, is_inside)).low;
+    let is_inside = p.splits_inside != 0;
+    let split = select(step / results, step % p.splits, is_inside);
+    let base = offsets(0, select(step % results, step / p.splits, is_inside)).low;
     var value = T(0);
     var winner = -1;
-    for (var number = part; number < p.walks[1].count; number += p.parts) {
-        let at = base + places(1, number).low - p.walks[1].origin.low;
+    for (var number = split; number < p.walks[1].count; number += p.splits) {
+        let at = base + offsets(1, number).low - p.walks[1].origin.low;
         let x = term(at);
         let position = select(number, positions(at.x), has_positions);
         if ORDER == 0 {
@@ -46,7 +47,7 @@ fn main(@builtin(global_invocation_id) thread: vec3u) {
             winner = position;
         }
     }
-    let place = select(base.w + part * results, base.w * p.parts + part, is_inside);
+    let place = select(base.w + split * results, base.w * p.splits + split, is_inside);
     set_result(place, select(value / T(p.divisor), value, p.divisor == 1.0 && !float_is_nan(p.divisor)));
     set_winners(place, winner);
 }

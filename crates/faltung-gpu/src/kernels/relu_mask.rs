@@ -1,29 +1,29 @@
-//! `relu` and `relu6` with a bit for each element's gradient.
+//! `relu` and `relu6`, which save a mask of one bit for each element for the backward pass.
 
 use faltung_core::{Array, Buffer, DType, Layout, Result, ensure};
 
-use super::map::arranged;
+use super::elementwise::in_layout;
 use crate::Gpu;
 use crate::kernel::{Kernel, Shader, shader};
 
-pub fn rectify(gpu: &Gpu, array: &mut Array, ceiling: f64) -> Result<Buffer> {
+pub fn forward(gpu: &Gpu, array: &mut Array, ceiling: f64) -> Result<Buffer> {
     let (layout, words) =
         (array.layout.dense_like(array.shape())?, array.layout.numel().div_ceil(32));
     let bits = gpu.allocate(DType::I32, &Layout::contiguous(&[words])?)?;
-    replace(gpu, shader!("rectify"), array, &layout, &bits, |kernel, bits| {
+    replace(gpu, shader!("relu_mask"), array, &layout, &bits, |kernel, bits| {
         kernel.output_indices("bits", bits)?.floats([ceiling]).iterations(32).run(words)
     })?;
     Ok(bits.buffer)
 }
 
-pub fn mask(gpu: &Gpu, array: &mut Array, bits: &Array, layout: &Layout) -> Result<()> {
+pub fn backward(gpu: &Gpu, array: &mut Array, bits: &Array, layout: &Layout) -> Result<()> {
     let dense = layout.dense_like(layout.shape())?;
-    replace(gpu, shader!("mask"), array, &dense, bits, |kernel, bits| {
+    replace(gpu, shader!("relu_mask_grad"), array, &dense, bits, |kernel, bits| {
         kernel.indices("bits", bits)?.run(layout.numel())
     })
 }
 
-/// Replaces `array` by a kernel's result in `layout`, in its own buffer if nothing else has that.
+/// Replaces `array` by a kernel's result in `layout`, in place if its buffer has no other owner.
 fn replace(
     gpu: &Gpu,
     shader: Shader,
@@ -34,7 +34,7 @@ fn replace(
 ) -> Result<()> {
     ensure!(array.dtype.is_float(), Unsupported, "only floats have gradients");
     let kernel = gpu.kernel(shader, array.dtype)?.sizes([layout.numel(), bits.layout.numel()])?;
-    *array = arranged(gpu, array, layout)?;
+    *array = in_layout(gpu, array, layout)?;
     if array.buffer.is_unique() {
         gpu.prepare_write(array)?;
         return run(kernel.output("result", &*array)?.alias("source", "result"), bits);

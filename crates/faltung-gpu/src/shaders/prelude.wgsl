@@ -1,8 +1,8 @@
-// What every shader starts with. Each declares its own `Params`, and gets from the host a function
-// that reads each operand, and one that writes each result.
+// What every kernel includes. Each declares its own `Params`. The host generates a function that
+// reads each operand, and one that writes each result.
 //
-// No thread may take more than 65,535 turns in all its loops together. Mesa's software device
-// silently ends them there, and real devices are reset if a kernel runs for long.
+// A thread may run at most 65,535 loop iterations in all. Mesa's software device silently ends its
+// loops there, and real devices are reset if a kernel runs for long.
 
 struct Dispatch {
     // Operands of one element whose value the host knows.
@@ -60,7 +60,7 @@ fn is_finite(x: f32) -> bool {
     return magnitude_bits(x) < 0x7f800000u;
 }
 
-// WGSL has no constant that is not finite.
+// WGSL rejects infinity and NaN as constants, so they are made at run time.
 fn from_bits(bits: u32) -> f32 {
     return bitcast<f32>(bits);
 }
@@ -73,11 +73,11 @@ fn nan() -> f32 {
     return from_bits(0x7fc00000u);
 }
 
-fn with_sign(magnitude: f32, signed: f32) -> f32 {
+fn copy_sign(magnitude: f32, signed: f32) -> f32 {
     return from_bits(magnitude_bits(magnitude) | (bitcast<u32>(signed) & 0x80000000u));
 }
 
-// Clears the lowest bits, rounding to the nearest or the even number.
+// Clears the lowest bits, rounding to nearest with ties to even.
 fn round_off(x: f32, count: u32) -> f32 {
     let bits = bitcast<u32>(x);
     let rounded = (bits + (1u << (count - 1u)) - 1u + ((bits >> count) & 1u)) >> count << count;
@@ -94,7 +94,7 @@ fn round_to_f16(x: f32) -> f32 {
         return round(x * 0x1p24f) * 0x1p-24f;
     }
     let overflows = is_finite(x) && abs(x) >= 65520.0;
-    return select(round_off(x, 13u), with_sign(infinity(), x), overflows);
+    return select(round_off(x, 13u), copy_sign(infinity(), x), overflows);
 }
 
 // The formulas have the names that `Map` gives them. These hold for floats and integers alike.

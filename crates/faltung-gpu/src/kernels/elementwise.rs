@@ -8,7 +8,13 @@ use crate::memory::Memory;
 use crate::transfer::word;
 use crate::walk::Walk;
 
-pub fn map(gpu: &Gpu, op: Map, inputs: &[&Array], dtype: DType, layout: &Layout) -> Result<Array> {
+pub fn elementwise(
+    gpu: &Gpu,
+    op: Map,
+    inputs: &[&Array],
+    dtype: DType,
+    layout: &Layout,
+) -> Result<Array> {
     let result = gpu.allocate(op.result_dtype(dtype), layout)?;
     apply(gpu, op, &Vec::from_iter(inputs.iter().copied().map(Some)), dtype, &result)?;
     Ok(result)
@@ -42,20 +48,20 @@ pub fn concat(
     Ok(result.buffer)
 }
 
-/// The elements in a dense `layout`, copied only if they do not lie so.
-pub fn arranged(gpu: &Gpu, array: &Array, layout: &Layout) -> Result<Array> {
+/// The array in a dense `layout`. It is copied only if it has another layout.
+pub fn in_layout(gpu: &Gpu, array: &Array, layout: &Layout) -> Result<Array> {
     match array.layout.offset() == 0 && array.layout.lies_as(layout) {
         true => Ok(array.clone()),
-        false => map(gpu, Map::Copy, &[array], array.dtype, layout),
+        false => elementwise(gpu, Map::Copy, &[array], array.dtype, layout),
     }
 }
 
 pub fn contiguous(gpu: &Gpu, array: &Array) -> Result<Array> {
-    arranged(gpu, array, &Layout::contiguous(array.shape())?)
+    in_layout(gpu, array, &Layout::contiguous(array.shape())?)
 }
 
 pub fn zeros(gpu: &Gpu, dtype: DType, layout: &Layout) -> Result<Array> {
-    map(
+    elementwise(
         gpu,
         Map::Copy,
         &[&Array::new(Memory::of_scalar(&[0]), DType::U8, Layout::SCALAR)],
@@ -64,6 +70,7 @@ pub fn zeros(gpu: &Gpu, dtype: DType, layout: &Layout) -> Result<Array> {
     )
 }
 
+/// The scalar parameter of `op`, or 0 if it has none.
 pub fn factor(op: Map) -> f64 {
     match op {
         Map::Elu(factor)
@@ -75,7 +82,7 @@ pub fn factor(op: Map) -> f64 {
     }
 }
 
-/// An operand that is `None` is the result's old value.
+/// Writes `op` of the operands to `result`. An operand that is `None` is the result's old value.
 fn apply(
     gpu: &Gpu,
     op: Map,
@@ -83,7 +90,7 @@ fn apply(
     dtype: DType,
     result: &Array,
 ) -> Result<()> {
-    // A copy converts only as it writes, so that a float keeps its fraction on the way to a `bool`.
+    // A copy of a float computes in `f32` whatever its result is, so that 0.5 becomes `true`.
     let (operands, dtype) = match operands {
         [.., last @ Some(source)] if op == Map::Copy => {
             let is_float = source.dtype.is_float() || dtype.is_float();
@@ -92,7 +99,7 @@ fn apply(
         _ => (operands, dtype),
     };
     let mut kernel =
-        gpu.kernel(shader!("map", "walk"), dtype)?.formula(op)?.output("result", result)?;
+        gpu.kernel(shader!("elementwise", "walk"), dtype)?.formula(op)?.output("result", result)?;
     let mut walk = Walk::over(result.shape()).with(&result.layout);
     for (index, name) in ["a", "b", "c", "d", "e"].into_iter().enumerate() {
         kernel = match operands.get(index) {

@@ -1,4 +1,5 @@
-// An optimizer's step: Adam's with both running averages, and else SGD's.
+// One optimizer step. It is Adam if there are two moments, `first` and `second`. Otherwise it is
+// SGD, and `first`, if there is one, is the momentum buffer.
 
 struct Params {
     count: i32,

@@ -1,13 +1,15 @@
-//! Fourier transforms of real lines, with a stage for each factor of their length.
+//! The real FFT along the middle dimension of `[outer, len, inner]`, with one Stockham stage for
+//! each factor of `len`.
 
 use faltung_core::{Array, DType, Layout, Result, ensure};
 
+use super::elementwise::contiguous;
 use crate::Gpu;
 use crate::kernel::shader;
-use crate::limits::{MAX_TURNS, count};
+use crate::limits::{MAX_ITERATIONS, count};
 
-/// The input is contiguous.
 pub fn transform(gpu: &Gpu, input: &Array, inverse: bool, layout: &Layout) -> Result<Array> {
+    let input = contiguous(gpu, input)?;
     let (outer, inner) = (input.shape()[0], input.shape()[2]);
     let len = if inverse { layout.shape()[1] } else { input.shape()[1] };
     count(8 * len)?;
@@ -16,10 +18,10 @@ pub fn transform(gpu: &Gpu, input: &Array, inverse: bool, layout: &Layout) -> Re
         let rest = len / done;
         let radix = [4]
             .into_iter()
-            .chain(2..=MAX_TURNS)
+            .chain(2..=MAX_ITERATIONS)
             .find(|&radix| rest.is_multiple_of(radix))
             .unwrap_or(rest);
-        ensure!(radix <= MAX_TURNS, Unsupported, "a prime factor is too large for one thread");
+        ensure!(radix <= MAX_ITERATIONS, Unsupported, "a prime factor is too large for one thread");
         let (first, last) = if inverse { ("HALF", "REAL") } else { ("REAL", "HALF") };
         let (from, to) = (
             if done == 1 { first } else { "COMPLEX" },
@@ -31,7 +33,7 @@ pub fn transform(gpu: &Gpu, input: &Array, inverse: bool, layout: &Layout) -> Re
         };
         let threads = result.layout.numel() / if to == "REAL" { 1 } else { 2 };
         let kernel = gpu
-            .kernel(shader!("fourier"), input.dtype)?
+            .kernel(shader!("fft"), input.dtype)?
             .define("FROM", from)
             .define("TO", to)
             .define("INVERSE", inverse);
