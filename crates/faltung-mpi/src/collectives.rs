@@ -1,4 +1,4 @@
-//! Operations on a tensor of each rank. Their gradients are those of the sum of all ranks' losses.
+//! Differentiable collectives. Their gradients are those of the sum of all ranks' losses.
 
 use faltung::internal::{Ranks, share};
 use faltung::{DType, Result, Tensor, autograd};
@@ -91,7 +91,7 @@ impl Collective {
             }
             _ => format!("{self:?} of {dtype} {shape:?}"),
         };
-        let (all_rows, flat) = (channel.meet(&what, own_rows)?, &input.flatten(0, -1)?);
+        let (all_rows, flat) = (channel.rendezvous(&what, own_rows)?, &input.flatten(0, -1)?);
         let lens = |rows: &[usize]| {
             Vec::from_iter(rows.iter().map(|rows| rows * row.iter().product::<usize>()))
         };
@@ -102,7 +102,9 @@ impl Collective {
         let needs_rows = matches!(self, Collective::AllGather | Collective::ReduceScatter(_));
         ensure!(!needs_rows || input.rank() > 0, Shape, "the tensor must have a dimension");
         let (elements, shape, adjoint) = match *self {
-            Collective::AllReduce => (channel.sum(flat)?, shape.into(), Collective::AllReduce),
+            Collective::AllReduce => {
+                (channel.all_reduce(flat)?, shape.into(), Collective::AllReduce)
+            }
             Collective::Broadcast(root) => {
                 ensure!(
                     root < channel.size(),
@@ -110,10 +112,10 @@ impl Collective {
                     "there is no rank {root} among {}",
                     channel.size()
                 );
-                (channel.copy(flat, root)?, shape.into(), Collective::Reduce(root))
+                (channel.broadcast(flat, root)?, shape.into(), Collective::Reduce(root))
             }
             Collective::Reduce(root) => {
-                let sum = channel.sum(flat)?;
+                let sum = channel.all_reduce(flat)?;
                 (
                     if channel.rank() == root { sum } else { sum.zeros_like()? },
                     shape.into(),
@@ -121,12 +123,12 @@ impl Collective {
                 )
             }
             Collective::AllGather => (
-                channel.join(flat, &lens(&all_rows))?,
+                channel.all_gather(flat, &lens(&all_rows))?,
                 with_rows(all_rows.iter().sum()),
                 Collective::ReduceScatter(all_rows),
             ),
             Collective::ReduceScatter(ref rows) => (
-                channel.sum_parts(flat, &lens(rows))?,
+                channel.reduce_scatter(flat, &lens(rows))?,
                 with_rows(rows[channel.rank()]),
                 Collective::AllGather,
             ),

@@ -11,7 +11,7 @@ use crate::World;
 use crate::channel::Channel;
 use crate::collectives::reduce_scatter;
 
-/// So many rows are drawn from one generator.
+/// Each block of this many rows has its own generator, so the values do not depend on the sharding.
 const BLOCK: usize = 1024;
 
 /// An embedding of which each rank holds a range of rows, and so only those rows' optimizer state.
@@ -42,7 +42,7 @@ impl ShardedEmbedding {
     pub fn new(world: World, rows: usize, width: usize) -> Result<ShardedEmbedding> {
         Channel::main()?.agree(&format!("a table of {rows} by {width}"))?;
         let seed: i64 = world.broadcast(&Tensor::randint(0, i64::MAX, [])?, 0)?.item()?;
-        let own = share(rows, world.part());
+        let own = share(rows, world.rank_and_size());
         let mut table = Tensor::zeros([own.len(), width])?;
         for block in own.start / BLOCK..own.end.div_ceil(BLOCK) {
             let (first, end) = (own.start.max(block * BLOCK), own.end.min((block + 1) * BLOCK));
@@ -65,7 +65,7 @@ impl ShardedEmbedding {
 
     /// The rows that this rank holds. If they do not divide evenly, the first ranks have one more.
     pub fn rows(&self) -> Range<usize> {
-        share(self.len, self.world.part())
+        share(self.len, self.world.rank_and_size())
     }
 
     /// The rows for this rank's `ids`, wherever they are held. All ranks look up together.
@@ -80,7 +80,8 @@ impl ShardedEmbedding {
             "the ids must be i32 or i64, but they are {}",
             ids.dtype()
         );
-        let (counts, table) = (Channel::main()?.meet("a lookup", ids.numel())?, self.weight.get());
+        let (counts, table) =
+            (Channel::main()?.rendezvous("a lookup", ids.numel())?, self.weight.get());
         let all = self.world.all_gather(&ids.flatten(0, -1)?.to_dtype(DType::I64)?)?;
         let stray = all.to_vec::<i64>()?.into_iter().find(|id| !(0..self.len as i64).contains(id));
         ensure!(

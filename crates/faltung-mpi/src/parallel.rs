@@ -12,7 +12,7 @@ use crate::World;
 use crate::buckets::Pending;
 use crate::channel::Channel;
 
-/// A bucket is sent once it has so many elements, which hides a message's latency.
+/// A bucket is sent once it has this many elements, which hides a message's latency.
 const BUCKET: usize = 1 << 20;
 
 /// Keeps a model the same on all ranks, by giving each the gradients of the whole batch.
@@ -20,15 +20,16 @@ const BUCKET: usize = 1 << 20;
 pub struct DataParallel {
     world: World,
     /// The parameters that every rank has, and the sharded tables.
-    copies: Vec<Param>,
+    replicated: Vec<Param>,
     shards: Vec<Param>,
-    /// Indices of the copies that had dense gradients in the last step, in the order of their arrival.
+    /// The indices of the replicated parameters that had dense gradients in the last step, in the
+    /// order in which the backward pass finished them.
     expected: Vec<usize>,
 }
 
 impl DataParallel {
     /// Checks that the ranks' modules are alike, and gives all the first one's parameters and buffers.
-    /// The other ranks' generators branch off, so that their dropout differs.
+    /// The other ranks' generators get their own streams, so that their dropout differs.
     pub fn new(world: World, module: &(impl Module + ?Sized)) -> Result<DataParallel> {
         let (mut state, shard_names) = (module.state_dict(), internal::shard_names(module));
         let describe = |(name, value): (&String, &Tensor)| match shard_names.contains(name) {
@@ -43,8 +44,8 @@ impl DataParallel {
         }
         module.load_matching(&state)?;
         internal::use_generator_of(world.rank());
-        let (shards, copies) = module.parameters().into_iter().partition(internal::is_shard);
-        Ok(DataParallel { world, copies, shards, expected: Vec::new() })
+        let (shards, replicated) = module.parameters().into_iter().partition(internal::is_shard);
+        Ok(DataParallel { world, replicated, shards, expected: Vec::new() })
     }
 
     /// The gradients of the mean loss of all ranks' examples. `loss` is the mean over this rank's
@@ -67,7 +68,7 @@ impl DataParallel {
         );
         let own = optim::clip_grad_norm(&shards, grads, f64::INFINITY)?;
         let of_shards = self.world.all_reduce(&Tensor::new(own * own)?)?.item::<f64>()?.sqrt();
-        let norm = optim::clip_grad_norm(&self.copies, grads, f64::INFINITY)?.hypot(of_shards);
+        let norm = optim::clip_grad_norm(&self.replicated, grads, f64::INFINITY)?.hypot(of_shards);
         ensure!(max_norm >= 0.0, Argument, "the limit must not be negative, but it is {max_norm}");
         if norm > max_norm && norm.is_finite() {
             grads.scale(max_norm / (norm + 1e-6))?;
@@ -76,10 +77,10 @@ impl DataParallel {
     }
 
     fn reduce(&mut self, loss: &Tensor, examples: usize) -> Result<Grads> {
-        let leaves = Vec::from_iter(self.copies.iter().map(Param::get));
+        let leaves = Vec::from_iter(self.replicated.iter().map(Param::get));
         let trained = leaves.iter().filter(|leaf| leaf.is_tracked()).count();
         let total: usize = Channel::main()?
-            .meet(&format!("a backward pass to {trained} parameters"), examples)?
+            .rendezvous(&format!("a backward pass to {trained} parameters"), examples)?
             .iter()
             .sum();
         ensure!(
@@ -108,9 +109,9 @@ impl DataParallel {
 
         // Ranks may have taken different paths, so they compare which gradients they have.
         let has_rows = leaves.iter().map(|leaf| i64::from(grads.rows(leaf).is_some()));
-        let census = Tensor::new([buckets.arrivals.clone(), has_rows.collect()])?;
-        let census = self.world.all_reduce(&census)?.to_vec::<i64>()?;
-        let (arrivals, rows) = census.split_at(leaves.len());
+        let summary = Tensor::new([buckets.arrivals.clone(), has_rows.collect()])?;
+        let summary = self.world.all_reduce(&summary)?.to_vec::<i64>()?;
+        let (arrivals, rows) = summary.split_at(leaves.len());
         self.expected = (0..leaves.len()).filter(|&index| arrivals[index] > 0).collect();
         self.expected.sort_by_key(|&index| arrivals[index]);
 
@@ -138,11 +139,11 @@ impl DataParallel {
     }
 }
 
-/// One step's dense gradients. They leave in an order that all ranks know beforehand.
+/// One step's dense gradients. All ranks send the buckets of `plan`, in that order.
 struct Buckets<'a> {
     leaves: &'a [Tensor],
     gradients: Vec<Option<Tensor>>,
-    /// When each gradient came, from 1 on, or 0.
+    /// Each gradient's place in the order of arrival, from 1 on, or 0 if it has not arrived.
     arrivals: Vec<i64>,
     count: i64,
     plan: Vec<Vec<usize>>,
@@ -157,7 +158,7 @@ impl<'a> Buckets<'a> {
             gradients,
             arrivals,
             count: 0,
-            plan: cut(leaves, expected),
+            plan: into_buckets(leaves, expected),
             sent: Vec::new(),
         }
     }
@@ -179,7 +180,7 @@ impl<'a> Buckets<'a> {
     fn finish(mut self, present: &[usize]) -> Result<Vec<(usize, Tensor)>> {
         let mut is_unplanned = vec![true; self.leaves.len()];
         self.plan.iter().flatten().for_each(|&index| is_unplanned[index] = false);
-        self.plan.extend(cut(
+        self.plan.extend(into_buckets(
             self.leaves,
             &Vec::from_iter(present.iter().copied().filter(|&index| is_unplanned[index])),
         ));
@@ -202,7 +203,8 @@ impl<'a> Buckets<'a> {
     }
 }
 
-fn cut(leaves: &[Tensor], order: &[usize]) -> Vec<Vec<usize>> {
+/// Groups consecutive parameters of one dtype and device into buckets.
+fn into_buckets(leaves: &[Tensor], order: &[usize]) -> Vec<Vec<usize>> {
     let (mut buckets, mut filled) = (Vec::<Vec<usize>>::new(), 0);
     let kind = |index: usize| (leaves[index].dtype(), leaves[index].device());
     for &index in order {

@@ -57,7 +57,7 @@ pub fn run<T, E: Display + From<Error>>(job: impl FnOnce(World) -> Result<T, E>)
         Ok(Err(error)) => format!("{error:#}"),
         Err(_) => "it panicked".into(),
     };
-    // When all fail alike, the first one's message is enough.
+    // The other ranks wait, so that if all fail, the first aborts the job and only it prints.
     std::thread::sleep(Duration::from_millis(if rank == 0 { 0 } else { 500 }));
     eprintln!("error on rank {rank} of {size}: {cause}");
     all.abort(1)
@@ -79,7 +79,7 @@ impl World {
         self.local_rank
     }
 
-    pub(crate) fn part(self) -> [usize; 2] {
+    pub(crate) fn rank_and_size(self) -> [usize; 2] {
         [self.rank, self.size]
     }
 
@@ -91,7 +91,7 @@ impl World {
     /// This rank's part of each batch, in the order of the first rank's shuffle. Every rank needs the
     /// whole dataset, and reads only its own examples. A part may be empty.
     pub fn share<D: Dataset>(self, batches: Batches<D>) -> Result<Batches<D>> {
-        internal::part_of(batches, self.part(), |plan, seed| {
+        internal::part_of(batches, self.rank_and_size(), |plan, seed| {
             Channel::main()?.agree(&plan)?;
             self.broadcast(&seed, 0)
         })
@@ -110,6 +110,6 @@ impl World {
 
     /// Reads a checkpoint that any number of ranks wrote, with this rank's rows of the sharded tables.
     pub fn load(self, path: impl AsRef<Path>) -> Result<Checkpoint> {
-        internal::load_part(path.as_ref(), self.part())
+        internal::load_part(path.as_ref(), self.rank_and_size())
     }
 }
