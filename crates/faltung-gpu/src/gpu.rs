@@ -150,22 +150,22 @@ mod tests {
             let buffer = gpu.upload(DType::F32, bytemuck::cast_slice(&ones)).unwrap();
             Array::new(buffer, DType::F32, Layout::contiguous(shape).unwrap())
         };
-        // The batches that are submitted while `[rows, 16]` is multiplied by `[16, 512]`.
+        // The batches that are submitted while `[rows, 16]` is multiplied by `[16, 64]`.
         let batches = |rows: usize, times: usize| {
-            let (a, b) = (matrix(&[rows, 16]), matrix(&[16, 512]));
-            let layout = Layout::contiguous(&[rows, 512]).unwrap();
+            let (a, b) = (matrix(&[rows, 16]), matrix(&[16, 64]));
+            let layout = Layout::contiguous(&[rows, 64]).unwrap();
             let before = gpu.queue.submitted_batches();
             let results =
                 (0..times).map(|_| gpu.matmul(&a, &b, &layout).unwrap()).collect::<Vec<_>>();
             let (batches, mut got) =
-                (gpu.queue.submitted_batches() - before, vec![0f32; rows * 512]);
+                (gpu.queue.submitted_batches() - before, vec![0f32; rows * 64]);
             gpu.download(&results[0], DType::F32, 0, bytemuck::cast_slice_mut(&mut got)).unwrap();
             assert!(got.iter().all(|&sum| sum == 16.0));
             batches
         };
-        assert_eq!(batches(64, 8), 0);
-        assert_eq!(batches(1024, 8), 2);
-        assert_eq!(batches(16384, 1), 2, "one large kernel is cut too");
+        assert_eq!(batches(64, 4), 0);
+        assert_eq!(batches(128, 8), 2);
+        assert_eq!(batches(1024, 1), 2, "one large kernel is cut too");
     }
 
     #[test]

@@ -13,7 +13,7 @@ use crate::transfer::{number, word};
 use crate::walk::Walk;
 
 /// The workgroups of one dispatch. Fewer would leave a large GPU idle, and WebGPU allows no more.
-const MIN_WORKGROUPS: u64 = 1024;
+const MIN_WORKGROUPS: u64 = if cfg!(test) { 1 } else { 1024 };
 const MAX_WORKGROUPS: u64 = 65535;
 const PRELUDE: &str = include_str!("shaders/prelude.wgsl");
 const FLOATS: &str = include_str!("shaders/floats.wgsl");

@@ -20,7 +20,7 @@ const FAULT_BYTES: u64 = 12;
 const MAX_DISPATCHES: usize = 64;
 /// The loop iterations of all threads in a batch. At 16 multiply-adds each, this is a tenth of a
 /// second for a small integrated GPU of 100 billion multiply-adds a second.
-pub(crate) const MAX_WORK: u64 = if cfg!(test) { 1 << 21 } else { 1 << 29 };
+pub(crate) const MAX_WORK: u64 = if cfg!(test) { 1 << 15 } else { 1 << 29 };
 
 pub(crate) struct Queue {
     queue: wgpu::Queue,
