@@ -100,7 +100,9 @@ impl Placement {
             "this build has no GPU back end; in a checkout, `cargo install --path crates/faltung-cli --features gpu` makes one that has"
         );
         let name = match self.device.as_str() {
-            "gpu" if local_rank > 0 => &format!("gpu:{}", local_rank % faltung::Device::gpu_count().max(1)),
+            "gpu" if local_rank > 0 => {
+                &format!("gpu:{}", local_rank % faltung::Device::gpu_count().max(1))
+            }
             name => name,
         };
         Ok(relay_warnings(|| name.parse())?)

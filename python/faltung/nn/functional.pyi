@@ -160,6 +160,7 @@ def conv_general_dilated(
     dimension_numbers: Sequence[str] | None = None,
     feature_group_count: builtins.int = 1,
     batch_group_count: builtins.int = 1,
+    direct: builtins.bool = False,
 ) -> Tensor:
     """The convolution of `jax.lax.conv_general_dilated`."""
 
@@ -252,6 +253,7 @@ def fused_conv(
     groups: builtins.int = 1,
     residual: Tensor | None = None,
     activation: str | None = None,
+    direct: builtins.bool = False,
 ) -> Tensor:
     """`activation(conv(input, weight) + bias + residual)`, in the rank that the weight has."""
 

@@ -23,6 +23,7 @@ def conv1d_input(
     padding: builtins.int | Sequence[builtins.int] | str = 0,
     dilation: builtins.int | Sequence[builtins.int] = 1,
     groups: builtins.int = 1,
+    direct: builtins.bool = False,
 ) -> Tensor:
     """The gradient of a convolution's input, which has the dimensions (batch, channel,
     length)."""
@@ -35,6 +36,7 @@ def conv1d_weight(
     padding: builtins.int | Sequence[builtins.int] | str = 0,
     dilation: builtins.int | Sequence[builtins.int] = 1,
     groups: builtins.int = 1,
+    direct: builtins.bool = False,
 ) -> Tensor:
     """The gradient of a convolution's weight, for an input with the dimensions (batch,
     channel, length)."""
@@ -47,6 +49,7 @@ def conv2d_input(
     padding: builtins.int | Sequence[builtins.int] | str = 0,
     dilation: builtins.int | Sequence[builtins.int] = 1,
     groups: builtins.int = 1,
+    direct: builtins.bool = False,
 ) -> Tensor:
     """The gradient of a convolution's input, which has the dimensions (batch, channel,
     height, width)."""
@@ -59,6 +62,7 @@ def conv2d_weight(
     padding: builtins.int | Sequence[builtins.int] | str = 0,
     dilation: builtins.int | Sequence[builtins.int] = 1,
     groups: builtins.int = 1,
+    direct: builtins.bool = False,
 ) -> Tensor:
     """The gradient of a convolution's weight, for an input with the dimensions (batch,
     channel, height, width)."""
@@ -71,6 +75,7 @@ def conv3d_input(
     padding: builtins.int | Sequence[builtins.int] | str = 0,
     dilation: builtins.int | Sequence[builtins.int] = 1,
     groups: builtins.int = 1,
+    direct: builtins.bool = False,
 ) -> Tensor:
     """The gradient of a convolution's input, which has the dimensions (batch, channel,
     depth, height, width)."""
@@ -83,6 +88,7 @@ def conv3d_weight(
     padding: builtins.int | Sequence[builtins.int] | str = 0,
     dilation: builtins.int | Sequence[builtins.int] = 1,
     groups: builtins.int = 1,
+    direct: builtins.bool = False,
 ) -> Tensor:
     """The gradient of a convolution's weight, for an input with the dimensions (batch,
     channel, depth, height, width)."""
