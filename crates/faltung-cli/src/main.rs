@@ -2,7 +2,8 @@
 
 mod bench;
 mod classify;
-mod team;
+mod examples;
+mod ranks;
 mod terminal;
 mod text;
 mod train;
@@ -54,7 +55,7 @@ fn main() -> ExitCode {
         // Whoever reads the output, such as `head`, has seen enough.
         Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
         Err(error) if error.is::<Interrupted>() => {
-            if team::is_first() {
+            if ranks::is_rank_zero() {
                 eprintln!("{error}");
             }
             ExitCode::from(130)
@@ -69,10 +70,10 @@ fn main() -> ExitCode {
 fn run(command: Command, profile: Option<Option<PathBuf>>) -> anyhow::Result<()> {
     // A bad `FALTUNG_ISA` or `FALTUNG_THREADS` is no fault of the first operation that meets it.
     faltung_cpu::Cpu::detect()?;
-    let profiler = (profile.is_some() && team::is_first()).then(faltung::Profiler::start);
+    let profiler = (profile.is_some() && ranks::is_rank_zero()).then(faltung::Profiler::start);
     let outcome = match command {
         Command::Train(arguments) => {
-            team::run(|team| relay_warnings(|| train::run(&arguments, team)))
+            ranks::run(|ranks| relay_warnings(|| train::run(&arguments, ranks)))
         }
         Command::Classify(arguments) => relay_warnings(|| classify::run(&arguments)),
         Command::Bench(arguments) => bench::run(&arguments),

@@ -8,7 +8,7 @@ use anyhow::Result;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::printable;
-use crate::team::is_first;
+use crate::ranks::is_rank_zero;
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 /// A picture that does not stay in memory is decoded, and warns, in each epoch.
@@ -18,13 +18,13 @@ static WARNED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 pub fn bar(title: String, len: usize) -> Result<ProgressBar> {
     let style = ProgressStyle::with_template("{prefix}  {msg}  {wide_bar} {pos}/{len}")?;
     let bar =
-        if is_first() { BARS.add(ProgressBar::new(len as u64)) } else { ProgressBar::hidden() };
+        if is_rank_zero() { BARS.add(ProgressBar::new(len as u64)) } else { ProgressBar::hidden() };
     Ok(bar.with_style(style).with_prefix(title).with_finish(ProgressFinish::AndClear))
 }
 
 /// Prints a warning above the bar, unless the same one has been printed.
 pub fn warn(text: &str) {
-    if is_first() && WARNED.lock().unwrap_or_else(PoisonError::into_inner).insert(text.into()) {
+    if is_rank_zero() && WARNED.lock().unwrap_or_else(PoisonError::into_inner).insert(text.into()) {
         BARS.suspend(|| _ = writeln!(stderr(), "warning: {}", printable(text)));
     }
 }

@@ -11,9 +11,7 @@ use faltung::image::Preprocess;
 use flate2::Crc;
 
 use super::{folder, idx};
-
-/// Preprocessed pictures with their labels.
-pub type Examples = Arc<dyn Dataset<Item = (Tensor, Tensor)> + Send + Sync>;
+use crate::examples::Examples;
 
 pub struct Data {
     pub train: Examples,

@@ -14,7 +14,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-pub use data::Examples;
 use data::{Data, Found};
 use faltung::data::Dataset;
 use faltung::nn::Module;
@@ -30,7 +29,7 @@ use settings::Settings;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
-use crate::team::{Team, is_first};
+use crate::ranks::{Ranks, is_rank_zero};
 use crate::terminal::relay_warnings;
 use crate::text::{first_names, printable};
 
@@ -42,7 +41,7 @@ const HEAD_LR_SCALE: f64 = 10.0;
 /// Prints a line. Training goes on even if nobody reads it.
 macro_rules! say {
     ($($format:tt)+) => {
-        if is_first() {
+        if is_rank_zero() {
             _ = writeln!(stdout(), $($format)+)
         }
     };
@@ -69,7 +68,7 @@ struct Epoch {
 }
 
 struct Run<'a> {
-    team: &'a mut dyn Team,
+    ranks: &'a mut dyn Ranks,
     settings: Settings,
     model: Classifier,
     optimizer: AdamW,
@@ -78,10 +77,10 @@ struct Run<'a> {
     device: Device,
 }
 
-pub fn run(arguments: &Arguments, team: &mut dyn Team) -> Result<()> {
-    let device = arguments.placement.open(team.local_rank())?;
+pub fn run(arguments: &Arguments, ranks: &mut dyn Ranks) -> Result<()> {
+    let device = arguments.placement.open(ranks.local_rank())?;
     let found = Found::at(arguments.folder.as_deref())?;
-    let (mut run, data) = relay_warnings(|| Run::start(arguments, found, device, team))?;
+    let (mut run, data) = relay_warnings(|| Run::start(arguments, found, device, ranks))?;
     let (Settings { epochs, model, .. }, [height, width]) =
         (run.settings.clone(), run.model.preprocess.size);
     say!(
@@ -93,8 +92,8 @@ pub fn run(arguments: &Arguments, team: &mut dyn Team) -> Result<()> {
         printable(&model),
         faltung::num_threads()
     );
-    if run.team.size() > 1 {
-        say!("ranks: {}", run.team.size());
+    if run.ranks.size() > 1 {
+        say!("ranks: {}", run.ranks.size());
     }
     if device != Device::cpu() {
         say!("device: {}", printable(&device.description()));
@@ -116,7 +115,7 @@ pub fn run(arguments: &Arguments, team: &mut dyn Team) -> Result<()> {
         run.save_model()?;
         run.evaluate(&data)?
     };
-    if let Some(output) = run.output.as_ref().filter(|_| is_first()) {
+    if let Some(output) = run.output.as_ref().filter(|_| is_rank_zero()) {
         output.save_report(&report::draw(&run.position.history, &scores, &data)?)?;
         say!("the model and report.svg are in {output}");
     }
@@ -142,36 +141,36 @@ impl<'a> Run<'a> {
         arguments: &Arguments,
         found: Found,
         device: Device,
-        team: &'a mut dyn Team,
+        ranks: &'a mut dyn Ranks,
     ) -> Result<(Self, Data)> {
         let output = Output::open(arguments, &found)?;
         let (saved, (settings, model)) = relay_warnings(|| {
             let Some(output) = output.as_ref().filter(|_| arguments.resume) else {
                 return anyhow::Ok((None, Settings::new(arguments, &found)?));
             };
-            let saved = output.load(team)?;
+            let saved = output.load(ranks)?;
             let start = (saved.settings.resumed(arguments, &found)?, saved.settings.blank_model()?);
             Ok((Some(saved), start))
         })?;
-        output.iter().filter(|_| is_first()).try_for_each(Output::create)?;
+        output.iter().filter(|_| is_rank_zero()).try_for_each(Output::create)?;
         let data = found.load(&model.preprocess, settings.seed)?;
         saved.iter().try_for_each(|saved| saved.check(&data, arguments))?;
         let plan = format!("{} {}", serde_json::to_string(&settings)?, data.fingerprint);
         let all =
-            team.gather(Tensor::from_slice(plan.as_bytes(), [plan.len()])?)?.to_vec::<u8>()?;
+            ranks.all_gather(Tensor::from_slice(plan.as_bytes(), [plan.len()])?)?.to_vec::<u8>()?;
         ensure!(
-            all == plan.repeat(team.size()).as_bytes(),
+            all == plan.repeat(ranks.size()).as_bytes(),
             "the ranks have different options or pictures"
         );
         let model = model.with_labels(data.labels.clone())?;
         model.to_device(device)?;
-        team.join(&model)?;
+        ranks.make_data_parallel(&model)?;
         let head =
             Group::new().lr_scale(if settings.is_pretrained() { HEAD_LR_SCALE } else { 1.0 });
         let mut optimizer = AdamW::new(&model).group(model.head(), head);
         let position = saved.map(|saved| saved.restore(&model, &mut optimizer)).transpose()?;
         let position = position.unwrap_or_default();
-        Ok((Run { team, settings, model, optimizer, position, output, device }, data))
+        Ok((Run { ranks, settings, model, optimizer, position, output, device }, data))
     }
 
     /// Trains to the end of the epoch, and scores the result.
@@ -191,9 +190,9 @@ impl<'a> Run<'a> {
         let (progress, mut saved) =
             (Progress::new(title, self.position.pictures, len)?, Instant::now());
         self.model.train();
-        for batch in self.team.share(batches.workers(faltung::num_threads().div_ceil(4)))? {
+        for batch in self.ranks.share(batches.workers(faltung::num_threads().div_ceil(4)))? {
             self.stop_if_interrupted(data)?;
-            if self.anyone(saved.elapsed() > SAVE_EVERY)? {
+            if self.on_any_rank(saved.elapsed() > SAVE_EVERY)? {
                 self.save(data)?;
                 saved = Instant::now();
             }
@@ -202,12 +201,14 @@ impl<'a> Run<'a> {
             let loss = logits.cross_entropy(&labels.to_device(self.device)?)?;
             let own =
                 if labels.numel() == 0 { 0.0 } else { loss.item::<f64>()? * labels.numel() as f64 };
-            let sums =
-                self.team.sum(Tensor::new([own, labels.numel() as f64])?)?.to_vec::<f64>()?;
+            let sums = self
+                .ranks
+                .all_reduce(Tensor::new([own, labels.numel() as f64])?)?
+                .to_vec::<f64>()?;
             let mean = sums[0] / sums[1];
             ensure!(mean.is_finite(), "the loss has become {mean}; try a lower --lr than {lr}");
             self.optimizer.set_lr(schedule.at((epoch * steps).saturating_add(at.batches)));
-            self.optimizer.step(&self.team.backward(&loss, labels.numel())?)?;
+            self.optimizer.step(&self.ranks.backward(&loss, labels.numel())?)?;
             at.batches += 1;
             at.pictures += sums[1] as usize;
             at.loss_sum += sums[0];
@@ -232,13 +233,13 @@ impl<'a> Run<'a> {
     fn evaluate(&self, data: &Data) -> Result<Scores> {
         let (model, mut scores) = (self.model.folded()?, Scores::new(data.labels.len()));
         // With a seed, a pass that is cut short and repeated leaves no trace in the random state.
-        for batch in self.team.share(data.held_out.batches(self.settings.batch).seed(0))? {
+        for batch in self.ranks.share(data.held_out.batches(self.settings.batch).seed(0))? {
             self.stop_if_interrupted(data)?;
             let (pictures, labels) = batch?;
             let logits = model.forward(&pictures.to_device(self.device)?)?;
             scores.add(
-                &self.team.gather(logits.to_device(Device::cpu())?)?,
-                &self.team.gather(labels)?,
+                &self.ranks.all_gather(logits.to_device(Device::cpu())?)?,
+                &self.ranks.all_gather(labels)?,
             )?;
         }
         Ok(scores)
@@ -251,17 +252,17 @@ impl<'a> Run<'a> {
     fn save_model(&self) -> Result<()> {
         self.output
             .iter()
-            .filter(|_| is_first())
+            .filter(|_| is_rank_zero())
             .try_for_each(|output| output.save_model(&self.model))
     }
 
-    fn anyone(&self, own: bool) -> Result<bool> {
-        Ok(self.team.sum(Tensor::new(i64::from(own))?)?.item()?)
+    fn on_any_rank(&self, own: bool) -> Result<bool> {
+        Ok(self.ranks.all_reduce(Tensor::new(i64::from(own))?)?.item()?)
     }
 
     /// After Ctrl-C, saves the run and gives the error that ends it.
     fn stop_if_interrupted(&self, data: &Data) -> Result<()> {
-        if self.anyone(INTERRUPTED.load(Relaxed))? {
+        if self.on_any_rank(INTERRUPTED.load(Relaxed))? {
             self.save(data)?;
             return Err(crate::Interrupted.into());
         }

@@ -12,7 +12,7 @@ use faltung_models::Classifier;
 
 use super::data::{Data, Found};
 use super::{Arguments, Position, Run, Settings};
-use crate::team::Team;
+use crate::ranks::Ranks;
 use crate::text::{name_text, printable};
 
 const CHECKPOINT: &str = "checkpoint.safetensors";
@@ -79,11 +79,11 @@ impl Output {
             .value("settings", serde_json::to_string(&run.settings)?)
             .value("position", serde_json::to_string(&run.position)?)
             .value("data", fingerprint);
-        Ok(run.team.save(&checkpoint, &self.folder.join(CHECKPOINT))?)
+        Ok(run.ranks.save(&checkpoint, &self.folder.join(CHECKPOINT))?)
     }
 
-    pub fn load(&self, team: &dyn Team) -> Result<Saved> {
-        let checkpoint = team.load(&self.folder.join(CHECKPOINT))?;
+    pub fn load(&self, ranks: &dyn Ranks) -> Result<Saved> {
+        let checkpoint = ranks.load(&self.folder.join(CHECKPOINT))?;
         let settings = serde_json::from_str(&checkpoint.get::<String>("settings")?)?;
         Ok(Saved { settings, fingerprint: checkpoint.get("data")?, checkpoint })
     }

@@ -11,8 +11,9 @@ use faltung::data::Dataset;
 use faltung::image::{self, Preprocess};
 use flate2::Crc;
 
-use super::data::{Data, Examples};
+use super::data::Data;
 use super::folder::{Classes, Listing, name_of};
+use crate::examples::Examples;
 use crate::terminal::{bar, relay_warnings, warn, warn_skipped};
 use crate::text::{first_names, name_text};
 

@@ -11,10 +11,10 @@ use faltung::io::Checkpoint;
 use faltung::{Grads, Result, Tensor};
 use faltung_models::Classifier;
 
-use crate::train::Examples;
+use crate::examples::Examples;
 
 /// What differs when there are several processes. The defaults are for one alone.
-pub trait Team {
+pub trait Ranks {
     fn size(&self) -> usize {
         1
     }
@@ -25,7 +25,7 @@ pub trait Team {
     }
 
     /// Gives all the first one's model, and makes them train it as one.
-    fn join(&mut self, _: &Classifier) -> Result<()> {
+    fn make_data_parallel(&mut self, _: &Classifier) -> Result<()> {
         Ok(())
     }
 
@@ -39,12 +39,12 @@ pub trait Team {
         loss.backward()
     }
 
-    fn sum(&self, own: Tensor) -> Result<Tensor> {
+    fn all_reduce(&self, own: Tensor) -> Result<Tensor> {
         Ok(own)
     }
 
     /// The rows of all.
-    fn gather(&self, own: Tensor) -> Result<Tensor> {
+    fn all_gather(&self, own: Tensor) -> Result<Tensor> {
         Ok(own)
     }
 
@@ -57,9 +57,9 @@ pub trait Team {
     }
 }
 
-struct Alone;
+struct SingleProcess;
 
-impl Team for Alone {}
+impl Ranks for SingleProcess {}
 
 /// The rank that a launcher such as `mpirun` gave this process, and the job's size if it tells that.
 static LAUNCH: LazyLock<Option<(String, Option<String>)>> = LazyLock::new(|| {
@@ -70,19 +70,19 @@ static LAUNCH: LazyLock<Option<(String, Option<String>)>> = LazyLock::new(|| {
 });
 
 /// Whether this is the one that prints and writes.
-pub fn is_first() -> bool {
+pub fn is_rank_zero() -> bool {
     LAUNCH.as_ref().is_none_or(|(rank, _)| rank == "0")
 }
 
-pub fn run(job: impl FnOnce(&mut dyn Team) -> anyhow::Result<()>) -> anyhow::Result<()> {
+pub fn run(job: impl FnOnce(&mut dyn Ranks) -> anyhow::Result<()>) -> anyhow::Result<()> {
     #[cfg(feature = "mpi")]
     if LAUNCH.is_some() {
         return mpi::run(job);
     }
     let size = LAUNCH.as_ref().and_then(|(_, size)| size.as_deref());
     anyhow::ensure!(
-        is_first() && size.is_none_or(|size| size == "1"),
+        is_rank_zero() && size.is_none_or(|size| size == "1"),
         "this build has no MPI; in a checkout, `cargo install --path crates/faltung-cli --features mpi` makes one that has"
     );
-    job(&mut Alone)
+    job(&mut SingleProcess)
 }

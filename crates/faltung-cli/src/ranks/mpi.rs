@@ -6,24 +6,24 @@ use faltung::{Grads, Result, Tensor};
 use faltung_models::Classifier;
 use faltung_mpi::{DataParallel, World};
 
-use super::Team;
-use crate::train::Examples;
+use super::Ranks;
+use crate::examples::Examples;
 use crate::{Interrupted, printable};
 
-struct Ranks {
+struct MpiRanks {
     world: World,
     parallel: Option<DataParallel>,
 }
 
-pub fn run(job: impl FnOnce(&mut dyn Team) -> anyhow::Result<()>) -> anyhow::Result<()> {
-    faltung_mpi::run(|world| match job(&mut Ranks { world, parallel: None }) {
+pub fn run(job: impl FnOnce(&mut dyn Ranks) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    faltung_mpi::run(|world| match job(&mut MpiRanks { world, parallel: None }) {
         // All stop for Ctrl-C together, so the job need not be aborted.
         Err(error) if !error.is::<Interrupted>() => anyhow::bail!(printable(&format!("{error:#}"))),
         outcome => Ok(outcome),
     })?
 }
 
-impl Team for Ranks {
+impl Ranks for MpiRanks {
     fn size(&self) -> usize {
         self.world.size()
     }
@@ -32,7 +32,7 @@ impl Team for Ranks {
         self.world.local_rank()
     }
 
-    fn join(&mut self, model: &Classifier) -> Result<()> {
+    fn make_data_parallel(&mut self, model: &Classifier) -> Result<()> {
         self.parallel = Some(DataParallel::new(self.world, model)?);
         self.world.sync_batch_norm(model);
         Ok(())
@@ -43,14 +43,14 @@ impl Team for Ranks {
     }
 
     fn backward(&mut self, loss: &Tensor, pictures: usize) -> Result<Grads> {
-        self.parallel.as_mut().expect("a run joins first").backward(loss, pictures)
+        self.parallel.as_mut().expect("make_data_parallel is called first").backward(loss, pictures)
     }
 
-    fn sum(&self, own: Tensor) -> Result<Tensor> {
+    fn all_reduce(&self, own: Tensor) -> Result<Tensor> {
         self.world.all_reduce(&own)
     }
 
-    fn gather(&self, own: Tensor) -> Result<Tensor> {
+    fn all_gather(&self, own: Tensor) -> Result<Tensor> {
         self.world.all_gather(&own)
     }
 
