@@ -6,9 +6,8 @@
 
 use std::cell::Cell;
 
+use bytemuck::Zeroable;
 use faltung_core::{Error, ErrorKind, Result};
-
-use crate::tensor::check_room;
 
 /// The bytes that a thread may allocate between checks.
 const INTERVAL: usize = 1 << 20;
@@ -43,4 +42,22 @@ pub(crate) fn check() -> Result<()> {
 pub fn exhausted<E>(_cause: E) -> Error {
     let message = "out of memory; free some tensors, or the graph that tracked ones keep";
     Error::new(ErrorKind::OutOfMemory, message)
+}
+
+/// Like `vec![0; len]`, but a lack of memory is an error.
+pub(crate) fn zeroed_vec<T: Zeroable>(len: usize) -> Result<Vec<T>> {
+    bytemuck::allocation::try_zeroed_vec(len)
+        .map_err(|()| no_room(len.saturating_mul(size_of::<T>())))
+}
+
+/// Fails if so many bytes cannot be had, before code that would abort for lack of them.
+pub(crate) fn check_room(bytes: usize) -> Result<()> {
+    let mut room = Vec::<u8>::new();
+    room.try_reserve_exact(bytes).map_err(|_| no_room(bytes))?;
+    std::hint::black_box(room);
+    Ok(())
+}
+
+fn no_room(bytes: usize) -> Error {
+    Error::new(ErrorKind::OutOfMemory, format!("cannot allocate {bytes} bytes of memory"))
 }

@@ -39,10 +39,12 @@ pub mod image;
 #[doc(hidden)]
 pub mod internal;
 pub mod io;
+mod names;
 pub mod nn;
 mod ops;
 pub mod optim;
 mod profile;
+mod ranks;
 mod task;
 mod tensor;
 

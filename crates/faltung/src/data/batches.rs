@@ -4,7 +4,7 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use faltung_core::{Result, bail, ensure};
 
 use super::Dataset;
-use crate::internal::share;
+use crate::ranks::share;
 use crate::{Generator, Task, Tensor, context, spawn, with_generator, with_threads};
 
 /// How many finished batches each worker may hold ready.

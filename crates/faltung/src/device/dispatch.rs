@@ -117,7 +117,7 @@ pub(crate) fn transfer(array: &Array, from: Device, to: Device) -> Result<Array>
         profile::waited();
     }
     let (start, layout) = array.layout.trimmed();
-    let mut bytes = crate::tensor::zeroed_vec(layout.extent() * array.dtype.size())?;
+    let mut bytes = headroom::zeroed_vec(layout.extent() * array.dtype.size())?;
     from.with_backend(|backend| backend.download(&array.buffer, array.dtype, start, &mut bytes))?;
     let buffer = to.with_backend(|backend| backend.upload(array.dtype, &bytes))?;
     Ok(Array::new(buffer, array.dtype, layout))

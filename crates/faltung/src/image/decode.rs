@@ -37,7 +37,7 @@ fn upright(bytes: &[u8]) -> Result<DynamicImage> {
     // The decoders abort if they lack memory. Turning and converting a picture copy it, and so
     // does the TIFF decoder.
     let needed = decoder.total_bytes() + decoder.total_bytes().max(7 * pixels);
-    crate::tensor::check_room(usize::try_from(needed).unwrap_or(usize::MAX))
+    crate::headroom::check_room(usize::try_from(needed).unwrap_or(usize::MAX))
         .map_err(|_| io::too_large())?;
     let orientation = decoder.orientation();
     let mut picture = DynamicImage::from_decoder(decoder).map_err(undecodable)?;

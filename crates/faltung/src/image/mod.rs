@@ -11,7 +11,7 @@ use ::image::{ExtendedColorType, ImageFormat};
 use faltung_core::{DType, Result, bail, ensure};
 pub use preprocess::{Preprocess, random_crop, random_flip, resize};
 
-use crate::internal::name_text;
+use crate::names::name_text;
 use crate::ops::named;
 use crate::{Tensor, io};
 

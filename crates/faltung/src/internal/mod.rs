@@ -1,16 +1,15 @@
 //! For faltung's own crates, which are released together with this one. It may change at any time.
 
-mod names;
 mod ranks;
 
 use faltung_core::Array;
 pub use faltung_core::{text, warn};
-pub use names::{first_names, name_text};
 pub use ranks::*;
 
 pub use crate::context::{is_direct_conv, replace_direct_conv};
 pub use crate::io::elements::widen_integers;
 pub use crate::io::json::read as read_json;
+pub use crate::names::{first_names, name_text};
 pub use crate::optim::update::Update;
 use crate::{Device, Result, Tensor};
 

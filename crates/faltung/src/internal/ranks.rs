@@ -1,30 +1,13 @@
 //! What `faltung-mpi` needs.
 
-use std::ops::Range;
 use std::path::Path;
 
 use crate::autograd::{Backward, Leaf};
 use crate::data::{Batches, Dataset};
 use crate::io::Checkpoint;
 use crate::nn::{self, Module, Param};
+pub use crate::ranks::{Ranks, share};
 use crate::{Grads, Result, Tensor, context};
-
-/// The processes of a job. All call each method together.
-pub trait Ranks {
-    fn rank(&self) -> usize;
-    /// Fails unless all are about to do `what`.
-    fn agree(&self, what: &str) -> Result<()>;
-    /// Each one's numbers, of which all have equally many.
-    fn gather(&self, numbers: &[u64]) -> Vec<Vec<u64>>;
-    /// Fails on all if one has failed.
-    fn all_succeed(&self, own: Result<()>) -> Result<()>;
-}
-
-/// One of so many parts of `0..len`. The first ones are longer by one if need be.
-pub fn share(len: usize, [index, parts]: [usize; 2]) -> Range<usize> {
-    let start = |index: usize| index * (len / parts) + index.min(len % parts);
-    start(index)..start(index + 1)
-}
 
 pub fn is_shard(param: &Param) -> bool {
     param.is_shard

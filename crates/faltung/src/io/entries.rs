@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use faltung_core::{Result, bail};
+use faltung_core::{Result, bail, warn};
 
 use super::about;
 use crate::Tensor;
-use crate::internal::warn;
 use crate::nn::StateDict;
 
 /// A warning lists at most this many names of one kind.

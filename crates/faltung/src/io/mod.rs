@@ -23,12 +23,11 @@ use std::io::{BufRead, BufReader, Cursor, Read, Seek};
 use std::path::Path;
 
 pub use checkpoint::Checkpoint;
-use faltung_core::{Error, ErrorKind, Result, bail, ensure};
+use faltung_core::{Error, ErrorKind, Result, bail, ensure, warn};
 pub use shards::save_sharded;
 
 use self::entries::Entries;
 use crate::Tensor;
-use crate::internal::warn;
 use crate::nn::StateDict;
 use crate::ops::named;
 
@@ -223,7 +222,7 @@ pub(crate) fn in_file<T>(
     path: &Path,
     body: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
-    about(crate::internal::name_text(path), body).map_err(|error| error.during(name))
+    about(crate::names::name_text(path), body).map_err(|error| error.during(name))
 }
 
 /// Says in the errors of `body` which file or tensor they are about.

@@ -6,7 +6,7 @@ use faltung_core::{Result, bail, ensure};
 
 use super::StateDict;
 use super::visitor::Slot;
-use crate::internal::first_names;
+use crate::names::first_names;
 use crate::{Tensor, io, no_grad};
 
 /// How many names of one kind an error gives.

@@ -128,7 +128,7 @@ impl Tensor {
         named("nonzero", || {
             let flags = self.to_vec::<bool>()?;
             let (count, rank) = (flags.iter().filter(|&&flag| flag).count(), self.rank());
-            let mut indices = crate::tensor::zeroed_vec::<i64>(count.saturating_mul(rank))?;
+            let mut indices = crate::headroom::zeroed_vec::<i64>(count.saturating_mul(rank))?;
             for (row, (mut place, _)) in
                 flags.into_iter().enumerate().filter(|&(_, flag)| flag).enumerate()
             {

@@ -9,7 +9,7 @@ use super::lines::line;
 use super::{named, same_floats};
 use crate::arguments::resolve_dim;
 use crate::autograd::Record;
-use crate::tensor::zeroed_vec;
+use crate::headroom::zeroed_vec;
 use crate::{Create, PadMode, Tensor};
 
 /// The options of a short-time Fourier transform and of its inverse.

@@ -82,7 +82,7 @@ impl<R: Rule + ?Sized> Optimizer<R> {
                 }
                 loaded.push((steps as u64, moments));
             }
-            let extra = crate::internal::first_names(&Vec::from_iter(left.into_keys()), 5);
+            let extra = crate::names::first_names(&Vec::from_iter(left.into_keys()), 5);
             ensure!(extra.is_empty(), Shape, "this {} has no place for {extra}", self.name());
             self.rates.lr = lr;
             for (entry, loaded) in self.entries.iter_mut().zip(loaded) {

@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use bytemuck::Zeroable;
-use faltung_core::{
-    Array, Backend, DType, Element, Error, ErrorKind, Layout, Result, bf16, ensure, f16,
-};
+use faltung_core::{Array, Backend, DType, Element, Layout, Result, bf16, ensure, f16};
 use faltung_cpu::Cpu;
 
 use super::{Inner, Tensor};
 use crate::Device;
+use crate::headroom::zeroed_vec;
 use crate::ops::named;
 
 /// What [`Tensor::new`] takes: a number, or arrays, slices or vectors of them, nested to any depth.
@@ -190,24 +188,6 @@ impl Tensor {
 #[inline]
 fn upload(bytes: &[u8], dtype: DType, layout: Layout) -> Result<Array> {
     Ok(Array::new(Cpu::PORTABLE.upload(dtype, bytes)?, dtype, layout))
-}
-
-/// Like `vec![0; len]`, but a lack of memory is an error.
-pub(crate) fn zeroed_vec<T: Zeroable>(len: usize) -> Result<Vec<T>> {
-    bytemuck::allocation::try_zeroed_vec(len)
-        .map_err(|()| no_room(len.saturating_mul(size_of::<T>())))
-}
-
-/// Fails if so many bytes cannot be had, before code that would abort for lack of them.
-pub(crate) fn check_room(bytes: usize) -> Result<()> {
-    let mut room = Vec::<u8>::new();
-    room.try_reserve_exact(bytes).map_err(|_| no_room(bytes))?;
-    std::hint::black_box(room);
-    Ok(())
-}
-
-fn no_room(bytes: usize) -> Error {
-    Error::new(ErrorKind::OutOfMemory, format!("cannot allocate {bytes} bytes of memory"))
 }
 
 macro_rules! numbers {

@@ -7,7 +7,6 @@ mod print;
 use std::sync::Arc;
 
 pub use data::Data;
-pub(crate) use data::{check_room, zeroed_vec};
 use faltung_core::{Array, DType, Layout, Result};
 
 use crate::Device;

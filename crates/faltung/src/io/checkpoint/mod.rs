@@ -10,10 +10,10 @@ use faltung_core::{Result, bail, ensure};
 use super::entries::all_required;
 use super::safetensors::{self, Notes};
 use super::{about, atomic, damaged, in_file, open, under};
-use crate::internal::share;
 use crate::nn::{Module, StateDict, shard_names};
 use crate::ops::named;
 use crate::optim::Optimizer;
+use crate::ranks::share;
 use crate::{Generator, context};
 
 /// The note that marks a checkpoint, and holds the version of its format.

@@ -10,10 +10,10 @@ use faltung_core::{Result, bail, ensure};
 use serde_json::json;
 
 use super::Checkpoint;
-use crate::internal::{Ranks, share};
 use crate::io::entries::all_required;
 use crate::io::{about, damaged, failed, in_file, read_file, save};
 use crate::nn::StateDict;
+use crate::ranks::{Ranks, share};
 use crate::{Generator, Tensor};
 
 /// The note that holds a [`Manifest`].

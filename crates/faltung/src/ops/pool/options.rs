@@ -1,8 +1,8 @@
 use faltung_core::{Axis, ConvGeometry, Pass, PerDim, Result, ensure};
 
+use crate::headroom::zeroed_vec;
 use crate::ops::conv::{Convolution, signed};
 use crate::ops::{named, same_floats};
-use crate::tensor::zeroed_vec;
 use crate::{Create, PerAxis, Tensor};
 
 /// The options of a pooling. Each takes one number for all spatial axes, or one for each.

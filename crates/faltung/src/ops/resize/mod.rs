@@ -12,7 +12,7 @@ use super::lines::line;
 use super::{named, same_floats};
 use crate::arguments::for_each_axis;
 use crate::autograd::Record;
-use crate::tensor::check_room;
+use crate::headroom::check_room;
 use crate::{PerAxis, Tensor};
 
 /// No axis is resized to more, since its matrix takes tens of bytes for each element.
