@@ -1,68 +1,19 @@
 //! What `faltung.autograd` is written on.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
 
-use faltung::autograd::{self, Backward, Leaf, Upstream};
+use faltung::autograd::{self, Backward, Upstream};
 use faltung::internal::headroom;
 use faltung::{Error, ErrorKind};
 use pyo3::prelude::*;
 
-use crate::convert::raise;
+use crate::error::raise;
 use crate::fork::{attach, detach};
-use crate::tensor::Tensor;
+use crate::tensor::{GradSlot, Tensor};
 
 type Objects<'py> = Vec<Bound<'py, Tensor>>;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Where `backward` finds the object of each leaf.
-static SLOTS: Mutex<BTreeMap<Leaf, Weak<GradSlot>>> = Mutex::new(BTreeMap::new());
-
-/// A tensor's `grad`.
-#[derive(Default)]
-pub struct GradSlot {
-    leaf: Mutex<Option<Leaf>>,
-    pub grad: Mutex<Option<Py<Tensor>>>,
-}
-
-impl GradSlot {
-    /// Makes this the slot that the gradients of `leaf` go to.
-    pub fn serve(self: &Arc<GradSlot>, leaf: Leaf) {
-        let before = lock(&self.leaf).replace(leaf);
-        if before != Some(leaf) {
-            let mut slots = lock(&SLOTS);
-            before.and_then(|before| slots.remove(&before));
-            slots.entry(leaf).or_insert_with(|| Arc::downgrade(self));
-        }
-    }
-
-    fn add(&self, py: Python<'_>, gradient: faltung::Tensor) -> PyResult<()> {
-        headroom::spend(0).map_err(|error| raise(error.during("backward")))?;
-        let Some(sum) = lock(&self.grad).as_ref().map(|sum| sum.clone_ref(py)) else {
-            // Other libraries may write to a `grad`.
-            let first =
-                Py::new(py, Tensor::new(faltung::internal::owned(gradient).map_err(raise)?))?;
-            *lock(&self.grad) = Some(first);
-            return Ok(());
-        };
-        sum.get().lock().add_(gradient).map_err(raise)
-    }
-}
-
-impl Drop for GradSlot {
-    fn drop(&mut self) {
-        if let Some(leaf) = *lock(&self.leaf) {
-            let mut slots = lock(&SLOTS);
-            if slots.get(&leaf).is_some_and(|slot| slot.strong_count() == 0) {
-                slots.remove(&leaf);
-            }
-        }
-    }
-}
 
 thread_local! {
     /// The exception of a Python function that the library called, until its error comes back out.
@@ -124,7 +75,7 @@ pub fn _backward(
     let (output, options, mut found) =
         (output.value(), options(&upstream, retain_graph, create_graph), Vec::new());
     let keep = |leaf, gradient| {
-        let slot = lock(&SLOTS).get(&leaf).and_then(Weak::upgrade);
+        let slot = GradSlot::of(leaf);
         found.try_reserve(1).map_err(headroom::exhausted)?;
         found.extend(slot.map(|slot| (slot, gradient)));
         Ok(())
@@ -165,7 +116,7 @@ pub fn _custom(
 /// Each name is leaked once, and there is one for each class.
 fn interned(name: &str) -> &'static str {
     static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
-    let mut names = lock(&NAMES);
+    let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
     let name = names.get(name).copied().unwrap_or_else(|| name.to_owned().leak());
     names.insert(name);
     name

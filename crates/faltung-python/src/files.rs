@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 
-use crate::convert::reporting;
+use crate::error::reporting;
 use crate::tensor::Tensor;
 
 /// Writes a dict of tensors as a safetensors file, or as an `.npz` file if the path ends so.

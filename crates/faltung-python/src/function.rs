@@ -7,7 +7,8 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple, PyType};
 
-use crate::convert::{raise, reporting, to_object, to_value};
+use crate::convert::{to_object, to_value};
+use crate::error::{raise, reporting};
 use crate::signature;
 use crate::tensor::Tensor;
 

@@ -4,6 +4,7 @@ mod aliases;
 mod autograd;
 mod convert;
 mod dtype;
+mod error;
 mod exchange;
 mod files;
 mod fork;

@@ -7,7 +7,7 @@ use faltung_bindings::{Descent, Update};
 use faltung_core::ensure;
 use pyo3::prelude::*;
 
-use crate::convert::raise;
+use crate::error::raise;
 use crate::fork::detach;
 use crate::tensor::Tensor;
 

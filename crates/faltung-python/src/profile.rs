@@ -5,7 +5,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::convert::raise;
+use crate::error::raise;
 
 /// Times this thread's operations in a `with` block. Print it afterwards for a table.
 #[pyclass(module = "faltung")]

@@ -9,7 +9,7 @@ use faltung_core::{
 use faltung_cpu::Cpu;
 use pyo3::prelude::*;
 
-use crate::convert::raise;
+use crate::error::raise;
 use crate::exchange::dlpack;
 
 type Work<'a> = &'a (dyn Fn(usize) + Sync);

@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 
 use super::{Foreign, Lent};
 use crate::aliases::{Aliases, Lender};
-use crate::convert::raise;
+use crate::error::raise;
 use crate::tensor::Tensor;
 
 pub const CPU: [i32; 2] = [1, 0];

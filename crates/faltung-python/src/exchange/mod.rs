@@ -11,7 +11,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::aliases::{Aliases, Lender};
-use crate::convert::raise;
+use crate::error::raise;
 use crate::tensor::Tensor;
 
 /// Elements that another library has, with their strides in elements.

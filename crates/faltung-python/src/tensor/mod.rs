@@ -1,17 +1,19 @@
 //! The tensor class. Most of its methods come from the table.
 
+mod grad_slot;
+
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use faltung::DType;
+pub use grad_slot::GradSlot;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyBufferError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyBytes, PyTuple};
 
 use crate::aliases::Aliases;
-use crate::autograd::GradSlot;
-use crate::convert::raise;
 use crate::dtype::{self, PyDType};
+use crate::error::raise;
 use crate::exchange::{self, dlpack};
 
 /// An array of numbers, which may be tracked for gradients.
