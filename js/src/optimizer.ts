@@ -13,7 +13,7 @@ export abstract class Optimizer {
   readonly parameters: readonly Tensor[];
   readonly #states: { steps: number; moments: Tensor[] }[];
 
-  /** @internal The settings are those of `faltung_bindings::Descent`. */
+  /** @internal The settings are those of `faltung_bindings::OptimizerConfig`. */
   constructor(name: string, parameters: Parameters, settings: number[]) {
     const all = Symbol.iterator in parameters ? parameters : Object.values(parameters);
     this.parameters = [...new Set(all)];

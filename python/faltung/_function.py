@@ -50,9 +50,9 @@ class Function:
         is_input, is_output, is_saved = (_are_tensors(x) for x in (arguments, outputs, saved))
 
         def backward(grads: list[Tensor], tensors: list[Tensor], _: list[bool]) -> list[Any]:
-            ctx.saved_tensors = _spread(tensors, is_saved)
+            ctx.saved_tensors = _with_nones(tensors, is_saved)
             try:
-                results = cls.backward(ctx, *_spread(grads, is_output))
+                results = cls.backward(ctx, *_with_nones(grads, is_output))
             finally:
                 ctx.saved_tensors = ()
             results = results if isinstance(results, tuple | list) else (results,)
@@ -63,7 +63,8 @@ class Function:
 
         parts = ([x for x in all if isinstance(x, Tensor)] for all in (arguments, outputs, saved))
         inputs, tensors, kept = parts
-        tracked = _spread(_native._custom(cls.__name__, inputs, tensors, kept, backward), is_output)
+        recorded = _native._custom(cls.__name__, inputs, tensors, kept, backward)
+        tracked = _with_nones(recorded, is_output)
         outputs = tuple(
             x if y is None or id(x) in constants else y for x, y in zip(outputs, tracked)
         )
@@ -74,6 +75,6 @@ def _are_tensors(values: tuple[Any, ...] | list[Any]) -> list[bool]:
     return [isinstance(value, Tensor) for value in values]
 
 
-def _spread(tensors: list[Tensor], places: list[bool]) -> tuple[Tensor | None, ...]:
+def _with_nones(tensors: list[Tensor], places: list[bool]) -> tuple[Tensor | None, ...]:
     remaining = iter(tensors)
     return tuple(next(remaining) if place else None for place in places)

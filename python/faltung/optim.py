@@ -97,7 +97,8 @@ class Optimizer:
                 raise ValueError(f"{self._name}: for decoupled_weight_decay, use AdamW")
         for index, parameter in enumerate(self._parameters()):
             if parameter.grad is not None:
-                parameter._check_unseen(f"{self._name}: parameter {index} {list(parameter.shape)}")
+                subject = f"{self._name}: parameter {index} {list(parameter.shape)}"
+                parameter._check_no_aliases(subject)
 
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]

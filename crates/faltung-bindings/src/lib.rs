@@ -10,6 +10,6 @@ mod value;
 
 pub use faltung::internal::Update;
 pub use operation::{Operation, Parameter, Place};
-pub use optimizer::Descent;
+pub use optimizer::OptimizerConfig;
 pub use table::operations;
 pub use value::{Type, Value};

@@ -6,14 +6,14 @@ use faltung::optim::{Adam, AdamW, Optimizer, Sgd};
 use faltung::{Error, ErrorKind, Result, Tensor};
 
 /// An optimizer with its settings.
-pub struct Descent(Box<Optimizer>);
+pub struct OptimizerConfig(Box<Optimizer>);
 
-impl Descent {
+impl OptimizerConfig {
     /// PyTorch's optimizer `name`. The settings start with the rate and the weight decay. "SGD" goes
     /// on with the momentum and 1 for Nesterov's, and "Adam" and "AdamW" with both betas and `eps`.
-    pub fn new(name: &str, settings: &[f64]) -> Result<Descent> {
+    pub fn new(name: &str, settings: &[f64]) -> Result<OptimizerConfig> {
         let none = &Vec::<Param>::new();
-        Ok(Descent(match (name, settings) {
+        Ok(OptimizerConfig(match (name, settings) {
             ("SGD", &[lr, decay, momentum, nesterov]) => Box::new(
                 Sgd::new(none)
                     .lr(lr)

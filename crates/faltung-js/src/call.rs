@@ -49,7 +49,7 @@ pub fn call(operation: &Operation, given: Vec<Json>, options: Map<String, Json>)
     Ok(match (&result, source) {
         // Here PyTorch returns the input itself.
         (Value::Tensor(own), Some(source)) if operation.name != "detach" && source.holds(own) => {
-            source.hand_out()
+            source.new_handle()
         }
         (_, source) => reply(result, source.map(|slot| slot.tensor()).as_ref()),
     })
@@ -148,10 +148,10 @@ fn reply(value: Value, source: Option<&Tensor>) -> Json {
             let is_view = source.is_some_and(|source| source.shares_memory(&tensor));
             let slot = Slot::new(tensor);
             slot.is_view.set(is_view);
-            slot.hand_out()
+            slot.new_handle()
         }
         Value::Indexed(values, indices) => {
-            json!({ "values": Slot::new(values).hand_out(), "indices": Slot::new(indices).hand_out() })
+            json!({ "values": Slot::new(values).new_handle(), "indices": Slot::new(indices).new_handle() })
         }
         Value::List(items) => items.into_iter().map(|item| reply(item, source)).collect(),
         Value::Text(text) => text.into(),

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use faltung::autograd::Backward;
 use faltung::{Result, Tensor, io};
-use faltung_bindings::{Descent, Update, operations};
+use faltung_bindings::{OptimizerConfig, Update, operations};
 use faltung_core::{bail, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
@@ -49,7 +49,7 @@ pub enum Request {
 
 impl Request {
     pub fn answer(self, bytes: &[u8], output: &mut Vec<u8>) -> Result<Json> {
-        let (tensor, new) = (|handle| Slot::at(handle).tensor(), |new| Slot::new(new).hand_out());
+        let (tensor, new) = (|handle| Slot::at(handle).tensor(), |new| Slot::new(new).new_handle());
         Ok(match self {
             Request::Table => table::describe(),
             Request::Call(row, given, options) => {
@@ -70,7 +70,7 @@ impl Request {
             }
             Request::Print(handle) => format!("{:?}", tensor(handle)).into(),
             Request::Grad(handle) => {
-                Slot::at(handle).grad.borrow().clone().map(Slot::hand_out).into()
+                Slot::at(handle).grad.borrow().clone().map(Slot::new_handle).into()
             }
             Request::SetGrad(handle, grad) => set_grad(&Slot::at(handle), grad.map(tensor))?,
             Request::Backward(handle, upstream, retain) => {
@@ -93,7 +93,7 @@ impl Request {
                 Json::Null
             }
             Request::Step(name, settings, parameters) => {
-                step(&Descent::new(&name, &settings)?, &parameters)?
+                step(&OptimizerConfig::new(&name, &settings)?, &parameters)?
             }
             Request::Save(handles) => {
                 *output = io::to_bytes(
@@ -118,7 +118,7 @@ fn set_grad(slot: &Slot, grad: Option<Tensor>) -> Result<Json> {
     Ok(Json::Null)
 }
 
-fn step(descent: &Descent, parameters: &[(u64, Handle, Vec<Handle>)]) -> Result<Json> {
+fn step(config: &OptimizerConfig, parameters: &[(u64, Handle, Vec<Handle>)]) -> Result<Json> {
     let slots = Vec::from_iter(parameters.iter().map(|&(_, handle, _)| Slot::at(handle)));
     let gradient = |slot: &Rc<Slot>| slot.grad.borrow().as_ref().map(|grad| grad.tensor());
     let gradients = Vec::from_iter(slots.iter().map(gradient));
@@ -134,7 +134,7 @@ fn step(descent: &Descent, parameters: &[(u64, Handle, Vec<Handle>)]) -> Result<
 
     let all = parameters.iter().zip(&gradients).zip(values.iter_mut().zip(&mut moments));
     let updates = all.filter_map(|((&(number, ..), gradient), (value, moments))| {
-        Some(descent.update(number, value, gradient.as_ref()?, moments))
+        Some(config.update(number, value, gradient.as_ref()?, moments))
     });
     let result = updates.collect::<Result<_>>().and_then(Update::apply);
     for ((.., handles), moments) in parameters.iter().zip(&mut moments) {
@@ -144,7 +144,7 @@ fn step(descent: &Descent, parameters: &[(u64, Handle, Vec<Handle>)]) -> Result<
     }
     result?;
     let lacking = |(gradient, moments): (&Option<Tensor>, Vec<Tensor>)| match gradient {
-        Some(_) => moments.into_iter().map(|moment| Slot::new(moment).hand_out()).collect(),
+        Some(_) => moments.into_iter().map(|moment| Slot::new(moment).new_handle()).collect(),
         None => Json::Null,
     };
     Ok(gradients.iter().zip(moments).map(lacking).collect())

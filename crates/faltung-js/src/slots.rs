@@ -59,7 +59,7 @@ impl Slot {
     }
 
     /// A new handle, as a reply holds it.
-    pub fn hand_out(self: Rc<Slot>) -> Json {
+    pub fn new_handle(self: Rc<Slot>) -> Json {
         HANDLES.with_borrow_mut(|Handles { slots, unused }| {
             let handle = unused.pop().unwrap_or_else(|| {
                 slots.push(None);

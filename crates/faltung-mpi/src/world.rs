@@ -99,7 +99,7 @@ impl World {
 
     /// Makes the module's batch norms take their statistics over all ranks while they train.
     pub fn sync_batch_norm(self, module: &(impl Module + ?Sized)) {
-        internal::set_peers(module, collectives::all_reduce);
+        internal::sync_batch_norm(module, collectives::all_reduce);
     }
 
     /// Writes a checkpoint with each rank's random state and rows of the sharded tables, and all else

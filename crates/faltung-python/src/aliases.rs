@@ -27,7 +27,7 @@ impl Aliases {
     }
 
     /// Refuses a change in place that PyTorch would show through another object.
-    pub fn check_unseen(&self, py: Python<'_>, operation: &str) -> PyResult<()> {
+    pub fn check_no_aliases(&self, py: Python<'_>, operation: &str) -> PyResult<()> {
         let other = match self.0.upgrade() {
             _ if Arc::strong_count(&self.0) > 1 => "another view or array",
             Some(lender) if lender.is_writable && is_reachable(lender.object.bind(py))? => {

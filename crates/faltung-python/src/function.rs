@@ -114,7 +114,7 @@ impl Function {
                 (object, changes.iter().find(|change| change.0 == parameter.name))
             {
                 let target = object.cast::<Tensor>()?.get();
-                target.aliases().check_unseen(object.py(), self.operation.name)?;
+                target.aliases().check_no_aliases(object.py(), self.operation.name)?;
                 *target.lock() = value.clone();
             }
         }
@@ -153,12 +153,12 @@ impl Function {
         if let Some(object) = first.filter(|_| operation.is_in_place(&values)) {
             let target = object.get();
             if operation.name != "requires_grad_" {
-                target.aliases().check_unseen(py, operation.name)?;
+                target.aliases().check_no_aliases(py, operation.name)?;
             }
             // The target's memory is reused only if this call holds no other share of it.
             values[0] = Value::None;
             run(py, is_small, || operation.call_in_place(&mut target.lock(), &values[1..]))?;
-            target.serve_leaf();
+            target.register_leaf();
             return Ok(object.clone().into_any().unbind());
         }
         let result = run(py, is_small, || operation.call(&values))?;

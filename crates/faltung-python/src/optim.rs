@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use faltung_bindings::{Descent, Update};
+use faltung_bindings::{OptimizerConfig, Update};
 use faltung_core::ensure;
 use pyo3::prelude::*;
 
@@ -20,14 +20,14 @@ type Entries<T> = BTreeMap<usize, (u64, Vec<T>)>;
 pub struct State(Mutex<Entries<faltung::Tensor>>);
 
 /// A parameter that is to be updated.
-struct Job<'a> {
+struct UpdateTask<'a> {
     index: usize,
-    descent: Descent,
+    config: OptimizerConfig,
     parameter: &'a Tensor,
     gradient: faltung::Tensor,
 }
 
-impl Job<'_> {
+impl UpdateTask<'_> {
     fn address(&self) -> usize {
         std::ptr::from_ref(self.parameter).addr()
     }
@@ -38,23 +38,24 @@ impl State {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn run(&self, mut jobs: Vec<Job<'_>>) -> faltung::Result<()> {
+    fn run(&self, mut tasks: Vec<UpdateTask<'_>>) -> faltung::Result<()> {
         // All steps lock in one order, since optimizers may share parameters.
-        jobs.sort_unstable_by_key(Job::address);
-        let are_distinct = jobs.windows(2).all(|pair| pair[0].address() != pair[1].address());
+        tasks.sort_unstable_by_key(UpdateTask::address);
+        let are_distinct = tasks.windows(2).all(|pair| pair[0].address() != pair[1].address());
         ensure!(are_distinct, Argument, "step: a parameter is in the groups twice");
         let mut entries = self.lock();
-        let mut values = Vec::from_iter(jobs.iter().map(|job| job.parameter.lock()));
-        let mut own =
-            Vec::from_iter(jobs.iter().map(|job| entries.remove(&job.index).unwrap_or_default()));
+        let mut values = Vec::from_iter(tasks.iter().map(|task| task.parameter.lock()));
+        let mut own = Vec::from_iter(
+            tasks.iter().map(|task| entries.remove(&task.index).unwrap_or_default()),
+        );
 
-        let updates = jobs.iter().zip(&mut values).zip(&mut own).map(|((job, value), own)| {
-            job.descent.update(own.0.saturating_add(1), value, &job.gradient, &mut own.1)
+        let updates = tasks.iter().zip(&mut values).zip(&mut own).map(|((task, value), own)| {
+            task.config.update(own.0.saturating_add(1), value, &task.gradient, &mut own.1)
         });
         let result = updates.collect::<faltung::Result<_>>().and_then(Update::apply);
-        for (job, (steps, moments)) in jobs.iter().zip(own) {
+        for (task, (steps, moments)) in tasks.iter().zip(own) {
             let steps = steps.saturating_add(result.is_ok().into());
-            entries.extend((steps > 0).then_some((job.index, (steps, moments))));
+            entries.extend((steps > 0).then_some((task.index, (steps, moments))));
         }
         result
     }
@@ -78,15 +79,15 @@ impl State {
         name: &str,
         parameters: Vec<(Bound<'_, Tensor>, Vec<f64>)>,
     ) -> PyResult<()> {
-        let mut jobs = Vec::new();
+        let mut tasks = Vec::new();
         for (index, (parameter, settings)) in parameters.iter().enumerate() {
             if let Some(grad) = parameter.get().grad(py) {
-                let descent = Descent::new(name, settings).map_err(raise)?;
+                let config = OptimizerConfig::new(name, settings).map_err(raise)?;
                 let (parameter, gradient) = (parameter.get(), grad.get().value());
-                jobs.push(Job { index, descent, parameter, gradient });
+                tasks.push(UpdateTask { index, config, parameter, gradient });
             }
         }
-        detach(py, || self.run(jobs)).map_err(raise)
+        detach(py, || self.run(tasks)).map_err(raise)
     }
 }
 

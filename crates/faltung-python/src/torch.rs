@@ -88,5 +88,5 @@ pub fn _convolve<'py>(
         let cpu = if PARALLEL_FOR.get().is_some() { cpu.with_pool(torch_threads) } else { cpu };
         Ok(Array::new(cpu.conv(&call, &layout)?, a.dtype, layout))
     };
-    dlpack::give(py, py.detach(convolve).map_err(|error| raise(error.during("convolve")))?)
+    dlpack::export_owned(py, py.detach(convolve).map_err(|error| raise(error.during("convolve")))?)
 }

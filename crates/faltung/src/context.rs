@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use faltung_cpu::Cpu;
 
-use crate::autograd::Saving;
+use crate::autograd::SaveMode;
 use crate::profile::{self, Recorder};
 use crate::{Generator, Result};
 
@@ -17,7 +17,7 @@ struct Context {
     direct_conv: Cell<bool>,
     /// `None` until it is seeded or first used.
     generator: Cell<Option<Generator>>,
-    saving: Cell<Saving>,
+    save_mode: Cell<SaveMode>,
     /// Whether a checkpoint's function is running for the second time.
     replaying: Cell<bool>,
 }
@@ -29,7 +29,7 @@ thread_local! {
             threads: Cell::new(0),
             direct_conv: Cell::new(false),
             generator: Cell::new(None),
-            saving: Cell::new(Saving::Keep),
+            save_mode: Cell::new(SaveMode::Keep),
             replaying: Cell::new(false),
         }
     };
@@ -40,7 +40,7 @@ static DEFAULT_THREADS: AtomicUsize = AtomicUsize::new(0);
 static DIRECT_CONV: AtomicBool = AtomicBool::new(false);
 
 /// Runs `work` while one field of the context and `value` are in each other's place.
-fn swapped<T: Default, R>(
+fn with_swapped<T: Default, R>(
     field: fn(&Context) -> &Cell<T>,
     value: &mut T,
     work: impl FnOnce() -> R,
@@ -73,7 +73,7 @@ pub fn no_grad<R>(work: impl FnOnce() -> R) -> R {
 }
 
 pub(crate) fn with_grad_enabled<R>(mut enabled: bool, work: impl FnOnce() -> R) -> R {
-    swapped(|context| &context.grad, &mut enabled, work)
+    with_swapped(|context| &context.grad, &mut enabled, work)
 }
 
 /// Turns the recording of gradients on or off for this thread, until it is set again or the
@@ -112,7 +112,7 @@ pub fn is_grad_enabled() -> bool {
 /// # Ok::<(), Error>(())
 /// ```
 pub fn with_threads<R>(threads: usize, work: impl FnOnce() -> R) -> R {
-    swapped(|context| &context.threads, &mut threads.max(1), work)
+    with_swapped(|context| &context.threads, &mut threads.max(1), work)
 }
 
 /// Sets the limit for the whole process, wherever [`with_threads`] gives none. At the start it is
@@ -164,7 +164,7 @@ pub(crate) fn cpu() -> Result<Cpu> {
 /// # Ok::<(), Error>(())
 /// ```
 pub fn with_direct_conv<R>(work: impl FnOnce() -> R) -> R {
-    swapped(|context| &context.direct_conv, &mut true, work)
+    with_swapped(|context| &context.direct_conv, &mut true, work)
 }
 
 /// Sets [`Conv::direct`](crate::Conv::direct) for all convolutions of the process, or takes that
@@ -228,7 +228,7 @@ pub fn manual_seed(seed: u64) {
 /// ```
 pub fn with_generator<R>(generator: &mut Generator, work: impl FnOnce() -> R) -> R {
     let mut lent = Some(generator.clone());
-    let result = swapped(|context| &context.generator, &mut lent, work);
+    let result = with_swapped(|context| &context.generator, &mut lent, work);
     *generator = lent.expect("a seeded context stays seeded");
     result
 }
@@ -243,15 +243,15 @@ pub(crate) fn generator<R>(draw: impl FnOnce(&mut Generator) -> R) -> R {
     })
 }
 
-pub(crate) fn with_saving<R>(mut saving: Saving, work: impl FnOnce() -> R) -> R {
-    swapped(|context| &context.saving, &mut saving, work)
+pub(crate) fn with_save_mode<R>(mut save_mode: SaveMode, work: impl FnOnce() -> R) -> R {
+    with_swapped(|context| &context.save_mode, &mut save_mode, work)
 }
 
-pub(crate) fn saving() -> Saving {
+pub(crate) fn save_mode() -> SaveMode {
     CONTEXT.with(|context| {
-        let saving = context.saving.take();
-        context.saving.set(saving.clone());
-        saving
+        let save_mode = context.save_mode.take();
+        context.save_mode.set(save_mode.clone());
+        save_mode
     })
 }
 
@@ -261,7 +261,7 @@ pub(crate) fn is_replaying() -> bool {
 
 /// A context, carried to another thread or a later time.
 #[derive(Clone)]
-pub(crate) struct Inherited {
+pub(crate) struct CapturedContext {
     grad: bool,
     threads: usize,
     direct_conv: bool,
@@ -270,20 +270,20 @@ pub(crate) struct Inherited {
     recorder: Option<Recorder>,
 }
 
-impl Inherited {
+impl CapturedContext {
     /// This thread's context, with random numbers of its own.
-    pub fn for_child() -> Inherited {
-        Inherited {
+    pub fn for_child() -> CapturedContext {
+        CapturedContext {
             generator: generator(Generator::split),
             replaying: is_replaying(),
             recorder: profile::recorder(),
-            ..Inherited::for_replay()
+            ..CapturedContext::for_replay()
         }
     }
 
     /// This thread's context, with the random numbers that it is about to draw.
-    pub fn for_replay() -> Inherited {
-        Inherited {
+    pub fn for_replay() -> CapturedContext {
+        CapturedContext {
             grad: is_grad_enabled(),
             threads: CONTEXT.with(|context| context.threads.get()),
             direct_conv: CONTEXT.with(|context| context.direct_conv.get()),
@@ -294,7 +294,7 @@ impl Inherited {
     }
 
     pub fn run<R>(self, work: impl FnOnce() -> R) -> R {
-        let Inherited {
+        let CapturedContext {
             grad,
             mut threads,
             mut direct_conv,
@@ -304,8 +304,8 @@ impl Inherited {
         } = self;
         recorder.into_iter().for_each(Recorder::join);
         let work = || with_grad_enabled(grad, || with_generator(&mut generator, work));
-        let work = || swapped(|context| &context.direct_conv, &mut direct_conv, work);
-        let work = || swapped(|context| &context.replaying, &mut replaying, work);
-        swapped(|context| &context.threads, &mut threads, work)
+        let work = || with_swapped(|context| &context.direct_conv, &mut direct_conv, work);
+        let work = || with_swapped(|context| &context.replaying, &mut replaying, work);
+        with_swapped(|context| &context.threads, &mut threads, work)
     }
 }

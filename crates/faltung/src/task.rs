@@ -19,7 +19,7 @@ use faltung_cpu::fork::{Guard, Lock};
 /// ```
 pub fn spawn<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Task<T> {
     let (task, inherited) =
-        (Task(Arc::new(Lock::new(State::Running(None)))), context::Inherited::for_child());
+        (Task(Arc::new(Lock::new(State::Running(None)))), context::CapturedContext::for_child());
     let own = Task(task.0.clone());
     let started = std::thread::Builder::new().name("faltung task".into()).spawn(move || {
         let outcome =
@@ -49,7 +49,7 @@ pub struct Task<T>(Arc<Lock<State<T>>>);
 
 enum State<T> {
     Running(Option<Waker>),
-    Promised(Box<dyn FnOnce(Result<T>) + Send>),
+    AwaitedByCallback(Box<dyn FnOnce(Result<T>) + Send>),
     Finished(Result<T>),
     Delivered,
 }
@@ -92,7 +92,7 @@ impl<T: Send + 'static> Task<T> {
     pub fn on_complete(self, callback: impl FnOnce(Result<T>) + Send + 'static) {
         let mut state = self.state();
         match std::mem::replace(&mut *state, State::Delivered) {
-            State::Running(_) => *state = State::Promised(Box::new(callback)),
+            State::Running(_) => *state = State::AwaitedByCallback(Box::new(callback)),
             State::Finished(result) => {
                 drop(state);
                 callback(result);
@@ -104,7 +104,7 @@ impl<T: Send + 'static> Task<T> {
     fn complete(&self, result: Result<T>) {
         let mut state = self.state();
         match std::mem::replace(&mut *state, State::Delivered) {
-            State::Promised(callback) => {
+            State::AwaitedByCallback(callback) => {
                 drop(state);
                 callback(result);
             }

@@ -22,7 +22,7 @@ def accelerate(model: _Model) -> _Model:
     """
     for layer in _layers("accelerate", model):
         if isinstance(layer, _ConvNd) and not isinstance(layer, _Accelerated):
-            _change_class(layer, _twin)
+            _change_class(layer, _subclass)
     return model
 
 
@@ -30,7 +30,7 @@ def restore(model: _Model) -> _Model:
     """Undoes `accelerate`, for tools that go by a layer's exact class, and returns the model."""
     for layer in _layers("restore", model):
         if isinstance(layer, _Accelerated):
-            _change_class(layer, lambda twin: twin._original)
+            _change_class(layer, lambda subclass: subclass._original)
     return model
 
 
@@ -60,19 +60,19 @@ class _Accelerated(nn.Module):
         return _blank, (self._original,), self.__getstate__()  # type: ignore[no-untyped-call]
 
 
-_TWINS: dict[type, type] = {}
+_SUBCLASSES: dict[type, type] = {}
 
 
-def _twin(original: type) -> type[Any]:
-    if original not in _TWINS:
+def _subclass(original: type) -> type[Any]:
+    if original not in _SUBCLASSES:
         # torch.fx tells PyTorch's own layers by their module.
         attributes: dict[str, Any] = {"_original": original, "__module__": original.__module__}
         if final := getattr(original, "cls_to_become", None):
-            attributes["cls_to_become"] = _twin(final)
-        _TWINS[original] = type(original.__name__, (_Accelerated, original), attributes)
-    return _TWINS[original]
+            attributes["cls_to_become"] = _subclass(final)
+        _SUBCLASSES[original] = type(original.__name__, (_Accelerated, original), attributes)
+    return _SUBCLASSES[original]
 
 
 def _blank(original: type) -> Any:
     """Pickles name this function."""
-    return object.__new__(_twin(original))
+    return object.__new__(_subclass(original))

@@ -24,45 +24,48 @@ pub struct Data {
 }
 
 /// What a folder holds, before it is known how the model wants it.
-pub enum Found {
+pub enum DataSource {
     Idx([idx::Examples; 2], Vec<String>),
     Pictures(folder::Listing),
 }
 
-impl Found {
+impl DataSource {
     /// The data in `folder`, or the built-in data.
-    pub fn at(folder: Option<&Path>) -> Result<Found> {
+    pub fn at(folder: Option<&Path>) -> Result<DataSource> {
         let Some(folder) = folder else {
-            return Ok(Found::Idx(idx::embedded()?, idx::EMBEDDED_LABELS.map(String::from).into()));
+            return Ok(DataSource::Idx(
+                idx::embedded()?,
+                idx::EMBEDDED_LABELS.map(String::from).into(),
+            ));
         };
         if !idx::is_in(folder) {
-            return folder::Listing::of(folder).map(Found::Pictures);
+            return folder::Listing::of(folder).map(DataSource::Pictures);
         }
         let parts = idx::read_folder(folder)?;
         let labels = (0..parts[0].classes()?).map(|class| class.to_string()).collect();
-        Ok(Found::Idx(parts, labels))
+        Ok(DataSource::Idx(parts, labels))
     }
 
     /// The channels, height and width of the pictures, if they are from IDX files.
     pub fn idx_shape(&self) -> Option<[usize; 3]> {
-        let Found::Idx([train, _], _) = self else { return None };
+        let DataSource::Idx([train, _], _) = self else { return None };
         train.images.shape()[1..].try_into().ok()
     }
 
     /// Whether the pictures are from IDX files that have rows and columns swapped.
     pub fn is_transposed(&self) -> bool {
-        matches!(self, Found::Idx([train, _], _) if train.transposed)
+        matches!(self, DataSource::Idx([train, _], _) if train.transposed)
     }
 
     /// The name of a folder of pictures.
     pub fn name(&self) -> Option<&OsStr> {
-        if let Found::Pictures(listing) = self { Some(&listing.name) } else { None }
+        if let DataSource::Pictures(listing) = self { Some(&listing.name) } else { None }
     }
 
     pub fn load(self, preprocess: &Preprocess, seed: u64) -> Result<Data> {
         let (parts, labels) = match self {
-            Found::Pictures(listing) => return listing.load(preprocess, seed),
-            Found::Idx(parts, labels) => (parts, labels),
+            DataSource::Pictures(listing) => return listing.load(preprocess, seed),
+            DataSource::Idx(parts, labels) => (parts, labels),
         };
         let (channels, wanted) = (parts[0].images.size(1)?, preprocess.mean.len());
         ensure!(

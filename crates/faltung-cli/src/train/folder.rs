@@ -10,9 +10,10 @@ use anyhow::{Context, Result, ensure};
 use crate::text::name_text;
 
 /// What operating systems and archivers leave, beside files whose names start with a dot.
-const LITTER: [&str; 5] = ["__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r"];
+const JUNK_FILES: [&str; 5] = ["__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r"];
 /// The extensions of files that are clearly no pictures, and so go without a warning.
-const NOTES: [&str; 9] = ["aae", "csv", "json", "md", "safetensors", "svg", "txt", "xml", "xmp"];
+const NON_IMAGE_EXTENSIONS: [&str; 9] =
+    ["aae", "csv", "json", "md", "safetensors", "svg", "txt", "xml", "xmp"];
 
 const TRAIN: &[&str] = &["train", "training"];
 const VALIDATION: &[&str] = &["val", "valid", "validation", "dev"];
@@ -102,7 +103,7 @@ fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
         all.with_context(|| format!("cannot read the folder {}", name_text(folder)))?;
     all.retain(|path| {
         let name = name_text(name_of(path)).to_lowercase();
-        !name.starts_with('.') && !LITTER.contains(&name.as_str())
+        !name.starts_with('.') && !JUNK_FILES.contains(&name.as_str())
     });
     all.sort();
     Ok(all)
@@ -133,7 +134,7 @@ fn collect_files(folder: &Path, seen: &mut Vec<PathBuf>, files: &mut Vec<PathBuf
         if path.is_dir() {
             collect_files(&path, seen, files)?;
         } else if (path.is_file() || !path.exists())
-            && !NOTES.iter().any(|note| extension.eq_ignore_ascii_case(note))
+            && !NON_IMAGE_EXTENSIONS.iter().any(|note| extension.eq_ignore_ascii_case(note))
         {
             files.push(path);
         }

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use data::{Data, Found};
+use data::{Data, DataSource};
 use faltung::data::Dataset;
 use faltung::nn::Module;
 use faltung::optim::{AdamW, Group, Schedule};
@@ -79,8 +79,8 @@ struct Run<'a> {
 
 pub fn run(arguments: &Arguments, ranks: &mut dyn Ranks) -> Result<()> {
     let device = arguments.placement.open(ranks.local_rank())?;
-    let found = Found::at(arguments.folder.as_deref())?;
-    let (mut run, data) = relay_warnings(|| Run::start(arguments, found, device, ranks))?;
+    let source = DataSource::at(arguments.folder.as_deref())?;
+    let (mut run, data) = relay_warnings(|| Run::start(arguments, source, device, ranks))?;
     let (Settings { epochs, model, .. }, [height, width]) =
         (run.settings.clone(), run.model.preprocess.size);
     say!(
@@ -139,21 +139,22 @@ impl<'a> Run<'a> {
     /// A new run, or the one in the checkpoint.
     fn start(
         arguments: &Arguments,
-        found: Found,
+        source: DataSource,
         device: Device,
         ranks: &'a mut dyn Ranks,
     ) -> Result<(Self, Data)> {
-        let output = Output::open(arguments, &found)?;
+        let output = Output::open(arguments, &source)?;
         let (saved, (settings, model)) = relay_warnings(|| {
             let Some(output) = output.as_ref().filter(|_| arguments.resume) else {
-                return anyhow::Ok((None, Settings::new(arguments, &found)?));
+                return anyhow::Ok((None, Settings::new(arguments, &source)?));
             };
             let saved = output.load(ranks)?;
-            let start = (saved.settings.resumed(arguments, &found)?, saved.settings.blank_model()?);
+            let start =
+                (saved.settings.resumed(arguments, &source)?, saved.settings.blank_model()?);
             Ok((Some(saved), start))
         })?;
         output.iter().filter(|_| is_rank_zero()).try_for_each(Output::create)?;
-        let data = found.load(&model.preprocess, settings.seed)?;
+        let data = source.load(&model.preprocess, settings.seed)?;
         saved.iter().try_for_each(|saved| saved.check(&data, arguments))?;
         let plan = format!("{} {}", serde_json::to_string(&settings)?, data.fingerprint);
         let all =

@@ -10,7 +10,7 @@ use faltung::io::Checkpoint;
 use faltung::optim::AdamW;
 use faltung_models::Classifier;
 
-use super::data::{Data, Found};
+use super::data::{Data, DataSource};
 use super::{Arguments, Position, Run, Settings};
 use crate::ranks::Ranks;
 use crate::text::{name_text, printable};
@@ -31,8 +31,8 @@ pub struct Saved {
 
 impl Output {
     /// The folder that the arguments mean, if any, once it is known that the run may write there.
-    pub fn open(arguments: &Arguments, found: &Found) -> Result<Option<Output>> {
-        let folder = match (&arguments.out, found.name()) {
+    pub fn open(arguments: &Arguments, source: &DataSource) -> Result<Option<Output>> {
+        let folder = match (&arguments.out, source.name()) {
             (Some(folder), _) => folder.clone(),
             (None, Some(name)) => OsString::from_iter([name, OsStr::new("-model")]).into(),
             (None, None) if arguments.resume => bail!("--resume needs the --out of the run"),

@@ -10,7 +10,7 @@ use faltung::image::Preprocess;
 use faltung_models::{Classifier, Variant};
 use serde::{Deserialize, Serialize};
 
-use super::data::Found;
+use super::data::DataSource;
 use crate::text::name_text;
 use crate::{DEFAULT_MODEL, Placement};
 
@@ -94,8 +94,8 @@ pub struct Settings {
 
 impl Settings {
     /// The settings of a new run, and the model that it starts from, whose labels are still to set.
-    pub fn new(arguments: &Arguments, found: &Found) -> Result<(Settings, Classifier)> {
-        let (idx, seed) = (found.idx_shape(), arguments.seed.unwrap_or(0));
+    pub fn new(arguments: &Arguments, source: &DataSource) -> Result<(Settings, Classifier)> {
+        let (idx, seed) = (source.idx_shape(), arguments.seed.unwrap_or(0));
         let default = if idx.is_some() { "small" } else { DEFAULT_MODEL };
         let path = arguments.model.as_deref().unwrap_or(Path::new(default));
         let name = &*name_text(path);
@@ -127,7 +127,7 @@ impl Settings {
             crop: model.preprocess.crop,
             interpolation: format!("{:?}", model.preprocess.interpolation),
             statistics: [model.preprocess.mean.clone(), model.preprocess.std.clone()],
-            transposed: found.is_transposed(),
+            transposed: source.is_transposed(),
         };
         ensure!(
             settings.batch > 1
@@ -139,7 +139,7 @@ impl Settings {
     }
 
     /// These saved settings, of which only the number of epochs may change.
-    pub fn resumed(&self, arguments: &Arguments, found: &Found) -> Result<Settings> {
+    pub fn resumed(&self, arguments: &Arguments, source: &DataSource) -> Result<Settings> {
         let is_sound = self.batch > 0 && self.size.iter().all(|side| (1..=1 << 13).contains(side));
         ensure!(is_sound && self.statistics[0].len() <= 4, "the checkpoint's settings are damaged");
         same("model", arguments.model.as_ref().map(name_text), self.model.clone())?;
@@ -148,7 +148,7 @@ impl Settings {
         same("size", arguments.size.map(usize::from), self.size[0])?;
         same("seed", arguments.seed, self.seed)?;
         let (epochs, transposed) =
-            (arguments.epochs.map_or(self.epochs, NonZero::get), found.is_transposed());
+            (arguments.epochs.map_or(self.epochs, NonZero::get), source.is_transposed());
         if transposed && !self.transposed {
             crate::warn(
                 "the run in the checkpoint learned EMNIST's pictures transposed, and goes on with \

@@ -140,7 +140,7 @@ impl Config {
     }
 
     /// Those of the layers whose size the configuration sets.
-    pub fn least_parameters(&self) -> f64 {
+    pub fn min_parameters(&self) -> f64 {
         let Pretrained { input_size: [_, height, width], mean, .. } = &self.pretrained_cfg;
         let [classes, channels, height, width] =
             [self.num_classes, mean.len(), *height, *width].map(|size| size as f64);

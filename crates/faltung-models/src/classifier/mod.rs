@@ -100,7 +100,7 @@ impl Classifier {
             // The configuration is checked first, since the weights may be a long download.
             let is_resnet = resnet_depth(&config.architecture)?.is_some();
             let (variant, mut preprocess) = (config.variant()?, config.preprocess()?);
-            let mut weights = source.weights(config.least_parameters())?;
+            let mut weights = source.weights(config.min_parameters())?;
             if is_resnet {
                 config.fit_channels(&mut preprocess, &weights)?;
             }

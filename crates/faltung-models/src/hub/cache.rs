@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 
 use faltung::{Result, internal};
 
-use super::client::Remote;
+use super::client::RemoteFile;
 use super::{environment, failed_at};
 use crate::name::is_component;
 
@@ -63,7 +63,7 @@ impl Cache {
     pub fn add(
         &self,
         file: &str,
-        Remote { commit, etag, .. }: &Remote,
+        RemoteFile { commit, etag, .. }: &RemoteFile,
         download: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<()> {
         let (path, blob) = (self.path(commit, file), self.folder.join("blobs").join(etag));

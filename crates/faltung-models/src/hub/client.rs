@@ -20,7 +20,7 @@ const MAX_REDIRECTS: usize = 20;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// What the Hub says about a file.
-pub(super) struct Remote {
+pub(super) struct RemoteFile {
     pub uri: Uri,
     pub commit: String,
     /// The name of the content.
@@ -73,7 +73,12 @@ impl Client {
     }
 
     /// Asks about a file, which the repository may not have.
-    pub fn describe(&self, repository: &str, revision: &str, file: &str) -> Result<Option<Remote>> {
+    pub fn describe(
+        &self,
+        repository: &str,
+        revision: &str,
+        file: &str,
+    ) -> Result<Option<RemoteFile>> {
         let encode = |part| utf8_percent_encode(part, RESERVED).to_string();
         let (endpoint, path) =
             (self.endpoint.to_string(), Vec::from_iter(file.split('/').map(encode)));
@@ -108,7 +113,7 @@ impl Client {
             false => header(&response, "x-linked-size").or(header(&response, "content-length")),
         };
         let size = size.and_then(|size| size.parse().ok());
-        Ok(Some(Remote { uri, commit: commit.into(), etag: etag.into(), size }))
+        Ok(Some(RemoteFile { uri, commit: commit.into(), etag: etag.into(), size }))
     }
 
     /// Sends a request for the bytes from `start` on, and follows redirects. `HEAD` stops at the
@@ -125,16 +130,16 @@ impl Client {
                 return Ok(response);
             }
             uri = resolve(&uri, location).ok_or_else(|| {
-                Failure::Lasting(format!("{} redirects to an invalid address", host(&uri)))
+                Failure::Permanent(format!("{} redirects to an invalid address", host(&uri)))
             })?;
         }
-        Err(Failure::Lasting(format!("{} redirects without end", host(&uri))))
+        Err(Failure::Permanent(format!("{} redirects without end", host(&uri))))
     }
 
     fn send_once(&self, method: &Method, uri: &Uri, start: u64) -> Result<Response, Failure> {
         if uri.scheme_str() == Some("https") && !self.has_certificates {
             let cause = "the system has no CA certificates; install them, or set SSL_CERT_FILE";
-            return Err(Failure::Lasting(cause.into()));
+            return Err(Failure::Permanent(cause.into()));
         }
         let mut request = Request::builder().method(method).uri(uri);
         if let Some(value) = &self.authorization
@@ -145,7 +150,7 @@ impl Client {
         if start > 0 {
             request = request.header("range", format!("bytes={start}-"));
         }
-        let request = request.body(()).map_err(|error| Failure::Lasting(error.to_string()))?;
+        let request = request.body(()).map_err(|error| Failure::Permanent(error.to_string()))?;
         let limit = Some(if method == Method::HEAD { self.head_timeout } else { self.get_timeout });
         let request = (self.agent.configure_request(request))
             .proxy(proxy(uri)?)
@@ -165,14 +170,14 @@ impl Client {
         let host = host(uri);
         match error {
             ureq::Error::Timeout(_) => {
-                Failure::Passing(format!("{host} sent nothing for {limit} s ({variable})"))
+                Failure::Transient(format!("{host} sent nothing for {limit} s ({variable})"))
             }
             // TLS reports a certificate that it rejects as invalid data.
             ureq::Error::Io(error) if error.kind() != std::io::ErrorKind::InvalidData => {
-                Failure::Passing(format!("{host}: {error}"))
+                Failure::Transient(format!("{host}: {error}"))
             }
-            ureq::Error::Io(error) => Failure::Lasting(format!("{host}: {error}")),
-            error => Failure::Lasting(format!("{host}: {error}")),
+            ureq::Error::Io(error) => Failure::Permanent(format!("{host}: {error}")),
+            error => Failure::Permanent(format!("{host}: {error}")),
         }
     }
 }
@@ -189,17 +194,17 @@ fn checked(response: Response, uri: &Uri) -> Result<Response, Failure> {
     Err(match (status.as_u16(), header(&response, "x-error-code")) {
         (200 | 206, _) => return Ok(response),
         (_, Some("RevisionNotFound")) => {
-            Failure::Lasting(format!("the model has no such revision ({answer})"))
+            Failure::Permanent(format!("the model has no such revision ({answer})"))
         }
-        (_, Some("GatedRepo")) => Failure::Lasting(format!(
+        (_, Some("GatedRepo")) => Failure::Permanent(format!(
             "the model is gated; accept its terms, and set HF_TOKEN ({answer})"
         )),
-        (401, _) | (_, Some("RepoNotFound")) => Failure::Lasting(format!(
+        (401, _) | (_, Some("RepoNotFound")) => Failure::Permanent(format!(
             "there is no such model, or it needs a valid HF_TOKEN ({answer})"
         )),
         (404, _) => Failure::Missing(answer),
-        (408 | 429 | 500 | 502..=504, _) => Failure::Passing(answer),
-        _ => Failure::Lasting(answer),
+        (408 | 429 | 500 | 502..=504, _) => Failure::Transient(answer),
+        _ => Failure::Permanent(answer),
     })
 }
 
@@ -246,7 +251,7 @@ fn proxy(uri: &Uri) -> Result<Option<Proxy>, Failure> {
     });
     let proxy = environment::text(&names).filter(|_| !is_exempt).map(|proxy| Proxy::new(&proxy));
     proxy.transpose().map_err(|_| {
-        Failure::Lasting(format!("{} or ALL_PROXY is not the address of a proxy", names[1]))
+        Failure::Permanent(format!("{} or ALL_PROXY is not the address of a proxy", names[1]))
     })
 }
 

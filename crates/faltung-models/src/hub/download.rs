@@ -8,7 +8,7 @@ use faltung::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use ureq::http::Method;
 
-use super::client::{Client, Remote, Response, header};
+use super::client::{Client, RemoteFile, Response, header};
 use super::retry::{Failure, Retries};
 use super::{environment, failed_at};
 
@@ -16,7 +16,12 @@ use super::{environment, failed_at};
 ///
 /// Each byte is written at its own offset, and none is taken back. So it stays right even with
 /// two writers, as on a cluster whose file locks only hold within one host.
-pub(super) fn download(client: &Client, name: &str, remote: &Remote, path: &Path) -> Result<()> {
+pub(super) fn download(
+    client: &Client,
+    name: &str,
+    remote: &RemoteFile,
+    path: &Path,
+) -> Result<()> {
     let file = File::options().write(true).create(true).truncate(false).open(path);
     let file = file.map_err(failed_at(path))?;
     let mut furthest = file.metadata().map_err(failed_at(path))?.len();
@@ -34,7 +39,7 @@ pub(super) fn download(client: &Client, name: &str, remote: &Remote, path: &Path
 
 struct Download<'a> {
     client: &'a Client,
-    remote: &'a Remote,
+    remote: &'a RemoteFile,
     path: &'a Path,
     file: File,
     /// How many bytes have arrived.
@@ -49,7 +54,7 @@ impl Download<'_> {
         let response = self.client.send(Method::GET, &self.remote.uri, start)?;
         let (start, total) =
             extent(&response).filter(|&(own, _)| own <= start).ok_or_else(|| {
-                Failure::Lasting("the server sent another part than it was asked for".into())
+                Failure::Permanent("the server sent another part than it was asked for".into())
             })?;
         let size = self.remote.size.or(total);
         check_size(size, total)?;
@@ -79,7 +84,7 @@ impl Download<'_> {
     }
 
     fn unwritable(&self, error: io::Error) -> Failure {
-        Failure::Lasting(format!("{}: {error}", self.path.display()))
+        Failure::Permanent(format!("{}: {error}", self.path.display()))
     }
 }
 
@@ -94,7 +99,7 @@ fn extent(response: &Response) -> Option<(u64, Option<u64>)> {
 
 fn check_size(expected: Option<u64>, found: Option<u64>) -> Result<(), Failure> {
     match expected.zip(found) {
-        Some((expected, found)) if expected != found => Err(Failure::Lasting(format!(
+        Some((expected, found)) if expected != found => Err(Failure::Permanent(format!(
             "the file has {expected} bytes, but the server sent {found}"
         ))),
         _ => Ok(()),

@@ -13,8 +13,8 @@ pub(super) enum Failure {
     /// The server has no such file.
     Missing(String),
     /// Another attempt may succeed.
-    Passing(String),
-    Lasting(String),
+    Transient(String),
+    Permanent(String),
 }
 
 pub(super) struct Retries<'a> {
@@ -30,7 +30,7 @@ impl Retries<'_> {
     /// Waits before the next attempt, or returns the error if there is to be none.
     pub fn pause(&mut self, failure: Failure) -> Result<()> {
         match (failure, PAUSES_IN_MILLISECONDS.get(self.failures)) {
-            (Failure::Passing(cause), Some(&pause)) => {
+            (Failure::Transient(cause), Some(&pause)) => {
                 if self.failures == 0 {
                     internal::warn(format!("{}: {cause}; trying again", self.file));
                 }
@@ -38,7 +38,10 @@ impl Retries<'_> {
                 sleep(Duration::from_millis(pause));
                 Ok(())
             }
-            (Failure::Missing(cause) | Failure::Passing(cause) | Failure::Lasting(cause), _) => {
+            (
+                Failure::Missing(cause) | Failure::Transient(cause) | Failure::Permanent(cause),
+                _,
+            ) => {
                 bail!(Io, "{cause}")
             }
         }

@@ -59,7 +59,7 @@ impl Config {
     }
 
     /// Those of the matrices and kernels, where a size of 0 counts as 1.
-    pub fn least_parameters(&self) -> f64 {
+    pub fn min_parameters(&self) -> f64 {
         let product =
             |sizes: &[usize]| sizes.iter().map(|&size| size.max(1) as f64).product::<f64>();
         let (width, mut inputs, mut sum) = (self.hidden_size, 1, 0.0);

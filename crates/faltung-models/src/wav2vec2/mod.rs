@@ -50,7 +50,7 @@ impl Wav2Vec2 {
             config.check()?;
             let vocabulary: BTreeMap<String, i64> = source.json("vocab.json")?;
             let preprocessor = Preprocessor::read(source)?;
-            let mut weights = source.weights(config.least_parameters())?;
+            let mut weights = source.weights(config.min_parameters())?;
             let model = Wav2Vec2 {
                 wav2vec2: Body {
                     feature_extractor: Extractor::new(&config)?,

@@ -34,7 +34,7 @@ const TYPE_CODES: [(DType, u8); 8] = [
 ];
 
 #[repr(C)]
-struct Description {
+struct DLTensor {
     data: *mut u8,
     device: [i32; 2],
     rank: i32,
@@ -49,19 +49,19 @@ struct Description {
 type Deleter<M> = Option<unsafe extern "C" fn(*mut M)>;
 
 #[repr(C)]
-struct Legacy {
-    description: Description,
+struct DLManagedTensor {
+    dl_tensor: DLTensor,
     context: *mut c_void,
-    deleter: Deleter<Legacy>,
+    deleter: Deleter<DLManagedTensor>,
 }
 
 #[repr(C)]
-struct Versioned {
+struct DLManagedTensorVersioned {
     version: [u32; 2],
     context: *mut c_void,
-    deleter: Deleter<Versioned>,
+    deleter: Deleter<DLManagedTensorVersioned>,
     flags: u64,
-    description: Description,
+    dl_tensor: DLTensor,
 }
 
 /// What a capsule points at.
@@ -69,46 +69,46 @@ trait Managed: Sized {
     /// The capsule's name before and after it is consumed.
     const NAMES: [&CStr; 2];
 
-    fn new(description: Description, flags: u64) -> Self;
+    fn new(dl_tensor: DLTensor, flags: u64) -> Self;
     /// The description and the flags, if the version is known.
-    fn contents(&self) -> Option<(&Description, u64)>;
+    fn contents(&self) -> Option<(&DLTensor, u64)>;
     fn deleter(&self) -> Deleter<Self>;
 }
 
-impl Managed for Legacy {
+impl Managed for DLManagedTensor {
     const NAMES: [&CStr; 2] = [c"dltensor", c"used_dltensor"];
 
-    fn new(description: Description, _: u64) -> Legacy {
-        Legacy { description, context: null_mut(), deleter: Some(delete_export) }
+    fn new(dl_tensor: DLTensor, _: u64) -> DLManagedTensor {
+        DLManagedTensor { dl_tensor, context: null_mut(), deleter: Some(delete_export) }
     }
 
-    fn contents(&self) -> Option<(&Description, u64)> {
-        Some((&self.description, 0))
+    fn contents(&self) -> Option<(&DLTensor, u64)> {
+        Some((&self.dl_tensor, 0))
     }
 
-    fn deleter(&self) -> Deleter<Legacy> {
+    fn deleter(&self) -> Deleter<DLManagedTensor> {
         self.deleter
     }
 }
 
-impl Managed for Versioned {
+impl Managed for DLManagedTensorVersioned {
     const NAMES: [&CStr; 2] = [c"dltensor_versioned", c"used_dltensor_versioned"];
 
-    fn new(description: Description, flags: u64) -> Versioned {
-        Versioned {
+    fn new(dl_tensor: DLTensor, flags: u64) -> DLManagedTensorVersioned {
+        DLManagedTensorVersioned {
             version: [1, 0],
             context: null_mut(),
             deleter: Some(delete_export),
             flags,
-            description,
+            dl_tensor,
         }
     }
 
-    fn contents(&self) -> Option<(&Description, u64)> {
-        (self.version[0] == 1).then_some((&self.description, self.flags))
+    fn contents(&self) -> Option<(&DLTensor, u64)> {
+        (self.version[0] == 1).then_some((&self.dl_tensor, self.flags))
     }
 
-    fn deleter(&self) -> Deleter<Versioned> {
+    fn deleter(&self) -> Deleter<DLManagedTensorVersioned> {
         self.deleter
     }
 }
@@ -158,13 +158,13 @@ pub fn consume(capsule: &Bound<'_, PyAny>) -> PyResult<Foreign> {
 
 /// Consumes a capsule of either kind.
 fn elements(capsule: &Bound<'_, PyAny>) -> PyResult<Elements> {
-    consume_as::<Versioned>(capsule).or_else(|| consume_as::<Legacy>(capsule)).unwrap_or_else(
-        || {
+    consume_as::<DLManagedTensorVersioned>(capsule)
+        .or_else(|| consume_as::<DLManagedTensor>(capsule))
+        .unwrap_or_else(|| {
             Err(PyValueError::new_err(
                 "from_dlpack: the capsule holds no tensor, or was already consumed",
             ))
-        },
-    )
+        })
 }
 
 fn consume_as<M: Managed>(given: &Bound<'_, PyAny>) -> Option<PyResult<Elements>> {
@@ -174,18 +174,18 @@ fn consume_as<M: Managed>(given: &Bound<'_, PyAny>) -> Option<PyResult<Elements>
         let managed = ffi::PyCapsule_GetPointer(given.as_ptr(), name).cast::<M>();
         ffi::PyCapsule_SetName(given.as_ptr(), used);
         let object = capsule(given.py(), managed)?.unbind();
-        let (description, flags) = (*managed).contents().ok_or_else(|| {
+        let (dl_tensor, flags) = (*managed).contents().ok_or_else(|| {
             PyBufferError::new_err("from_dlpack: only version 1 of DLPack is known")
         })?;
-        description.elements(Lender { object, is_writable: flags & (READ_ONLY | IS_COPIED) == 0 })
+        dl_tensor.elements(Lender { object, is_writable: flags & (READ_ONLY | IS_COPIED) == 0 })
     })
 }
 
-impl Description {
+impl DLTensor {
     /// # Safety
     /// It is valid by DLPack's rules while the lender lives.
     unsafe fn elements(&self, lender: Lender) -> PyResult<Elements> {
-        let Description { device: [device, _], code, bits, lanes, .. } = *self;
+        let DLTensor { device: [device, _], code, bits, lanes, .. } = *self;
         if device != CPU[0] && device != PINNED {
             return Err(PyValueError::new_err(format!(
                 "from_dlpack: the tensor must be in main memory, but its device type is {device}"
@@ -252,7 +252,7 @@ fn export<M: Managed>(py: Python<'_>, lent: Lent, flags: u64) -> PyResult<Bound<
     ];
     let (_, code) =
         TYPE_CODES.into_iter().find(|own| own.0 == array.dtype).expect("each dtype has a code");
-    let description = Description {
+    let dl_tensor = DLTensor {
         data: lent.loan.first(),
         device: CPU,
         rank: array.layout.rank() as i32,
@@ -263,14 +263,14 @@ fn export<M: Managed>(py: Python<'_>, lent: Lent, flags: u64) -> PyResult<Bound<
         strides: lists[1].as_ptr(),
         byte_offset: 0,
     };
-    let export = Box::new(Export { managed: M::new(description, flags), lists, lent });
+    let export = Box::new(Export { managed: M::new(dl_tensor, flags), lists, lent });
     // SAFETY: the box is new.
     unsafe { capsule(py, Box::into_raw(export).cast::<M>()) }
 }
 
 /// A capsule that gives away elements which nothing else has.
-pub fn give(py: Python<'_>, array: faltung_core::Array) -> PyResult<Bound<'_, PyAny>> {
-    export::<Legacy>(py, Lent::new(array, Aliases::default()), 0)
+pub fn export_owned(py: Python<'_>, array: faltung_core::Array) -> PyResult<Bound<'_, PyAny>> {
+    export::<DLManagedTensor>(py, Lent::new(array, Aliases::default()), 0)
 }
 
 /// The capsule for `__dlpack__`.
@@ -300,8 +300,8 @@ pub fn lend<'py>(
     };
     let lent = Lent::new(internal::array(&value).clone(), aliases);
     if is_versioned {
-        export::<Versioned>(py, lent, flags)
+        export::<DLManagedTensorVersioned>(py, lent, flags)
     } else {
-        export::<Legacy>(py, lent, flags)
+        export::<DLManagedTensor>(py, lent, flags)
     }
 }

@@ -34,7 +34,7 @@ impl Foreign {
 
     fn tensor(self) -> PyResult<Tensor> {
         let aliases = Aliases::of(&self.lender);
-        Ok(Tensor::among(aliases, internal::tensor(self.array()?, Device::cpu())))
+        Ok(Tensor::with_aliases(aliases, internal::tensor(self.array()?, Device::cpu())))
     }
 
     /// A copy of integers whose type no tensor has. The last dimension holds each one's bytes.

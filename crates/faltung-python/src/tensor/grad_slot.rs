@@ -31,7 +31,7 @@ impl GradSlot {
     }
 
     /// Makes this the slot that the gradients of `leaf` go to.
-    pub fn serve(self: &Arc<GradSlot>, leaf: Leaf) {
+    pub fn register(self: &Arc<GradSlot>, leaf: Leaf) {
         let before = lock(&self.leaf).replace(leaf);
         if before != Some(leaf) {
             let mut slots = lock(&SLOTS);

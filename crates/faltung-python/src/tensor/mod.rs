@@ -29,12 +29,12 @@ pub struct Tensor {
 
 impl Tensor {
     pub fn new(value: faltung::Tensor) -> Tensor {
-        Tensor::among(Aliases::default(), value)
+        Tensor::with_aliases(Aliases::default(), value)
     }
 
-    pub fn among(aliases: Aliases, value: faltung::Tensor) -> Tensor {
+    pub fn with_aliases(aliases: Aliases, value: faltung::Tensor) -> Tensor {
         let tensor = Tensor { value: Mutex::new(value), aliases, slot: OnceLock::new() };
-        tensor.serve_leaf();
+        tensor.register_leaf();
         tensor
     }
 
@@ -49,9 +49,9 @@ impl Tensor {
     }
 
     /// If the value is a leaf, makes its gradients go to this object's `grad`.
-    pub fn serve_leaf(&self) {
+    pub fn register_leaf(&self) {
         let leaf = self.lock().leaf();
-        leaf.inspect(|&leaf| self.slot().serve(leaf));
+        leaf.inspect(|&leaf| self.slot().register(leaf));
     }
 
     fn slot(&self) -> &Arc<GradSlot> {
@@ -63,7 +63,7 @@ impl Tensor {
     pub fn view(&self, value: faltung::Tensor, always: bool) -> Tensor {
         let is_view = always || value.shares_memory(&self.lock());
         match is_view {
-            true => Tensor::among(self.aliases.clone(), value),
+            true => Tensor::with_aliases(self.aliases.clone(), value),
             false => Tensor::new(value),
         }
     }
@@ -95,8 +95,8 @@ impl Tensor {
         Ok(PyBytes::new(py, &self.value().to_bytes().map_err(raise)?))
     }
 
-    fn _check_unseen(&self, py: Python<'_>, operation: &str) -> PyResult<()> {
-        self.aliases.check_unseen(py, operation)
+    fn _check_no_aliases(&self, py: Python<'_>, operation: &str) -> PyResult<()> {
+        self.aliases.check_no_aliases(py, operation)
     }
 
     /// The elements as a read-only NumPy array, in the same memory.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use faltung_core::{DType, PerDim, Result, bail, ensure};
 
-use crate::context::{self, Inherited};
+use crate::context::{self, CapturedContext};
 use crate::{Tensor, is_grad_enabled};
 use faltung_cpu::fork::Lock;
 
@@ -38,44 +38,46 @@ pub fn checkpoint(
     let checkpoint = Arc::new(Checkpoint {
         inputs: inputs.iter().map(|input| (input.detach(), input.is_tracked())).collect(),
         function: Box::new(function),
-        context: Inherited::for_replay(),
-        forms: Lock::default(),
+        context: CapturedContext::for_replay(),
+        metas: Lock::default(),
         values: Lock::default(),
     });
-    context::with_saving(Saving::Discard(checkpoint.clone()), || (checkpoint.function)(&originals))
+    context::with_save_mode(SaveMode::Discard(checkpoint.clone()), || {
+        (checkpoint.function)(&originals)
+    })
 }
 
 pub(crate) struct Checkpoint {
     /// Each with whether it was tracked. They are not now, so that no graph is owned from here.
     inputs: Vec<(Tensor, bool)>,
     function: Box<Function>,
-    context: Inherited,
+    context: CapturedContext,
     /// The shape and dtype of each value that the first run saved.
-    forms: Lock<Vec<(PerDim<usize>, DType)>>,
+    metas: Lock<Vec<(PerDim<usize>, DType)>>,
     /// What the last run saved and nobody has asked for yet.
     values: Lock<Vec<Option<Tensor>>>,
 }
 
 /// What becomes of the values that operations save.
 #[derive(Clone, Default)]
-pub(crate) enum Saving {
+pub(crate) enum SaveMode {
     #[default]
     Keep,
     Discard(Arc<Checkpoint>),
     Collect(Arc<Lock<Vec<Option<Tensor>>>>),
 }
 
-impl Saving {
+impl SaveMode {
     /// The checkpoint and the number by which `tensor` can be had again, if it is not to be kept.
     pub(super) fn note(&self, tensor: &Tensor) -> Option<(Arc<Checkpoint>, usize)> {
         match self {
-            Saving::Discard(checkpoint) => {
-                let mut forms = checkpoint.forms.lock();
-                forms.push((tensor.shape().into(), tensor.dtype()));
-                return Some((checkpoint.clone(), forms.len() - 1));
+            SaveMode::Discard(checkpoint) => {
+                let mut metas = checkpoint.metas.lock();
+                metas.push((tensor.shape().into(), tensor.dtype()));
+                return Some((checkpoint.clone(), metas.len() - 1));
             }
-            Saving::Collect(values) => values.lock().push(Some(tensor.detach())),
-            Saving::Keep => {}
+            SaveMode::Collect(values) => values.lock().push(Some(tensor.detach())),
+            SaveMode::Keep => {}
         }
         None
     }
@@ -88,7 +90,7 @@ impl Checkpoint {
         }
         let mut values = self.run_again()?;
         // A function that takes gradients itself asks for values before its first run has ended.
-        for (index, (shape, dtype)) in self.forms.lock().iter().enumerate() {
+        for (index, (shape, dtype)) in self.metas.lock().iter().enumerate() {
             let same = |value: &Tensor| *value.shape() == **shape && value.dtype() == *dtype;
             let agrees = values.get(index).and_then(Option::as_ref).is_some_and(same);
             ensure!(
@@ -111,7 +113,9 @@ impl Checkpoint {
         let inputs = self.inputs.iter().map(input).collect::<Result<Vec<_>>>()?;
         let collected = Arc::new(Lock::default());
         let run = || {
-            context::with_saving(Saving::Collect(collected.clone()), || (self.function)(&inputs))
+            context::with_save_mode(SaveMode::Collect(collected.clone()), || {
+                (self.function)(&inputs)
+            })
         };
         self.context.clone().run(run)?;
         Ok(std::mem::take(&mut *collected.lock()))

@@ -50,20 +50,19 @@ pub fn custom(
         Some(index) if !inputs.iter().any(|input| input.is(tensor)) => &fresh[index],
         _ => tensor,
     };
-    let forms: Vec<(Layout, Create)> =
+    let metas: Vec<(Layout, Create)> =
         outputs.iter().map(|output| (output.layout().clone(), Create::like(output))).collect();
     let shapes: Vec<Layout> = inputs.iter().map(|input| input.layout().clone()).collect();
     let record = Record::with_outputs(name, &fresh).inputs(
         inputs,
         &saved.iter().map(as_saved).collect::<Vec<_>>(),
-        move |given| {
+        move |ctx| {
             let filled = |(gradient, (layout, options)): (&Option<Tensor>, &(Layout, Create))| {
                 gradient.clone().map_or_else(|| Tensor::zeros_with(layout.shape(), *options), Ok)
             };
             let gradients =
-                &given.gradients.iter().zip(&forms).map(filled).collect::<Result<Vec<_>>>()?;
-            let results =
-                backward(Upstream { gradients, saved: given.saved, needed: given.needed })?;
+                &ctx.gradients.iter().zip(&metas).map(filled).collect::<Result<Vec<_>>>()?;
+            let results = backward(Upstream { gradients, saved: ctx.saved, needed: ctx.needed })?;
             ensure!(
                 results.len() == shapes.len(),
                 Autograd,
@@ -72,7 +71,7 @@ pub fn custom(
                 results.len()
             );
             for (index, (result, input)) in
-                results.iter().zip(&shapes).enumerate().filter(|&(index, _)| given.needed[index])
+                results.iter().zip(&shapes).enumerate().filter(|&(index, _)| ctx.needed[index])
             {
                 let (own, shape) =
                     (result.as_ref().map_or(input.shape(), Tensor::shape), input.shape());

@@ -8,7 +8,7 @@ use smallvec::smallvec;
 
 use super::Backward;
 use super::gradient::Gradient;
-use super::node::{Edge, Few, Form, Node};
+use super::node::{Edge, Few, Node, TensorMeta};
 use crate::Tensor;
 use crate::context::with_grad_enabled;
 use crate::headroom::{self, exhausted};
@@ -29,22 +29,22 @@ pub(super) fn run(
         seeds.iter().map(|(edge, _)| graph.index(&edge.node)).collect::<Result<Vec<_>>>()?;
     let order = graph.order()?;
     for &index in order.iter().rev() {
-        let Task { node, inputs, .. } = &graph.tasks[index];
-        graph.tasks[index].useful =
-            wanted(node) || inputs.iter().flatten().any(|&input| graph.tasks[input].useful);
+        let NodeState { node, inputs, .. } = &graph.states[index];
+        graph.states[index].is_needed =
+            wanted(node) || inputs.iter().flatten().any(|&input| graph.states[input].is_needed);
     }
 
     with_grad_enabled(create_graph, || {
         for (index, (edge, gradient)) in roots.into_iter().zip(seeds) {
-            graph.tasks[index].receive(
+            graph.states[index].accumulate(
                 edge.output,
                 Gradient::Dense(if create_graph { gradient } else { gradient.detach() }),
             )?;
         }
         for index in order {
-            let task = &mut graph.tasks[index];
-            let (node, inputs) = (task.node, std::mem::take(&mut task.inputs));
-            let mut gradients = std::mem::take(&mut task.gradients);
+            let state = &mut graph.states[index];
+            let (node, inputs) = (state.node, std::mem::take(&mut state.inputs));
+            let mut gradients = std::mem::take(&mut state.gradients);
             if gradients.iter().all(Option::is_none) {
                 continue;
             }
@@ -54,7 +54,7 @@ pub(super) fn run(
             }
             let needed: Few<bool> = inputs
                 .iter()
-                .map(|input| input.is_some_and(|input| graph.tasks[input].useful))
+                .map(|input| input.is_some_and(|input| graph.states[input].is_needed))
                 .collect();
             if !needed.contains(&true) {
                 continue;
@@ -73,7 +73,7 @@ pub(super) fn run(
                 if let (Some(gradient), Some(input), Some(edge)) =
                     (result, inputs[number], &node.inputs[number])
                 {
-                    graph.tasks[input].receive(edge.output, gradient)?;
+                    graph.states[input].accumulate(edge.output, gradient)?;
                 }
             }
         }
@@ -120,32 +120,38 @@ fn seeds<'a>(outputs: &[&'a Tensor], upstream: Vec<Tensor>) -> Result<Vec<(&'a E
 
 #[derive(Default)]
 struct Graph<'a> {
-    tasks: Vec<Task<'a>>,
+    states: Vec<NodeState<'a>>,
     by_address: HashMap<usize, usize>,
 }
 
-struct Task<'a> {
+struct NodeState<'a> {
     node: &'a Arc<Node>,
     /// The task of each of the node's inputs.
     inputs: Few<Option<usize>>,
     /// The edges that lead here from tasks that are not yet in the order.
-    users: usize,
+    dependencies: usize,
     /// Whether this node is wanted, or leads to one that is.
-    useful: bool,
+    is_needed: bool,
     /// The sum so far, for each output.
     gradients: Few<Option<Gradient>>,
 }
 
 impl<'a> Graph<'a> {
     fn index(&mut self, node: &'a Arc<Node>) -> Result<usize> {
-        let room = (self.tasks.capacity(), self.by_address.capacity());
-        self.tasks.try_reserve(1).and(self.by_address.try_reserve(1)).map_err(exhausted)?;
-        let has_grown = room != (self.tasks.capacity(), self.by_address.capacity());
-        headroom::spend(if has_grown { size_of_val(&self.tasks[..]) } else { 0 })?;
+        let room = (self.states.capacity(), self.by_address.capacity());
+        self.states.try_reserve(1).and(self.by_address.try_reserve(1)).map_err(exhausted)?;
+        let has_grown = room != (self.states.capacity(), self.by_address.capacity());
+        headroom::spend(if has_grown { size_of_val(&self.states[..]) } else { 0 })?;
         Ok(*self.by_address.entry(node.address()).or_insert_with(|| {
             let gradients = smallvec![None; node.outputs.len()];
-            self.tasks.push(Task { node, inputs: Few::new(), users: 0, useful: false, gradients });
-            self.tasks.len() - 1
+            self.states.push(NodeState {
+                node,
+                inputs: Few::new(),
+                dependencies: 0,
+                is_needed: false,
+                gradients,
+            });
+            self.states.len() - 1
         }))
     }
 
@@ -154,23 +160,23 @@ impl<'a> Graph<'a> {
     /// start.
     fn order(&mut self) -> Result<Vec<usize>> {
         let mut next = 0;
-        while let Some(&Task { node, .. }) = self.tasks.get(next) {
+        while let Some(&NodeState { node, .. }) = self.states.get(next) {
             for edge in &node.inputs {
                 let input = edge.as_ref().map(|edge| self.index(&edge.node)).transpose()?;
-                input.inspect(|&input| self.tasks[input].users += 1);
-                self.tasks[next].inputs.push(input);
+                input.inspect(|&input| self.states[input].dependencies += 1);
+                self.states[next].inputs.push(input);
             }
             next += 1;
         }
         let (mut ready, mut order) = (Vec::new(), Vec::new());
         ready.try_reserve_exact(next).and(order.try_reserve_exact(next)).map_err(exhausted)?;
         headroom::spend(2 * next * size_of::<usize>())?;
-        ready.extend((0..next).filter(|&index| self.tasks[index].users == 0));
+        ready.extend((0..next).filter(|&index| self.states[index].dependencies == 0));
         while let Some(index) = ready.pop() {
             order.push(index);
-            for input in self.tasks[index].inputs.clone().into_iter().flatten() {
-                self.tasks[input].users -= 1;
-                if self.tasks[input].users == 0 {
+            for input in self.states[index].inputs.clone().into_iter().flatten() {
+                self.states[input].dependencies -= 1;
+                if self.states[input].dependencies == 0 {
                     ready.push(input);
                 }
             }
@@ -179,11 +185,11 @@ impl<'a> Graph<'a> {
     }
 }
 
-impl Task<'_> {
-    fn receive(&mut self, output: usize, gradient: Gradient) -> Result<()> {
+impl NodeState<'_> {
+    fn accumulate(&mut self, output: usize, gradient: Gradient) -> Result<()> {
         let gradient = match gradient {
             Gradient::Dense(gradient) => {
-                Gradient::Dense(conform(gradient, &self.node.outputs[output])?)
+                Gradient::Dense(fit_to_meta(gradient, &self.node.outputs[output])?)
             }
             rows => rows,
         };
@@ -196,12 +202,12 @@ impl Task<'_> {
 }
 
 /// Undoes whatever broadcasting, casting and moving an operation did to an input of this form.
-fn conform(gradient: Tensor, form: &Form) -> Result<Tensor> {
-    if *gradient.shape() == *form.shape
-        && gradient.dtype() == form.dtype
-        && gradient.device() == form.device
+fn fit_to_meta(gradient: Tensor, meta: &TensorMeta) -> Result<Tensor> {
+    if *gradient.shape() == *meta.shape
+        && gradient.dtype() == meta.dtype
+        && gradient.device() == meta.device
     {
         return Ok(gradient);
     }
-    gradient.sum_to(&form.shape)?.to_dtype(form.dtype)?.to_device(form.device)
+    gradient.sum_to(&meta.shape)?.to_dtype(meta.dtype)?.to_device(meta.device)
 }

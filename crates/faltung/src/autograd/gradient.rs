@@ -7,13 +7,13 @@ use crate::Tensor;
 #[derive(Clone, Debug)]
 pub(super) enum Gradient {
     Dense(Tensor),
-    Rows(Rows),
+    RowSparse(RowSparse),
 }
 
 /// Terms to add to rows of a matrix of zeros with `len` rows. Each is a vector of ids and their
 /// rows.
 #[derive(Clone, Debug)]
-pub(super) struct Rows {
+pub(super) struct RowSparse {
     pub terms: Vec<(Tensor, Tensor)>,
     pub len: usize,
 }
@@ -22,8 +22,8 @@ impl Gradient {
     pub fn dense(self) -> Result<Tensor> {
         match self {
             Gradient::Dense(gradient) => Ok(gradient),
-            Gradient::Rows(rows) => {
-                rows.joined().and_then(|(ids, values)| values.sum_rows(&ids, rows.len))
+            Gradient::RowSparse(rows) => {
+                rows.joined().and_then(|(ids, values)| values.scatter_add_rows(&ids, rows.len))
             }
         }
     }
@@ -31,7 +31,7 @@ impl Gradient {
     pub fn is_tracked(&self) -> bool {
         match self {
             Gradient::Dense(gradient) => gradient.is_tracked(),
-            Gradient::Rows(rows) => rows.terms.iter().any(|(_, values)| values.is_tracked()),
+            Gradient::RowSparse(rows) => rows.terms.iter().any(|(_, values)| values.is_tracked()),
         }
     }
 
@@ -39,16 +39,16 @@ impl Gradient {
     pub fn values_mut(&mut self) -> &mut Tensor {
         match self {
             Gradient::Dense(gradient) => gradient,
-            Gradient::Rows(rows) => &mut rows.terms[0].1,
+            Gradient::RowSparse(rows) => &mut rows.terms[0].1,
         }
     }
 
     /// The sum, in the memory of either if nothing else shares that.
     pub fn add(self, other: Gradient) -> Result<Gradient> {
         let (mut sum, mut term) = match (self, other) {
-            (Gradient::Rows(mut rows), Gradient::Rows(more)) => {
+            (Gradient::RowSparse(mut rows), Gradient::RowSparse(more)) => {
                 rows.terms.extend(more.terms);
-                return Ok(Gradient::Rows(rows));
+                return Ok(Gradient::RowSparse(rows));
             }
             (own, other) => (own.dense()?, other.dense()?),
         };
@@ -63,7 +63,7 @@ impl Gradient {
     }
 }
 
-impl Rows {
+impl RowSparse {
     fn joined(&self) -> Result<(Tensor, Tensor)> {
         let (ids, values): (Vec<&Tensor>, Vec<&Tensor>) =
             self.terms.iter().map(|(ids, values)| (ids, values)).unzip();
@@ -74,7 +74,7 @@ impl Rows {
     }
 
     /// The same sum as one term, whose ids ascend and do not repeat.
-    pub fn coalesced(&self) -> Result<Rows> {
+    pub fn coalesced(&self) -> Result<RowSparse> {
         let (ids, values) = self.joined()?;
         let all = ids.to_dtype(DType::I64)?.to_vec::<i64>()?;
         let mut distinct = all.clone();
@@ -85,8 +85,8 @@ impl Rows {
         let [places, ids] =
             [places, distinct].map(|ids| Tensor::new(ids)?.to_device(values.device()));
         let ids = ids?;
-        Ok(Rows {
-            terms: vec![(ids.clone(), values.sum_rows(&places?, ids.numel())?)],
+        Ok(RowSparse {
+            terms: vec![(ids.clone(), values.scatter_add_rows(&places?, ids.numel())?)],
             len: self.len,
         })
     }

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use faltung_core::{Result, bail};
 
 use super::Leaf;
-use super::gradient::{Gradient, Rows};
+use super::gradient::{Gradient, RowSparse};
 use crate::Tensor;
 use crate::context::with_grad_enabled;
 use crate::ops::named;
@@ -67,7 +67,7 @@ impl Grads {
     /// ```
     pub fn rows(&self, leaf: impl Into<Tensor>) -> Option<(Tensor, Tensor)> {
         match self.entries.get(&leaf.into().leaf()?)? {
-            Gradient::Rows(rows) => rows.terms.first().cloned(),
+            Gradient::RowSparse(rows) => rows.terms.first().cloned(),
             Gradient::Dense(_) => None,
         }
     }
@@ -119,8 +119,8 @@ impl Grads {
     }
 
     pub(super) fn insert(&mut self, leaf: Leaf, gradient: Gradient) -> Result<()> {
-        let entry = if let Gradient::Rows(rows) = &gradient {
-            Gradient::Rows(rows.coalesced()?)
+        let entry = if let Gradient::RowSparse(rows) = &gradient {
+            Gradient::RowSparse(rows.coalesced()?)
         } else {
             gradient
         };
@@ -132,7 +132,9 @@ impl Grads {
     pub(crate) fn set(&mut self, of: &Tensor, ids: Option<Tensor>, values: Tensor) -> Result<()> {
         let Some(leaf) = of.leaf() else { bail!(Autograd, "the tensor is not a leaf") };
         let gradient = match ids {
-            Some(ids) => Gradient::Rows(Rows { terms: vec![(ids, values)], len: of.size(0)? }),
+            Some(ids) => {
+                Gradient::RowSparse(RowSparse { terms: vec![(ids, values)], len: of.size(0)? })
+            }
             None => Gradient::Dense(values),
         };
         self.insert(leaf, gradient)

@@ -36,7 +36,7 @@ impl Tensor {
             let outputs: String = node
                 .outputs
                 .iter()
-                .map(|form| format!("\\n{:?} {}", form.shape, form.dtype))
+                .map(|meta| format!("\\n{:?} {}", meta.shape, meta.dtype))
                 .collect();
             let style = if node.leaf.is_some() { " style=filled" } else { "" };
             _ = writeln!(text, "  {next} [label=\"{name}{outputs}\"{style}]");

@@ -14,7 +14,7 @@ mod graphviz;
 mod node;
 mod record;
 
-pub(crate) use checkpoint::Saving;
+pub(crate) use checkpoint::SaveMode;
 pub use checkpoint::checkpoint;
 pub use custom::{Upstream, custom};
 use faltung_core::{Result, bail, ensure};

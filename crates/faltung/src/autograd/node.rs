@@ -9,7 +9,7 @@ use faltung_core::{DType, PerDim, Result, bail};
 use smallvec::{SmallVec, smallvec};
 
 use super::checkpoint::Checkpoint;
-use super::gradient::{Gradient, Rows};
+use super::gradient::{Gradient, RowSparse};
 use crate::{Device, Tensor};
 use faltung_cpu::fork::Lock;
 
@@ -38,16 +38,16 @@ impl Edge {
 pub(super) struct Node {
     pub name: &'static str,
     pub leaf: Option<Leaf>,
-    pub outputs: SmallVec<[Form; 1]>,
+    pub outputs: SmallVec<[TensorMeta; 1]>,
     /// `None` for an input that is not tracked.
     pub inputs: Few<Option<Edge>>,
     rules: Lock<Few<Rule>>,
     /// While a graph is being dropped, the node that led here.
-    user: Option<Arc<Node>>,
+    drop_parent: Option<Arc<Node>>,
 }
 
 /// What the gradient of an output must be like.
-pub(super) struct Form {
+pub(super) struct TensorMeta {
     pub shape: PerDim<usize>,
     pub dtype: DType,
     pub device: Device,
@@ -59,17 +59,18 @@ pub(super) struct Rule {
     pub inputs: Range<usize>,
     /// `None` once a backward pass has freed them.
     pub saved: Option<Few<Saved>>,
-    pub formula: Arc<Formula>,
+    pub formula: Arc<BackwardFn>,
     /// Whether the result is only the rows that the last saved value names.
     pub sparse: bool,
 }
 
 /// Gives a gradient for each of a rule's inputs. It may have the shape to which that input was
 /// broadcast, and any dtype.
-pub(super) type Formula = dyn Fn(Given<'_>) -> Result<Few<Option<Tensor>>> + Send + Sync;
+pub(super) type BackwardFn =
+    dyn Fn(BackwardContext<'_>) -> Result<Few<Option<Tensor>>> + Send + Sync;
 
 /// What a formula works from.
-pub(crate) struct Given<'a> {
+pub(crate) struct BackwardContext<'a> {
     /// The gradient of each output, or `None` if it is zero. At least one is given.
     pub gradients: &'a mut [Option<Tensor>],
     /// Whether no later rule needs them.
@@ -79,9 +80,9 @@ pub(crate) struct Given<'a> {
     pub needed: &'a [bool],
 }
 
-impl<'a> Given<'a> {
+impl<'a> BackwardContext<'a> {
     /// The gradient of the only output.
-    pub fn only(&self) -> &Tensor {
+    pub fn gradient(&self) -> &Tensor {
         self.gradients[0].as_ref().expect("the only output has a gradient")
     }
 
@@ -118,7 +119,7 @@ impl Node {
         inputs: Few<Option<Edge>>,
         rules: Few<Rule>,
     ) -> Node {
-        let form = |output: &&Tensor| Form {
+        let meta = |output: &&Tensor| TensorMeta {
             shape: PerDim::from_slice(output.shape()),
             dtype: output.dtype(),
             device: output.device(),
@@ -126,10 +127,10 @@ impl Node {
         Node {
             name,
             leaf: None,
-            outputs: outputs.iter().map(form).collect(),
+            outputs: outputs.iter().map(meta).collect(),
             inputs,
             rules: Lock::new(rules),
-            user: None,
+            drop_parent: None,
         }
     }
 
@@ -163,11 +164,11 @@ impl Node {
                 .into_iter()
                 .map(|saved| self.restore(saved))
                 .collect::<Result<Few<Tensor>>>()?;
-            let own = formula(Given { gradients, is_last, saved: &saved, needed })?;
+            let own = formula(BackwardContext { gradients, is_last, saved: &saved, needed })?;
             for (input, gradient) in inputs.zip(own) {
                 results[input] =
                     gradient.map(|gradient| match (saved.last(), &self.inputs[input]) {
-                        (Some(ids), Some(edge)) if sparse => Gradient::Rows(Rows {
+                        (Some(ids), Some(edge)) if sparse => Gradient::RowSparse(RowSparse {
                             terms: vec![(ids.clone(), gradient)],
                             len: edge.node.outputs[edge.output].shape[0],
                         }),
@@ -229,11 +230,11 @@ impl Drop for Node {
             let node = top.as_mut().and_then(Arc::get_mut).unwrap_or(&mut *self);
             if let Some(mut input) = node.release() {
                 if let Some(unshared) = Arc::get_mut(&mut input) {
-                    unshared.user = top;
+                    unshared.drop_parent = top;
                     top = Some(input);
                 }
             } else if let Some(mut emptied) = top {
-                top = Arc::get_mut(&mut emptied).and_then(|node| node.user.take());
+                top = Arc::get_mut(&mut emptied).and_then(|node| node.drop_parent.take());
             } else {
                 return;
             }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use faltung_core::Result;
 use smallvec::smallvec;
 
-use super::node::{Edge, Few, Formula, Given, Node, Rule, Saved, Value};
+use super::node::{BackwardContext, BackwardFn, Edge, Few, Node, Rule, Saved, Value};
 use crate::{Tensor, is_grad_enabled};
 
 /// Adds an operation to the graph, with a gradient rule for each input:
@@ -48,8 +48,8 @@ impl<'a> Record<'a> {
         saved: [&Tensor; N],
         formula: impl Fn(&Tensor, &[Tensor; N]) -> Result<Tensor> + Send + Sync + 'static,
     ) -> Self {
-        self.inputs(&[input], &saved, move |given| {
-            Ok(smallvec![Some(formula(given.only(), given.saved())?)])
+        self.inputs(&[input], &saved, move |ctx| {
+            Ok(smallvec![Some(formula(ctx.gradient(), ctx.saved())?)])
         })
     }
 
@@ -60,8 +60,8 @@ impl<'a> Record<'a> {
         saved: [&Tensor; N],
         formula: impl Fn(Tensor, &[Tensor; N]) -> Result<Tensor> + Send + Sync + 'static,
     ) -> Self {
-        self.inputs(&[input], &saved, move |mut given| {
-            Ok(smallvec![Some(formula(given.take(), given.saved())?)])
+        self.inputs(&[input], &saved, move |mut ctx| {
+            Ok(smallvec![Some(formula(ctx.take(), ctx.saved())?)])
         })
     }
 
@@ -74,8 +74,9 @@ impl<'a> Record<'a> {
         formula: impl Fn(&Tensor, &[Tensor; N]) -> Result<Tensor> + Send + Sync + 'static,
     ) -> Self {
         if self.tracks(input) {
-            let formula =
-                move |given: Given<'_>| Ok(smallvec![Some(formula(given.only(), given.saved())?)]);
+            let formula = move |ctx: BackwardContext<'_>| {
+                Ok(smallvec![Some(formula(ctx.gradient(), ctx.saved())?)])
+            };
             self.add_rule(&[input], &[&saved[..], &[ids]].concat(), Arc::new(formula), true);
         }
         self
@@ -93,7 +94,7 @@ impl<'a> Record<'a> {
         mut self,
         inputs: &[&Tensor],
         saved: &[&Tensor],
-        formula: impl Fn(Given<'_>) -> Result<Few<Option<Tensor>>> + Send + Sync + 'static,
+        formula: impl Fn(BackwardContext<'_>) -> Result<Few<Option<Tensor>>> + Send + Sync + 'static,
     ) -> Self {
         if inputs.iter().any(|input| self.tracks(input)) {
             self.add_rule(inputs, saved, Arc::new(formula), false);
@@ -105,16 +106,16 @@ impl<'a> Record<'a> {
         &mut self,
         inputs: &[&Tensor],
         saved: &[&Tensor],
-        formula: Arc<Formula>,
+        formula: Arc<BackwardFn>,
         sparse: bool,
     ) {
-        let saving = crate::context::saving();
+        let save_mode = crate::context::save_mode();
         let save = |&tensor: &&Tensor| {
             let output = self
                 .outputs
                 .iter()
                 .position(|output| output.is(tensor) && output.dtype().is_float());
-            let value = match saving.note(tensor) {
+            let value = match save_mode.note(tensor) {
                 Some((checkpoint, number)) => {
                     Value::Recomputed(checkpoint, number, tensor.edge().cloned())
                 }

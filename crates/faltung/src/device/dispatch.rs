@@ -8,7 +8,7 @@ use crate::{Tensor, context, headroom, profile};
 
 impl Tensor {
     /// Whether it goes with operands on any device, as one on the CPU without dimensions does.
-    pub(crate) fn is_portable(&self) -> bool {
+    pub(crate) fn is_cpu_scalar(&self) -> bool {
         self.rank() == 0 && self.device().0.is_none()
     }
 }
@@ -32,7 +32,7 @@ impl Device {
             return Ok(Device::cpu());
         };
 
-        match inputs.iter().find(|input| input.device() != device && !input.is_portable()) {
+        match inputs.iter().find(|input| input.device() != device && !input.is_cpu_scalar()) {
             Some(other) => {
                 bail!(Device, "one operand is on {device}, but another is on {}", other.device())
             }
@@ -72,7 +72,7 @@ pub(crate) fn dispatch<const N: usize>(
 }
 
 /// Like [`dispatch`], but gives `None` if the device does not support the call.
-pub(crate) fn native<const N: usize>(
+pub(crate) fn dispatch_without_fallback<const N: usize>(
     inputs: &[&Tensor],
     kernel: impl Fn(&dyn Backend, &[&Array]) -> Result<[Array; N]>,
 ) -> Result<Option<[Tensor; N]>> {
@@ -114,7 +114,7 @@ pub(crate) fn transfer(array: &Array, from: Device, to: Device) -> Result<Array>
         return Ok(array.clone());
     }
     if from != Device::cpu() {
-        profile::waited();
+        profile::read_from_device();
     }
     let (start, layout) = array.layout.trimmed();
     let mut bytes = headroom::zeroed_vec(layout.extent() * array.dtype.size())?;

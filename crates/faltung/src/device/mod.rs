@@ -5,7 +5,7 @@ mod dispatch;
 use std::fmt;
 use std::str::FromStr;
 
-pub(crate) use dispatch::{dispatch, if_supported, moved_to, native, transfer};
+pub(crate) use dispatch::{dispatch, dispatch_without_fallback, if_supported, moved_to, transfer};
 use faltung_core::{Backend, Error, Result, bail, ensure};
 
 use faltung_cpu::fork::{Guard, Lock};

@@ -9,8 +9,8 @@ use crate::{Tensor, io};
 
 /// The colours of a picture, which warnings call `name`.
 pub(super) fn colours(bytes: &[u8], name: &str) -> Result<Tensor> {
-    let picture = upright(bytes)?;
-    if let Some(doubt) = doubtful_range(&picture) {
+    let picture = decode_oriented(bytes)?;
+    if let Some(doubt) = range_warning(&picture) {
         warn(format!("{name} {doubt}"));
     }
     let shape = [picture.height() as usize, picture.width() as usize, 3];
@@ -21,7 +21,7 @@ pub(super) fn colours(bytes: &[u8], name: &str) -> Result<Tensor> {
     Tensor::from_slice(&colours, shape)?.permute([2, 0, 1])
 }
 
-fn upright(bytes: &[u8]) -> Result<DynamicImage> {
+fn decode_oriented(bytes: &[u8]) -> Result<DynamicImage> {
     let reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format().map_err(io::failed)?;
     ensure!(
         reader.format().is_some_and(|format| format.reading_enabled()),
@@ -47,7 +47,7 @@ fn upright(bytes: &[u8]) -> Result<DynamicImage> {
 
 /// What goes wrong if the samples were not scaled to the range of their type. Cameras give 10, 12
 /// or 14 bits, and many programs store those in 16 as they are.
-fn doubtful_range(picture: &DynamicImage) -> Option<String> {
+fn range_warning(picture: &DynamicImage) -> Option<String> {
     if let Some(floats) = picture.as_flat_samples_f32() {
         let top = brightest(floats.samples, picture);
         return (top > 1.0)

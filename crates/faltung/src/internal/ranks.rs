@@ -26,8 +26,8 @@ pub fn set_default_threads(threads: usize) {
     context::set_num_threads_unless_set(threads);
 }
 
-pub fn set_peers(module: &(impl Module + ?Sized), sum: fn(&Tensor) -> Result<Tensor>) {
-    nn::set_peers(module, sum);
+pub fn sync_batch_norm(module: &(impl Module + ?Sized), sum: fn(&Tensor) -> Result<Tensor>) {
+    nn::sync_batch_norm(module, sum);
 }
 
 pub fn use_generator_of(rank: usize) {

@@ -9,7 +9,7 @@ use super::failed;
 /// That of the reference implementation of safetensors.
 pub(super) const MAX_BYTES: u64 = 100_000_000;
 /// Parsed, two bytes can take hundreds. This many marks describe 150,000 tensors.
-const MAX_MARKS: usize = 1 << 21;
+const MAX_DELIMITERS: usize = 1 << 21;
 
 /// A whole file, once it is known to be small enough to parse. A byte order mark is dropped.
 pub fn read(file: impl Read) -> Result<Vec<u8>> {
@@ -21,15 +21,15 @@ pub fn read(file: impl Read) -> Result<Vec<u8>> {
 
 pub(super) fn check(text: &[u8]) -> Result<()> {
     ensure!(text.len() as u64 <= MAX_BYTES, Format, "its JSON has more than 100 MB");
-    let (mut bytes, mut is_quoted, mut marks) = (text.iter(), false, 0);
+    let (mut bytes, mut is_quoted, mut delimiters) = (text.iter(), false, 0);
     while let Some(byte) = bytes.next() {
         match byte {
             b'"' => is_quoted = !is_quoted,
             b'\\' => _ = bytes.next(),
-            b',' | b':' | b'[' | b'{' if !is_quoted => marks += 1,
+            b',' | b':' | b'[' | b'{' if !is_quoted => delimiters += 1,
             _ => {}
         }
     }
-    ensure!(marks <= MAX_MARKS, Format, "its JSON has more than 2²¹ keys and values");
+    ensure!(delimiters <= MAX_DELIMITERS, Format, "its JSON has more than 2²¹ keys and values");
     Ok(())
 }

@@ -82,8 +82,8 @@ impl AttentionMask {
         if masks.is_empty() {
             return scores.softmax(-1);
         }
-        let blind = scores.eq(f64::NEG_INFINITY)?.all(crate::keep(-1))?;
-        scores.masked_fill(&blind, 0)?.softmax(-1)?.masked_fill(&blind, 0)
+        let fully_masked = scores.eq(f64::NEG_INFINITY)?.all(crate::keep(-1))?;
+        scores.masked_fill(&fully_masked, 0)?.softmax(-1)?.masked_fill(&fully_masked, 0)
     }
 }
 

@@ -5,7 +5,7 @@ use faltung_core::{Result, bail, ensure};
 use super::norm::{affine, options};
 use super::state::Cell;
 use super::{Buffer, Mode, Module, Param, Visitor, layer};
-use crate::ops::{Peers, named};
+use crate::ops::{AllReduce, named};
 use crate::{Tensor, context, no_grad};
 
 /// Normalises each channel over `RANK` axes, and over the batch or not. Name it by an alias such as
@@ -22,7 +22,7 @@ pub struct ChannelNorm<const RANK: usize, const OVER_BATCH: bool = true> {
     eps: f64,
     momentum: Option<f64>,
     mode: Mode,
-    peers: Cell<Option<Peers>>,
+    all_reduce: Cell<Option<AllReduce>>,
 }
 
 #[derive(Clone, Debug)]
@@ -70,7 +70,7 @@ impl<const RANK: usize, const OVER_BATCH: bool> ChannelNorm<RANK, OVER_BATCH> {
             eps,
             momentum,
             mode,
-            peers: Cell::new(None),
+            all_reduce: Cell::new(None),
         }
         .affine(OVER_BATCH)?
         .track_running_stats(OVER_BATCH)
@@ -157,7 +157,7 @@ impl<const RANK: usize, const OVER_BATCH: bool> ChannelNorm<RANK, OVER_BATCH> {
                  {shape:?}"
             );
             let options = options([&self.weight, &self.bias], self.eps)
-                .peers(self.peers.get().filter(|_| self.mode.is_training()));
+                .all_reduce(self.all_reduce.get().filter(|_| self.mode.is_training()));
             let normalise =
                 if OVER_BATCH { Tensor::batch_norm_training } else { Tensor::instance_norm };
             let Some(Running { mean, var, batches }) = &self.running else {
@@ -211,7 +211,7 @@ impl<const RANK: usize, const OVER_BATCH: bool> Module for ChannelNorm<RANK, OVE
         }
         self.mode.visit(visitor);
         if OVER_BATCH {
-            visitor.peers(&self.peers);
+            visitor.all_reduce(&self.all_reduce);
         }
     }
 }

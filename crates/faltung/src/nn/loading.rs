@@ -79,7 +79,7 @@ fn source<'a>(
 
 /// The part of a file's `state` that is meant for these slots: what lies under the one prefix that
 /// has most of their names.
-pub(super) fn located(slots: &[(String, Slot)], state: StateDict) -> Result<StateDict> {
+pub(super) fn strip_best_prefix(slots: &[(String, Slot)], state: StateDict) -> Result<StateDict> {
     let names: HashSet<&str> = slots.iter().map(|(name, _)| name.as_str()).collect();
     let mut prefixes = BTreeSet::from([""]);
     for key in state.keys() {

@@ -60,7 +60,7 @@ pub use embedding::Embedding;
 pub use linear::Linear;
 pub use loading::Misfits;
 pub use module::{Module, StateDict};
-pub(crate) use module::{set_peers, shard_names};
+pub(crate) use module::{shard_names, sync_batch_norm};
 pub use norm::{GroupNorm, LayerNorm};
 pub use pool::{
     AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveAvgPool3d, AdaptiveMaxPool1d, AdaptiveMaxPool2d,

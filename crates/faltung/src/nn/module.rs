@@ -6,7 +6,7 @@ use faltung_core::{DType, Result, ensure};
 use super::state::{Cell, with_tracking};
 use super::visitor::{Found, slots, walk};
 use super::{Misfits, Param, Visitor, loading, summary};
-use crate::ops::{Peers, named};
+use crate::ops::{AllReduce, named};
 use crate::{Device, Tensor, io};
 
 /// Tensors by their dotted names, such as `blocks.3.conv.weight`.
@@ -140,7 +140,7 @@ pub trait Module {
     {
         let (slots, state) = (slots(self), io::load(&path)?);
         io::in_file("load", path.as_ref(), || {
-            loading::load(&slots, &loading::located(&slots, state)?, true).map(drop)
+            loading::load(&slots, &loading::strip_best_prefix(&slots, state)?, true).map(drop)
         })
     }
 
@@ -257,7 +257,7 @@ pub trait Module {
         let handle = |found: &Found<'_>| match found {
             Found::Tensor(slot) => std::ptr::from_ref(slot.cell).addr(),
             Found::Mode(cell) => std::ptr::from_ref(*cell).addr(),
-            Found::Peers(cell) => std::ptr::from_ref(*cell).addr(),
+            Found::AllReduce(cell) => std::ptr::from_ref(*cell).addr(),
             Found::Kind(_) => 0,
         };
         let (copy, mut own) = (self.clone(), HashSet::new());
@@ -272,7 +272,7 @@ pub trait Module {
                 }));
             }
             Found::Mode(cell) => cell.point_at(&Cell::new(cell.get())),
-            Found::Peers(cell) => cell.point_at(&Cell::new(cell.get())),
+            Found::AllReduce(cell) => cell.point_at(&Cell::new(cell.get())),
             Found::Kind(_) => {}
         });
         copy
@@ -292,10 +292,10 @@ pub trait Module {
 }
 
 /// Makes each batch norm take its statistics over the batches of all peers.
-pub(crate) fn set_peers(module: &(impl Module + ?Sized), peers: Peers) {
+pub(crate) fn sync_batch_norm(module: &(impl Module + ?Sized), all_reduce: AllReduce) {
     walk(module, |_, found| {
-        if let Found::Peers(cell) = found {
-            cell.with(|own| *own = Some(peers));
+        if let Found::AllReduce(cell) = found {
+            cell.with(|own| *own = Some(all_reduce));
         }
     });
 }

@@ -226,14 +226,14 @@ impl Stack {
                         x.linear(&weights[of].get(), biases[of].as_ref().map(Param::get).as_ref())
                     };
                     // Each time's term from the input gives way to its output.
-                    let mut line = linear(&x, 0)?.unbind(time)?;
+                    let mut steps = linear(&x, 0)?.unbind(time)?;
                     let mut state = initial.each_ref().map(|states| states[last.len()].clone());
-                    for count in 0..line.len() {
-                        let at = if direction == 0 { count } else { line.len() - 1 - count };
-                        state = step(&line[at], &linear(&state[0], 1)?, &state)?;
-                        line[at] = state[0].clone();
+                    for count in 0..steps.len() {
+                        let at = if direction == 0 { count } else { steps.len() - 1 - count };
+                        state = step(&steps[at], &linear(&state[0], 1)?, &state)?;
+                        steps[at] = state[0].clone();
                     }
-                    outputs.push(Tensor::stack(&line, time)?);
+                    outputs.push(Tensor::stack(&steps, time)?);
                     last.push(state);
                 }
                 x = Tensor::cat(&outputs, -1)?;

@@ -6,7 +6,7 @@ use std::fmt::{Display, Write};
 use super::state::Cell;
 use super::{Buffer, Mode, Module, Param};
 use crate::Tensor;
-use crate::ops::Peers;
+use crate::ops::AllReduce;
 
 /// Walks through a [`Module`], and keeps track of the dotted name.
 pub struct Visitor<'a> {
@@ -22,7 +22,7 @@ pub(super) enum Found<'a> {
     Kind(&'a str),
     Tensor(Slot<&'a Cell<Tensor>>),
     Mode(&'a Cell<bool>),
-    Peers(&'a Cell<Option<Peers>>),
+    AllReduce(&'a Cell<Option<AllReduce>>),
 }
 
 /// A parameter or a buffer.
@@ -108,8 +108,8 @@ impl Visitor<'_> {
         self.is_optional = false;
     }
 
-    pub(super) fn peers(&mut self, cell: &Cell<Option<Peers>>) {
-        (self.found)(&self.path, Found::Peers(cell));
+    pub(super) fn all_reduce(&mut self, cell: &Cell<Option<AllReduce>>) {
+        (self.found)(&self.path, Found::AllReduce(cell));
     }
 
     fn tensor(&mut self, cell: &Cell<Tensor>, param: Option<&Param>) {

@@ -4,8 +4,8 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use faltung_core::{Fused, Layout, Map, PerDim, Result, ensure};
 
+use super::along_dim::fused;
 use super::elementwise::{fused_into, map};
-use super::lines::fused;
 use super::unary::Save;
 use super::{named, same_floats};
 use crate::autograd::Record;
@@ -96,17 +96,17 @@ impl Tensor {
     pub fn activate_(&mut self, activation: Activation) -> Result<()> {
         let (Some(op), name) = activation.kernel() else { return Ok(()) };
         named(name, || {
-            self.settle_dtype();
-            self.check_changeable()?;
+            self.fix_dtype();
+            self.check_not_leaf()?;
             let recording = is_grad_enabled() && self.is_tracked();
             let is_done = match op {
-                Map::Relu | Map::Relu6 if recording => self.try_rectify(op)?,
+                Map::Relu | Map::Relu6 if recording => self.try_relu_with_mask(op)?,
                 _ if recording || !self.dtype().is_float() => false,
-                _ => self.try_update_window(op, &[], Layout::clone)?,
+                _ => self.try_update_view(op, &[], Layout::clone)?,
             };
             if !is_done {
                 let result = activation.apply(self)?;
-                self.check_holds(result.dtype())?;
+                self.check_can_cast(result.dtype())?;
                 *self = if recording { result } else { result.with_edge(self.edge().cloned()) };
             }
             Ok(())
@@ -126,7 +126,7 @@ impl Tensor {
             let (op, save) =
                 (Map::LeakyRelu(slope), if slope >= 0.0 { Save::Output } else { Save::Input });
             self.with_rule("leaky_relu", &map(op, &[self])?, save, move |grad, saved| {
-                gate(Map::LeakyReluGrad(slope), grad, saved)
+                piecewise_linear_grad(Map::LeakyReluGrad(slope), grad, saved)
             })
         })
     }
@@ -339,9 +339,9 @@ impl Tensor {
 }
 
 /// The gradient of a function that is linear between its kinks: `op` scales it as `saved` decides.
-pub(super) fn gate(op: Map, grad: &Tensor, saved: &Tensor) -> Result<Tensor> {
+pub(super) fn piecewise_linear_grad(op: Map, grad: &Tensor, saved: &Tensor) -> Result<Tensor> {
     Record::new("gate", &map(op, &[grad, saved])?)
-        .input(grad, [saved], move |grad, [saved]| gate(op, grad, saved))
+        .input(grad, [saved], move |grad, [saved]| piecewise_linear_grad(op, grad, saved))
         .input(saved, [], |grad, []| grad.zeros_like())
         .finish()
 }

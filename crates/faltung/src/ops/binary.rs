@@ -92,7 +92,7 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn fmod(&self, other: impl Into<Tensor>) -> Result<Tensor> {
-        self.left_over("fmod", [Map::Fmod, Map::TruncDiv], &other.into())
+        self.remainder_of("fmod", [Map::Fmod, Map::TruncDiv], &other.into())
     }
 
     /// What [`div_floor`](Tensor::div_floor) leaves over. It has the sign of `other`.
@@ -103,7 +103,7 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn remainder(&self, other: impl Into<Tensor>) -> Result<Tensor> {
-        self.left_over("remainder", [Map::Remainder, Map::FloorDiv], &other.into())
+        self.remainder_of("remainder", [Map::Remainder, Map::FloorDiv], &other.into())
     }
 
     fn whole_quotient(&self, name: &'static str, op: Map, other: &Tensor) -> Result<Tensor> {
@@ -115,7 +115,7 @@ impl Tensor {
         })
     }
 
-    fn left_over(
+    fn remainder_of(
         &self,
         name: &'static str,
         [op, quotient]: [Map; 2],
@@ -203,7 +203,7 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn clamp_min(&self, min: impl Into<Tensor>) -> Result<Tensor> {
-        self.limited("clamp_min", Map::Maximum, &min.into(), |own, other| own.lt(other))
+        self.clamp_one_side("clamp_min", Map::Maximum, &min.into(), |own, other| own.lt(other))
     }
 
     /// Each element, or `max` where that is smaller.
@@ -214,10 +214,10 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn clamp_max(&self, max: impl Into<Tensor>) -> Result<Tensor> {
-        self.limited("clamp_max", Map::Minimum, &max.into(), |own, other| own.gt(other))
+        self.clamp_one_side("clamp_max", Map::Minimum, &max.into(), |own, other| own.gt(other))
     }
 
-    fn limited(
+    fn clamp_one_side(
         &self,
         name: &'static str,
         op: Map,

@@ -92,7 +92,7 @@ pub(super) fn check_fits(value: &Tensor, dtype: DType) -> Result<()> {
 }
 
 /// `0, 1, ..` as `i64`, on the CPU.
-fn counting(len: usize) -> Result<Tensor> {
+fn iota(len: usize) -> Result<Tensor> {
     Tensor::ones_with([], Create::new().dtype(DType::I64))?.expanded(&[len])?.cumsum(0)?.sub(1)
 }
 
@@ -139,7 +139,7 @@ impl Tensor {
                 "steps of {step} do not lead from {start} to {end}"
             );
             let (index, dtype) =
-                (counting(steps.ceil() as usize)?, if is_whole { DType::I64 } else { DType::F32 });
+                (iota(steps.ceil() as usize)?, if is_whole { DType::I64 } else { DType::F32 });
             let values = match is_whole {
                 true => index.mul(whole(2)? as i64)?.add(whole(0)? as i64)?,
                 false => index.to_dtype(DType::F64)?.mul(step)?.add(start)?,
@@ -168,7 +168,7 @@ impl Tensor {
     /// ```
     pub fn linspace_with(start: f64, end: f64, steps: usize, options: Create) -> Result<Tensor> {
         named("linspace", || {
-            let (index, last) = (counting(steps)?.to_dtype(DType::F64)?, steps.max(2) as f64 - 1.0);
+            let (index, last) = (iota(steps)?.to_dtype(DType::F64)?, steps.max(2) as f64 - 1.0);
             // Each half counts from its own end, so that both ends are exact.
             let [low, high] = [(0.0, start), (last, end)]
                 .map(|(at, value)| index.sub(at)?.mul((end - start) / last)?.add(value));
@@ -199,9 +199,9 @@ impl Tensor {
     pub fn eye_with(rows: usize, columns: usize, options: Create) -> Result<Tensor> {
         named("eye", || {
             Layout::contiguous(&[rows, columns])?;
-            counting(rows)?
+            iota(rows)?
                 .unsqueeze(1)?
-                .eq(counting(columns)?)?
+                .eq(iota(columns)?)?
                 .to_dtype(options.dtype.unwrap_or(DType::F32))?
                 .to_device(options.device)
         })
@@ -233,7 +233,7 @@ impl Tensor {
                     DType,
                     "the first vector is {first}, but another is {dtype}"
                 );
-                super::index::spread_along(vector, dim, &shape)
+                super::index::expand_along(vector, dim, &shape)
             };
             vectors.iter().map(Borrow::borrow).enumerate().map(spread).collect()
         })

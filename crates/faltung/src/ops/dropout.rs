@@ -1,8 +1,8 @@
 use faltung_core::{DType, Map, Result, ensure};
 use faltung_cpu::Distribution;
 
+use super::along_dim::inverse;
 use super::elementwise::map;
-use super::lines::inverse;
 use super::random::draw;
 use super::{named, same_floats};
 use crate::Tensor;

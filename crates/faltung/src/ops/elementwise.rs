@@ -2,7 +2,7 @@
 
 use faltung_core::{Array, DType, Layout, Map, PerDim, Result, broadcast_shapes};
 
-use crate::device::{dispatch, native};
+use crate::device::{dispatch, dispatch_without_fallback};
 use crate::{Tensor, is_grad_enabled};
 
 /// The dtype that operands are combined in, as `torch.result_type`: tensors without dimensions, and
@@ -75,7 +75,7 @@ pub(super) fn fused_or(
         return definition();
     }
     let (dtype, layout) = (promoted(operands), &result_layout(operands)?);
-    let result = native(operands, |backend, arrays| {
+    let result = dispatch_without_fallback(operands, |backend, arrays| {
         Ok([Array::new(backend.map(op, arrays, dtype, layout)?, dtype, layout.clone())])
     })?;
     result.map_or_else(definition, |[result]| Ok(result))
@@ -91,7 +91,7 @@ pub(super) fn fused_into(
     definition: impl FnOnce(&Tensor) -> Result<Tensor>,
 ) -> Result<Tensor> {
     let fits = first.layout().lies_as(like.layout()) && first.dtype() == like.dtype();
-    if fits && !is_grad_enabled() && first.try_update_window(op, others, Layout::clone)? {
+    if fits && !is_grad_enabled() && first.try_update_view(op, others, Layout::clone)? {
         return Ok(first);
     }
     fused_or(op, &[&[&first], others].concat(), || definition(&first))

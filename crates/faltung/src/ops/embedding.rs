@@ -170,7 +170,8 @@ impl Tensor {
                 Shape,
                 "ids of the shape {shape:?} do not give a result of {own:?}"
             );
-            self.reshaped(&[ids.numel(), own[own.len() - 1]])?.sum_rows(&ids.flatten(0, -1)?, rows)
+            self.reshaped(&[ids.numel(), own[own.len() - 1]])?
+                .scatter_add_rows(&ids.flatten(0, -1)?, rows)
         })
     }
 }
@@ -206,7 +207,9 @@ fn look_up(
     let tracked = match counted {
         _ if !record.tracks(table) => record,
         None if options.sparse => record.rows(table, index, [], |grad, []| Ok(grad.clone())),
-        None => record.input(table, [index], move |grad, [index]| grad.sum_rows(index, len)),
+        None => {
+            record.input(table, [index], move |grad, [index]| grad.scatter_add_rows(index, len))
+        }
         Some(counted) if options.sparse || len == 0 => {
             let places = &counted.nonzero()?.squeeze(1)?;
             record.rows(table, &index.index_select(0, places)?, [places], |grad, [places]| {
@@ -214,7 +217,7 @@ fn look_up(
             })
         }
         Some(counted) => record.input(table, [index, &counted], move |grad, [index, counted]| {
-            grad.where_or(&counted.unsqueeze(1)?, 0)?.sum_rows(index, len)
+            grad.where_or(&counted.unsqueeze(1)?, 0)?.scatter_add_rows(index, len)
         }),
     };
     tracked

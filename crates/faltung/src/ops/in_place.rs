@@ -86,7 +86,7 @@ impl Tensor {
     /// ```
     pub fn div_(&mut self, other: impl Into<Tensor>) -> Result<()> {
         named("div_", || {
-            self.check_holds(as_float(self.dtype()))?;
+            self.check_can_cast(as_float(self.dtype()))?;
             self.update(Map::Div, &other.into(), |a, b| a.div(b))
         })
     }
@@ -122,25 +122,25 @@ impl Tensor {
         other: &Tensor,
         functional: impl FnOnce(&Tensor, &Tensor) -> Result<Tensor>,
     ) -> Result<()> {
-        self.settle_dtype();
+        self.fix_dtype();
         let dtype = if op == Map::Copy { self.dtype() } else { promoted(&[self, other]) };
-        self.check_holds(dtype)?;
+        self.check_can_cast(dtype)?;
         if other.rank() > 0 && other.shape() != self.shape() {
             other.layout().expand(self.shape())?;
         }
-        self.check_changeable()?;
+        self.check_not_leaf()?;
         let recording = is_grad_enabled() && (self.is_tracked() || other.is_tracked());
 
         if !recording
             && dtype == self.dtype()
-            && self.try_update_window(op, &[other], Layout::clone)?
+            && self.try_update_view(op, &[other], Layout::clone)?
         {
             return Ok(());
         }
         // A sum saves nothing, so it can overwrite what is tracked too.
         if recording && op == Map::Add && dtype == self.dtype() {
-            let before = self.place_in_graph();
-            if self.try_update_window(op, &[other], Layout::clone)? {
+            let before = self.graph_proxy();
+            if self.try_update_view(op, &[other], Layout::clone)? {
                 let same = |grad: &Tensor, []: &[Tensor; 0]| Ok(grad.clone());
                 *self = Record::new("add", self)
                     .input(&before, [], same)
@@ -156,7 +156,7 @@ impl Tensor {
 
     /// Applies `op` to a window of this tensor's own memory. Is `false` if that would be seen, or
     /// the device cannot.
-    pub(super) fn try_update_window(
+    pub(super) fn try_update_view(
         &mut self,
         op: Map,
         others: &[&Tensor],
@@ -179,7 +179,7 @@ impl Tensor {
         kernel: impl FnOnce(&dyn Backend, &mut Array, &[&Array]) -> Result<()>,
     ) -> Result<bool> {
         let device = self.device();
-        let is_at_hand = |other: &&Tensor| other.device() == device || other.is_portable();
+        let is_at_hand = |other: &&Tensor| other.device() == device || other.is_cpu_scalar();
         let Some(target) = self.array_mut().filter(|_| others.iter().all(is_at_hand)) else {
             return Ok(false);
         };
@@ -216,7 +216,7 @@ impl Tensor {
 
     /// Runs an optimizer's step on a value and its running averages, in one pass. Is `false` if the
     /// device cannot. What is shared is copied first, so that sharing never changes the rounding.
-    pub(crate) fn try_descend(
+    pub(crate) fn try_fused_step(
         &mut self,
         op: Descent,
         moments: &mut [Tensor],
@@ -234,7 +234,7 @@ impl Tensor {
 
     /// Makes a `write` that has no functional twin succeed: in this tensor's memory, else in a
     /// copy, and else in a copy on the CPU.
-    pub(super) fn force_write(
+    pub(super) fn write_or_copy(
         &mut self,
         others: &[&Tensor],
         write: impl Fn(&mut Tensor, &[&Tensor]) -> Result<bool>,
@@ -259,7 +259,7 @@ impl Tensor {
         bail!(Unsupported, "the CPU has no kernel for this")
     }
 
-    pub(super) fn check_changeable(&self) -> Result<()> {
+    pub(super) fn check_not_leaf(&self) -> Result<()> {
         ensure!(
             !is_grad_enabled() || self.leaf().is_none(),
             Autograd,
@@ -268,7 +268,7 @@ impl Tensor {
         Ok(())
     }
 
-    pub(super) fn check_holds(&self, result: DType) -> Result<()> {
+    pub(super) fn check_can_cast(&self, result: DType) -> Result<()> {
         let own = self.dtype();
         ensure!(
             kind(result) <= kind(own),

@@ -29,7 +29,7 @@ impl Tensor {
             if self.rank() == 0 {
                 return self.unsqueeze(0)?.index_select(0, index)?.reshaped(&[]);
             }
-            gather(self, dim, &spread_along(index, dim, self.shape())?)
+            gather(self, dim, &expand_along(index, dim, self.shape())?)
         })
     }
 
@@ -47,7 +47,7 @@ impl Tensor {
     pub fn gather(&self, dim: isize, index: &Tensor) -> Result<Tensor> {
         named("gather", || {
             let dim = resolve_dim(dim, self.rank())?;
-            gather(&self.cut_to(index, Some(dim), "input")?, dim, &index.with_a_dimension()?)?
+            gather(&self.narrow_to(index, Some(dim), "input")?, dim, &index.at_least_1d()?)?
                 .reshaped(index.shape())
         })
     }
@@ -67,11 +67,11 @@ impl Tensor {
             let (dim, own, theirs) = (resolve_dim(dim, self.rank())?, self.dtype(), source.dtype());
             ensure!(own == theirs, DType, "the input is {own}, but the source is {theirs}");
             let (whole, part) =
-                (self.with_a_dimension()?, self.detach().cut_to(index, Some(dim), "input")?);
+                (self.at_least_1d()?, self.detach().narrow_to(index, Some(dim), "input")?);
             let mut sums = scatter_sum(
-                &source.cut_to(index, None, "source")?,
+                &source.narrow_to(index, None, "source")?,
                 dim,
-                &index.with_a_dimension()?,
+                &index.at_least_1d()?,
                 whole.shape()[dim],
             )?;
             if part.shape() != whole.shape() {
@@ -99,21 +99,20 @@ impl Tensor {
     /// ```
     pub fn index_add(&self, dim: isize, index: &Tensor, source: &Tensor) -> Result<Tensor> {
         named("index_add", || {
-            let (at, terms) = (resolve_dim(dim, self.rank())?, source.with_a_dimension()?);
+            let (at, terms) = (resolve_dim(dim, self.rank())?, source.at_least_1d()?);
             ensure!(
                 index.rank() <= 1,
                 Shape,
                 "the index must be a vector, but its shape is {:?}",
                 index.shape()
             );
-            let (shape, own) =
-                (self.with_a_dimension()?.shape_with(at, index.numel()), source.shape());
+            let (shape, own) = (self.at_least_1d()?.shape_with(at, index.numel()), source.shape());
             ensure!(
                 *terms.shape() == *shape,
                 Shape,
                 "the source must have the shape {shape:?}, but has {own:?}"
             );
-            self.scatter_add(dim, &spread_along(index, at, &shape)?, &terms)
+            self.scatter_add(dim, &expand_along(index, at, &shape)?, &terms)
         })
     }
 
@@ -189,26 +188,26 @@ impl Tensor {
     }
 
     /// A matrix of `len` rows, each the sum of those of this one that have its number in `ids`.
-    pub(crate) fn sum_rows(&self, ids: &Tensor, len: usize) -> Result<Tensor> {
-        scatter_sum(&self.contiguous()?, 0, &spread_along(ids, 0, self.shape())?, len)
+    pub(crate) fn scatter_add_rows(&self, ids: &Tensor, len: usize) -> Result<Tensor> {
+        scatter_sum(&self.contiguous()?, 0, &expand_along(ids, 0, self.shape())?, len)
     }
 
     /// Replaces the rows `ids` of this matrix, without gradients, in its own memory if it can.
     pub(crate) fn set_rows(&mut self, ids: &Tensor, rows: &Tensor) -> Result<()> {
-        self.force_write(&[&spread_along(ids, 0, rows.shape())?, rows], |target, others| {
+        self.write_or_copy(&[&expand_along(ids, 0, rows.shape())?, rows], |target, others| {
             target.try_write(others, |backend, target, others| {
                 backend.scatter(target, 0, others[0], others[1])
             })
         })
     }
 
-    fn with_a_dimension(&self) -> Result<Tensor> {
+    fn at_least_1d(&self) -> Result<Tensor> {
         if self.rank() == 0 { self.unsqueeze(0) } else { Ok(self.clone()) }
     }
 
     /// The corner of this tensor that has the size of `index`, on all dimensions but one.
-    fn cut_to(&self, index: &Tensor, except: Option<usize>, role: &str) -> Result<Tensor> {
-        let (mut corner, sizes) = (self.with_a_dimension()?, index.with_a_dimension()?);
+    fn narrow_to(&self, index: &Tensor, except: Option<usize>, role: &str) -> Result<Tensor> {
+        let (mut corner, sizes) = (self.at_least_1d()?, index.at_least_1d()?);
         let others = || (0..sizes.rank()).filter(|&dim| Some(dim) != except);
         let fits = sizes.rank() == corner.rank()
             && others().all(|dim| sizes.shape()[dim] <= corner.shape()[dim]);
@@ -229,7 +228,7 @@ impl Tensor {
 }
 
 /// The vector `index` along `dim`, repeated to the sizes that `shape` has on the other dimensions.
-pub(super) fn spread_along(index: &Tensor, dim: usize, shape: &[usize]) -> Result<Tensor> {
+pub(super) fn expand_along(index: &Tensor, dim: usize, shape: &[usize]) -> Result<Tensor> {
     let (mut column, mut full) = (PerDim::from_elem(1, shape.len()), PerDim::from_slice(shape));
     (column[dim], full[dim]) = (index.numel(), index.numel());
     index.reshaped(&column)?.expanded(&full)

@@ -134,23 +134,21 @@ impl Tensor {
             };
             let (pieces, sizes): (Vec<Tensor>, _) =
                 (sizes.iter().map(view).collect(), sizes.to_vec());
-            let record =
-                Record::with_outputs("split", &pieces).inputs(&[self], &[], move |given| {
-                    let some =
-                        given.gradients.iter().flatten().next().expect("one gradient is given");
-                    let zeros = |size: usize| {
-                        Tensor::zeros_with([], Create::like(some))?
-                            .expanded(&some.shape_with(dim, size))
-                    };
-                    let all = given
-                        .gradients
-                        .iter()
-                        .zip(&sizes)
-                        .map(|(grad, &size)| grad.clone().map_or_else(|| zeros(size), Ok));
-                    Ok([Some(Tensor::cat(&all.collect::<Result<Vec<_>>>()?, dim as isize)?)]
-                        .into_iter()
-                        .collect())
-                });
+            let record = Record::with_outputs("split", &pieces).inputs(&[self], &[], move |ctx| {
+                let some = ctx.gradients.iter().flatten().next().expect("one gradient is given");
+                let zeros = |size: usize| {
+                    Tensor::zeros_with([], Create::like(some))?
+                        .expanded(&some.shape_with(dim, size))
+                };
+                let all = ctx
+                    .gradients
+                    .iter()
+                    .zip(&sizes)
+                    .map(|(grad, &size)| grad.clone().map_or_else(|| zeros(size), Ok));
+                Ok([Some(Tensor::cat(&all.collect::<Result<Vec<_>>>()?, dim as isize)?)]
+                    .into_iter()
+                    .collect())
+            });
             Ok(record.finish_all().collect())
         })
     }
@@ -187,8 +185,8 @@ fn cat(all: &[&Tensor], dim: isize) -> Result<Tensor> {
     let [result] = dispatch(&tensors, |backend, arrays| {
         Ok([Array::new(backend.concat(arrays, dim, dtype, layout)?, dtype, layout.clone())])
     })?;
-    let record = Record::new("cat", &result).inputs(&tensors, &[], move |given| {
-        Ok(given.only().split_sizes(&sizes, dim as isize)?.into_iter().map(Some).collect())
+    let record = Record::new("cat", &result).inputs(&tensors, &[], move |ctx| {
+        Ok(ctx.gradient().split_sizes(&sizes, dim as isize)?.into_iter().map(Some).collect())
     });
     let nothing = |grad: &Tensor, []: &[Tensor; 0]| Tensor::zeros_with([0], Create::like(grad));
     empty.into_iter().fold(record, |record, vector| record.input(vector, [], nothing)).finish()

@@ -22,7 +22,7 @@ impl Tensor {
     /// ```
     pub fn matmul(&self, other: &Tensor) -> Result<Tensor> {
         named("matmul", || {
-            self.check_signed()?;
+            self.check_not_bool()?;
             let (own, theirs) = (self.dtype(), other.dtype());
             ensure!(
                 own == theirs,

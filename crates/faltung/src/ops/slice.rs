@@ -177,13 +177,13 @@ impl Tensor {
     ) -> Result<()> {
         let source = &source.into();
         named("slice_add_", || {
-            self.check_holds(promoted(&[self, source]))?;
+            self.check_can_cast(promoted(&[self, source]))?;
             self.update_part(Map::Add, source, dim, range.into())
         })
     }
 
     fn update_part(&mut self, op: Map, source: &Tensor, dim: isize, slice: Slice) -> Result<()> {
-        self.check_changeable()?;
+        self.check_not_leaf()?;
         self.write_part(op, source, Part::new(self, dim, slice)?)
     }
 
@@ -192,8 +192,8 @@ impl Tensor {
         source.layout().expand(part.of(self.layout()).shape())?;
         // The graph needs only the old value's place, and a share of its memory would force a copy.
         let before = Tensor::from(0).with_edge(self.edge().cloned());
-        self.force_write(&[source], |target, source| {
-            target.try_update_window(op, source, |layout| part.of(layout))
+        self.write_or_copy(&[source], |target, source| {
+            target.try_update_view(op, source, |layout| part.of(layout))
         })?;
         if is_grad_enabled() && (self.is_tracked() || source.is_tracked()) {
             let output = &self.detach();

@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 
 use faltung_core::{DType, Layout, Line, Result, bail, ensure};
 
-use super::lines::line;
+use super::along_dim::map_lines;
 use super::{named, same_floats};
 use crate::arguments::resolve_dim;
 use crate::autograd::Record;
@@ -141,7 +141,7 @@ impl Tensor {
                 (self.existing_dim(dim)?, super::elementwise::as_float(self.dtype()));
             ensure!(self.shape()[dim] > 0, Shape, "dimension {dim} is empty");
             let signals = self.to_dtype(dtype)?.widened()?.transpose(dim as isize, -1)?;
-            analyse(&signals)?.transpose(dim as isize, -2)?.to_dtype(dtype)
+            rfft_last_dim(&signals)?.transpose(dim as isize, -2)?.to_dtype(dtype)
         })
     }
 
@@ -169,7 +169,7 @@ impl Tensor {
             if missing != 0 {
                 spectra = spectra.pad([0, 0, 0, missing.try_into().unwrap_or(isize::MAX)])?;
             }
-            synthesise(&spectra, n)?.div(n as f64)?.transpose(dim, -1)?.to_dtype(self.dtype())
+            unscaled_irfft(&spectra, n)?.div(n as f64)?.transpose(dim, -1)?.to_dtype(self.dtype())
         })
     }
 
@@ -199,7 +199,7 @@ impl Tensor {
                 "a frame of {n_fft} does not fit {} samples",
                 signal.size(-1)?
             );
-            analyse(&signal.windows(n_fft, options.hop_length)?.mul(window)?)?
+            rfft_last_dim(&signal.windows(n_fft, options.hop_length)?.mul(window)?)?
                 .transpose(-3, -2)?
                 .to_dtype(self.dtype())
         })
@@ -310,9 +310,9 @@ impl Tensor {
 }
 
 /// `[.., n]` to `[.., n / 2 + 1, 2]`.
-fn analyse(signals: &Tensor) -> Result<Tensor> {
+fn rfft_last_dim(signals: &Tensor) -> Result<Tensor> {
     let (&n, batch) = signals.shape().split_last().expect("a signal has a dimension");
-    let spectra = line(
+    let spectra = map_lines(
         Line::Rfft,
         &signals.detach().reshaped(&[batch.iter().product(), n, 1])?,
         2 * (n / 2 + 1),
@@ -321,20 +321,20 @@ fn analyse(signals: &Tensor) -> Result<Tensor> {
         "rfft",
         &spectra.with_layout(Layout::contiguous(&[batch, &[n / 2 + 1, 2]].concat())?),
     )
-    .input(signals, [], move |grad, []| synthesise(&grad.div(multiplicities(n, grad)?)?, n))
+    .input(signals, [], move |grad, []| unscaled_irfft(&grad.div(multiplicities(n, grad)?)?, n))
     .finish()
 }
 
-/// `n` times the inverse of [`analyse`].
-fn synthesise(spectra: &Tensor, n: usize) -> Result<Tensor> {
+/// `n` times the inverse of [`rfft_last_dim`].
+fn unscaled_irfft(spectra: &Tensor, n: usize) -> Result<Tensor> {
     let batch = &spectra.shape()[..spectra.rank() - 2];
-    let signals = line(
+    let signals = map_lines(
         Line::Irfft,
         &spectra.detach().reshaped(&[batch.iter().product(), 2 * (n / 2 + 1), 1])?,
         n,
     )?;
     Record::new("irfft", &signals.with_layout(Layout::contiguous(&[batch, &[n]].concat())?))
-        .input(spectra, [], move |grad, []| analyse(grad)?.mul(multiplicities(n, grad)?))
+        .input(spectra, [], move |grad, []| rfft_last_dim(grad)?.mul(multiplicities(n, grad)?))
         .finish()
 }
 

@@ -2,8 +2,8 @@
 
 use faltung_core::{DType, Fused, Line, PerDim, Result};
 
+use super::along_dim::{fused, inverse, map_lines};
 use super::elementwise::as_float;
-use super::lines::{fused, inverse, line};
 use super::reduce::Shapes;
 use super::{named, same_floats};
 use crate::autograd::Record;
@@ -45,7 +45,7 @@ impl Tensor {
     pub fn cumsum(&self, dim: isize) -> Result<Tensor> {
         named("cumsum", || {
             self.along(dim, |lines| {
-                Record::new("cumsum", &line(Line::CumSum, lines, lines.shape()[1])?)
+                Record::new("cumsum", &map_lines(Line::CumSum, lines, lines.shape()[1])?)
                     .input(lines, [], |grad, []| grad.flip(1)?.cumsum(1)?.flip(1))
                     .finish()
             })
@@ -230,7 +230,7 @@ fn root(power: &Tensor, p: f64) -> Result<Tensor> {
 
 /// A tensor as `[outer, length, inner]`, where the middle is the innermost run of reduced
 /// dimensions.
-pub(super) struct Folded {
+pub(super) struct Collapsed {
     order: PerDim<usize>,
     sizes: [usize; 3],
     /// The shape in memory order, with size 1 on that run.
@@ -239,8 +239,8 @@ pub(super) struct Folded {
     pub rest: PerDim<isize>,
 }
 
-impl Folded {
-    pub fn new(input: &Tensor, reduced: &[bool]) -> Result<Folded> {
+impl Collapsed {
+    pub fn new(input: &Tensor, reduced: &[bool]) -> Result<Collapsed> {
         let order = input.memory_order()?;
         let mut partial: PerDim<usize> = order.iter().map(|&dim| input.shape()[dim]).collect();
         let end = (0..order.len())
@@ -255,7 +255,7 @@ impl Folded {
             .map(|at| order[at] as isize)
             .collect();
         partial[start..end].fill(1);
-        Ok(Folded { order, sizes, partial, rest })
+        Ok(Collapsed { order, sizes, partial, rest })
     }
 
     /// Runs a kernel that gives two results for each line. Inputs of the full shape are folded, and
@@ -288,12 +288,12 @@ impl Folded {
 
 /// The mean and the uncorrected variance, untracked, with size 1 on the `reduced` dimensions.
 pub(super) fn moments(input: &Tensor, reduced: &[bool]) -> Result<[Tensor; 2]> {
-    let folded = Folded::new(input, reduced)?;
-    match folded.run(Fused::Moments, &[input], None)? {
-        Some(moments) if folded.rest.is_empty() => Ok(moments),
+    let collapsed = Collapsed::new(input, reduced)?;
+    match collapsed.run(Fused::Moments, &[input], None)? {
+        Some(moments) if collapsed.rest.is_empty() => Ok(moments),
         Some([means, variances]) => {
-            let [mean, spread] = composed_moments(&means, &folded.rest[..].into())?;
-            Ok([mean, variances.mean(keep(&folded.rest[..]))?.add(spread)?])
+            let [mean, spread] = composed_moments(&means, &collapsed.rest[..].into())?;
+            Ok([mean, variances.mean(keep(&collapsed.rest[..]))?.add(spread)?])
         }
         None => composed_moments(&input.detach(), &Dims::from_mask(reduced)),
     }

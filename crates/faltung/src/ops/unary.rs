@@ -54,7 +54,7 @@ impl Tensor {
         named(name, || {
             let changes = op == Map::Sign || self.dtype().is_float();
             if op != Map::Sign {
-                self.check_signed()?;
+                self.check_not_bool()?;
             }
             Record::new(name, &map(if changes { op } else { Map::Copy }, &[self])?)
                 .input(self, [], |grad, []| grad.zeros_like())
@@ -62,7 +62,7 @@ impl Tensor {
         })
     }
 
-    pub(super) fn check_signed(&self) -> Result<()> {
+    pub(super) fn check_not_bool(&self) -> Result<()> {
         ensure!(self.dtype() != DType::Bool, DType, "it takes numbers, but the input is bool");
         Ok(())
     }
@@ -76,7 +76,7 @@ impl Tensor {
     /// ```
     pub fn neg(&self) -> Result<Tensor> {
         named("neg", || {
-            self.check_signed()?;
+            self.check_not_bool()?;
             Record::new("neg", &map(Map::Neg, &[self])?)
                 .input(self, [], |grad, []| grad.neg())
                 .finish()
@@ -92,7 +92,7 @@ impl Tensor {
     /// ```
     pub fn abs(&self) -> Result<Tensor> {
         named("abs", || {
-            self.check_signed()?;
+            self.check_not_bool()?;
             self.with_rule("abs", &map(Map::Abs, &[self])?, Save::Input, |grad, x| {
                 grad.mul(x.sign()?)
             })

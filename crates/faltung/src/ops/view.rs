@@ -144,7 +144,7 @@ impl Tensor {
     }
 
     pub(super) fn permuted(&self, order: &[usize]) -> Result<Tensor> {
-        let inverse = super::lines::inverse(order);
+        let inverse = super::along_dim::inverse(order);
         Record::new("permute", &self.with_layout(self.layout().permute(order)))
             .input(self, [], move |grad, []| grad.permuted(&inverse))
             .finish()

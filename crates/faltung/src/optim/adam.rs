@@ -97,7 +97,7 @@ impl<const DECOUPLED: bool> Rule for AdamRule<DECOUPLED> {
         } else {
             (1.0, rates.weight_decay)
         };
-        if value.try_descend(
+        if value.try_fused_step(
             Descent::Adam { lr, weight_decay, shrink, betas, eps },
             moments,
             &gradient,

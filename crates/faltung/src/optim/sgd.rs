@@ -84,7 +84,7 @@ impl Rule for SgdRule {
         moments: &mut [Tensor],
     ) -> Result<()> {
         let (Rates { lr, weight_decay }, SgdRule { momentum, nesterov }) = (rates, *self);
-        if value.try_descend(
+        if value.try_fused_step(
             Descent::Sgd { lr, weight_decay, momentum, nesterov },
             moments,
             &gradient,

@@ -35,7 +35,7 @@ impl<R: Rule + ?Sized> Optimizer<R> {
     /// ```
     pub fn state_dict(&self) -> StateDict {
         let number = |mut value: Tensor| {
-            value.settle_dtype();
+            value.fix_dtype();
             value
         };
         let mut state = StateDict::from([("lr".into(), number(self.rates.lr.into()))]);

@@ -172,7 +172,7 @@ pub(crate) fn fell_back() {
 }
 
 /// Counts a read from a device.
-pub(crate) fn waited() {
+pub(crate) fn read_from_device() {
     FRAMES.with_borrow_mut(|frames| frames.last_mut().map(|frame| frame.reads += 1));
 }
 

@@ -161,7 +161,7 @@ impl Tensor {
     }
 
     /// A stand-in with this tensor's place in the graph, and no share of its memory.
-    pub(crate) fn place_in_graph(&self) -> Tensor {
+    pub(crate) fn graph_proxy(&self) -> Tensor {
         Tensor::from(0).with_edge(self.edge().cloned())
     }
 
@@ -197,7 +197,7 @@ impl Tensor {
     }
 
     /// Makes a plain number an ordinary tensor of its dtype.
-    pub(crate) fn settle_dtype(&mut self) {
+    pub(crate) fn fix_dtype(&mut self) {
         if self.is_number() {
             Arc::make_mut(&mut self.0).is_number = false;
         }

@@ -160,7 +160,7 @@ impl Checkpoint {
             let tensors = all_required(entries)?;
             let generator = Generator::from_words(serde_json::from_str(random).map_err(damaged)?);
             Checkpoint { tensors, shards: BTreeSet::new(), part, notes, generator, bad_name: None }
-                .joined(path)
+                .with_shards(path)
         })
     }
 

@@ -68,7 +68,7 @@ impl Checkpoint {
     }
 
     /// Adds a rank's rows of each table, from the one file at a time that has some.
-    pub(super) fn joined(mut self, path: &Path) -> Result<Checkpoint> {
+    pub(super) fn with_shards(mut self, path: &Path) -> Result<Checkpoint> {
         let part @ [rank, size] = self.part;
         let text = self.notes.remove(RANKS).unwrap_or("[0, [], {}]".into());
         crate::io::json::check(text.as_bytes())?;

@@ -27,7 +27,7 @@ pub(super) struct Contents<'a> {
     /// The objects that are skipped whole, with their kinds. They are not walked again.
     opaque: HashMap<Id, &'a str>,
     /// The summed length of the names so far. Shared lists could make endlessly many.
-    effort: usize,
+    work: usize,
 }
 
 enum Found<'a> {
@@ -39,16 +39,16 @@ enum Found<'a> {
 impl<'a> Contents<'a> {
     pub fn of(pickle: &'a Pickle, root: Id) -> Result<Contents<'a>> {
         let (found, storages, path, opaque) = Default::default();
-        let mut contents = Contents { pickle, found, storages, path, opaque, effort: 0 };
+        let mut contents = Contents { pickle, found, storages, path, opaque, work: 0 };
         contents.collect(root, "")?;
         contents.refuse_lone_model()?;
         Ok(contents)
     }
 
     fn collect(&mut self, id: Id, name: &str) -> Result<()> {
-        self.effort += name.len() + 128;
+        self.work += name.len() + 128;
         ensure!(
-            self.path.len() < 64 && self.effort < 1 << 27,
+            self.path.len() < 64 && self.work < 1 << 27,
             Format,
             "its containers hold more than a million values, or are nested 64 deep"
         );
@@ -165,7 +165,7 @@ impl<'a> Contents<'a> {
     }
 
     fn skip(&mut self, name: &str, kind: &str) -> Result<()> {
-        self.effort += kind.len();
+        self.work += kind.len();
         self.add(name, Found::Skipped(kind.into()))
     }
 
@@ -192,7 +192,7 @@ impl<'a> Contents<'a> {
         Ok(())
     }
 
-    pub fn viewing(self, storages: &BTreeMap<&str, Entry>) -> Result<Entries> {
+    pub fn into_entries(self, storages: &BTreeMap<&str, Entry>) -> Result<Entries> {
         let mut entries = Entries::new();
         for (name, found) in self.found {
             let entry = match found {

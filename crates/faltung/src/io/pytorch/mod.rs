@@ -48,7 +48,7 @@ pub(super) fn read_archive(
         storages
             .insert(key, about(name, || stored.read(member(archive, name)?, &[len], big_endian))?);
     }
-    contents.viewing(&storages)
+    contents.into_entries(&storages)
 }
 
 pub(super) fn read_legacy(mut file: impl BufRead) -> Result<Entries> {
@@ -81,5 +81,5 @@ pub(super) fn read_legacy(mut file: impl BufRead) -> Result<Entries> {
             None => skip_bytes(&mut file, bytes)?,
         }
     }
-    contents.viewing(&storages)
+    contents.into_entries(&storages)
 }

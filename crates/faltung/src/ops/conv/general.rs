@@ -3,7 +3,7 @@
 use faltung_core::{Axis, ConvGeometry, Pass, PerDim, Result, bail, ensure};
 
 use super::{Conv, Convolution, checked};
-use crate::ops::lines::inverse;
+use crate::ops::along_dim::inverse;
 use crate::{Tensor, step};
 
 /// The permutations that bring the input, the weight and the result to PyTorch's order of

@@ -23,7 +23,7 @@ impl Tensor {
         options: Conv,
     ) -> Result<Tensor> {
         named("conv_input_grad", || {
-            self.source(&self.stand_in(shape.as_ref())?, weight, &options)?.run(
+            self.forward_convolution(&self.placeholder(shape.as_ref())?, weight, &options)?.run(
                 Pass::InputGrad,
                 [self, weight],
                 None,
@@ -46,7 +46,7 @@ impl Tensor {
         options: Conv,
     ) -> Result<Tensor> {
         named("conv_weight_grad", || {
-            self.source(input, &self.stand_in(shape.as_ref())?, &options)?.run(
+            self.forward_convolution(input, &self.placeholder(shape.as_ref())?, &options)?.run(
                 Pass::WeightGrad,
                 [input, self],
                 None,
@@ -55,12 +55,17 @@ impl Tensor {
     }
 
     /// A tensor of `shape` that takes no memory.
-    fn stand_in(&self, shape: &[usize]) -> Result<Tensor> {
+    fn placeholder(&self, shape: &[usize]) -> Result<Tensor> {
         Tensor::zeros_with([], Create::like(self))?.expanded(shape)
     }
 
     /// The convolution that this is the gradient of.
-    fn source(&self, input: &Tensor, weight: &Tensor, options: &Conv) -> Result<Convolution> {
+    fn forward_convolution(
+        &self,
+        input: &Tensor,
+        weight: &Tensor,
+        options: &Conv,
+    ) -> Result<Convolution> {
         same_floats([("gradient", self), ("input", input), ("weight", weight)])?;
         ensure!(
             options.is_plain(),

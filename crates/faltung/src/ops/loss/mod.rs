@@ -194,13 +194,13 @@ impl Tensor {
                 Shape,
                 "the target must have the input's shape {shape:?}, but has {own:?}"
             );
-            let (scores, chances) = (self.widened()?, target.widened()?);
+            let (scores, probabilities) = (self.widened()?, target.widened()?);
             // Beyond 40, the softplus equals its argument even in `f64`.
-            let mut surprise = scores.neg()?.softplus_with(1.0, 40.0)?;
+            let mut neg_log_sigmoid = scores.neg()?.softplus_with(1.0, 40.0)?;
             if let Some(weight) = &options.pos_weight {
-                surprise.mul_(chances.mul(weight.sub(1)?)?.add(1)?)?;
+                neg_log_sigmoid.mul_(probabilities.mul(weight.sub(1)?)?.add(1)?)?;
             }
-            let mut losses = chances.subtracted_from(1)?.mul(scores)?.add(surprise)?;
+            let mut losses = probabilities.subtracted_from(1)?.mul(scores)?.add(neg_log_sigmoid)?;
             options.weight.iter().try_for_each(|weight| losses.mul_(weight))?;
             options.reduce(losses)?.to_dtype(target.dtype())
         })

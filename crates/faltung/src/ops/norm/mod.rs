@@ -4,7 +4,7 @@ mod standardise;
 
 use faltung_core::{DType, PerDim, Result, bail, ensure};
 use smallvec::smallvec;
-use standardise::{mul_add, normalise_rows, standardise, standardise_across};
+use standardise::{mul_add, normalise_rows, standardise, standardise_across_ranks};
 
 use super::{named, same_floats};
 use crate::{Create, Tensor, context, no_grad};
@@ -17,15 +17,15 @@ pub struct Norm {
     bias: Option<Tensor>,
     eps: f64,
     momentum: f64,
-    peers: Option<Peers>,
+    all_reduce: Option<AllReduce>,
 }
 
 /// The sum of a tensor over all processes that have a part of the batch, with a gradient.
-pub(crate) type Peers = fn(&Tensor) -> Result<Tensor>;
+pub(crate) type AllReduce = fn(&Tensor) -> Result<Tensor>;
 
 impl Default for Norm {
     fn default() -> Norm {
-        Norm { weight: None, bias: None, eps: 1e-5, momentum: 0.1, peers: None }
+        Norm { weight: None, bias: None, eps: 1e-5, momentum: 0.1, all_reduce: None }
     }
 }
 
@@ -41,8 +41,8 @@ impl Norm {
         Norm::default()
     }
 
-    pub(crate) fn peers(self, peers: Option<Peers>) -> Norm {
-        Norm { peers, ..self }
+    pub(crate) fn all_reduce(self, all_reduce: Option<AllReduce>) -> Norm {
+        Norm { all_reduce, ..self }
     }
 
     /// Multiplies the result by `weight`.
@@ -206,7 +206,7 @@ impl Tensor {
             .zip(&reduced)
             .map(|(&size, &reduced)| if reduced { size } else { 1 })
             .product();
-        let count = match options.peers {
+        let count = match options.all_reduce {
             Some(sum) => sum(&Tensor::new(count as i64)?)?.item::<i64>()? as usize,
             None => count,
         };
@@ -221,8 +221,10 @@ impl Tensor {
         }
         let (name, affine) =
             (if over_batch { "batch_norm" } else { "instance_norm" }, [&weight?, &bias?]);
-        let (output, [mean, variance]) = match options.peers {
-            Some(sum) => standardise_across(sum, count, input, &reduced, affine, options.eps)?,
+        let (output, [mean, variance]) = match options.all_reduce {
+            Some(sum) => {
+                standardise_across_ranks(sum, count, input, &reduced, affine, options.eps)?
+            }
             None => standardise(name, input, reduced, affine, options.eps)?,
         };
         if let Some(running) =

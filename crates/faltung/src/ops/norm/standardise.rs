@@ -3,11 +3,11 @@
 use faltung_core::{Fused, Map, PerDim, Result};
 use smallvec::smallvec;
 
-use super::Peers;
+use super::AllReduce;
 use crate::autograd::{Few, Record};
+use crate::ops::along_dim::fused;
 use crate::ops::elementwise::{fused_into, map};
-use crate::ops::lines::fused;
-use crate::ops::statistics::{Folded, composed_moments, moments};
+use crate::ops::statistics::{Collapsed, composed_moments, moments};
 use crate::{Dims, Tensor, is_grad_enabled, keep};
 
 pub(super) fn mul_add(input: &Tensor, scale: &Tensor, shift: &Tensor) -> Result<Tensor> {
@@ -56,16 +56,16 @@ pub(super) fn standardise(
     let record = Record::new(name, output).inputs(
         &[input, weight, bias],
         &[input, weight, &mean, &scale],
-        move |mut given| {
+        move |mut ctx| {
             let (grad, [input, weight, mean, scale], dims) =
-                (given.take(), given.saved(), Dims::from_mask(&reduced));
+                (ctx.take(), ctx.saved(), Dims::from_mask(&reduced));
             // Where the weight is constant too, two sums stand for all of the gradient.
             let is_constant = |dim: usize| {
                 (dim + weight.rank())
                     .checked_sub(input.rank())
                     .is_none_or(|dim| weight.shape()[dim] == 1)
             };
-            let folded = Folded::new(
+            let collapsed = Collapsed::new(
                 input,
                 &(0..input.rank())
                     .map(|dim| reduced[dim] && is_constant(dim))
@@ -74,7 +74,7 @@ pub(super) fn standardise(
             let sums = if is_grad_enabled() {
                 None
             } else {
-                folded.run(Fused::CentredSums, &[&grad, input], Some(mean))?
+                collapsed.run(Fused::CentredSums, &[&grad, input], Some(mean))?
             };
             let Some([of_bias, centred]) = sums else {
                 return gradients(&grad, input, weight, &dims, eps);
@@ -82,7 +82,7 @@ pub(super) fn standardise(
             let (of_weight, count) = (centred.mul(scale)?, (input.numel() / mean.numel()) as f64);
             let average =
                 |sums: &Tensor| sums.mul(weight)?.sum(keep(dims.clone()))?.mul(scale)?.div(-count);
-            let of_input = given.needed[0].then(|| {
+            let of_input = ctx.needed[0].then(|| {
                 let (of_grad, of_input) = (&scale.mul(weight)?, &average(&of_weight)?.mul(scale)?);
                 let constant = &average(&of_bias)?.sub(of_input.mul(mean)?)?;
                 fused_into(
@@ -115,8 +115,8 @@ pub(super) fn normalise_rows(
     let record = Record::new("layer_norm", &output).inputs(
         &[input, weight, bias],
         &[input, weight, &statistics],
-        move |given| {
-            let (grad, [input, weight, statistics]) = (given.only(), given.saved());
+        move |ctx| {
+            let (grad, [input, weight, statistics]) = (ctx.gradient(), ctx.saved());
             let shapes: [&[usize]; 2] = [&[rows, len], &[rows.div_ceil(64), 2, len]];
             let results = if is_grad_enabled() {
                 None
@@ -134,8 +134,8 @@ pub(super) fn normalise_rows(
 
 /// Like [`standardise`], over the `count` values that all peers have together. A peer may have none,
 /// and takes the same steps then.
-pub(super) fn standardise_across(
-    sum: Peers,
+pub(super) fn standardise_across_ranks(
+    sum: AllReduce,
     count: usize,
     input: &Tensor,
     reduced: &[bool],

@@ -49,25 +49,25 @@ pub(super) fn matrix(
         None if options.mode == InterArea => 1.0 / (to as f64 / from as f64),
         None => from as f64 / to as f64,
     };
-    let scale = if is_double { scale } else { single(scale) };
-    let line = Line { from, scale, is_double, align_corners: options.align_corners };
+    let scale = if is_double { scale } else { round_to_f32(scale) };
+    let scaled = ScaledAxis { from, scale, is_double, align_corners: options.align_corners };
     let only_shrinks = sizes
         .iter()
         .zip(targets)
         .all(|(&from, &(to, factor))| factor.map_or(to <= from, |factor| factor <= 1.0));
 
     let row = |index: usize| match options.mode {
-        Nearest => line.nearest(scale * index as f64),
-        NearestExact if is_small => line.nearest(scale * (index as f64 + 0.5)),
-        NearestExact => line.nearest(line.position(index) + 0.5),
+        Nearest => scaled.nearest(scale * index as f64),
+        NearestExact if is_small => scaled.nearest(scale * (index as f64 + 0.5)),
+        NearestExact => scaled.nearest(scaled.position(index) + 0.5),
         Area => normalised(window(index, from, to).map(|pixel| (pixel, 1.0)).collect()),
-        InterArea if only_shrinks => line.covered(index),
-        InterArea => line.straddled(index),
-        Linear if options.antialias => line.stretched(index, 1, triangle),
-        Linear => line.sampled(index, 1, triangle),
-        Cubic if options.antialias => line.stretched(index, 2, |x| cubic(x, -0.5)),
-        Cubic => line.sampled(index, 2, |x| cubic(x, -0.75)),
-        Lanczos => line.stretched(index, 3, lanczos),
+        InterArea if only_shrinks => scaled.area_downscale(index),
+        InterArea => scaled.area_upscale(index),
+        Linear if options.antialias => scaled.antialiased(index, 1, triangle),
+        Linear => scaled.filtered(index, 1, triangle),
+        Cubic if options.antialias => scaled.antialiased(index, 2, |x| cubic(x, -0.5)),
+        Cubic => scaled.filtered(index, 2, |x| cubic(x, -0.75)),
+        Lanczos => scaled.antialiased(index, 3, lanczos),
     };
     if dtype != DType::U8 {
         return SparseRows::new(from, (0..to).map(row));
@@ -82,7 +82,7 @@ pub(super) fn matrix(
 }
 
 /// An axis of `from` old pixels, on which a new pixel is `scale` old ones wide.
-struct Line {
+struct ScaledAxis {
     from: usize,
     scale: f64,
     /// Whether positions are kept in `f64`, and not rounded to `f32`.
@@ -90,9 +90,9 @@ struct Line {
     align_corners: bool,
 }
 
-impl Line {
+impl ScaledAxis {
     fn round(&self, x: f64) -> f64 {
-        if self.is_double { x } else { single(x) }
+        if self.is_double { x } else { round_to_f32(x) }
     }
 
     fn clip(&self, pixel: f64) -> usize {
@@ -108,11 +108,11 @@ impl Line {
     }
 
     fn nearest(&self, distance_from_edge: f64) -> Row {
-        smallvec![(self.clip(single(distance_from_edge)), 1.0)]
+        smallvec![(self.clip(round_to_f32(distance_from_edge)), 1.0)]
     }
 
     /// The filter at the old pixels within `radius`. The first and the last repeat beyond the ends.
-    fn sampled(&self, index: usize, radius: u8, filter: fn(f64) -> f64) -> Row {
+    fn filtered(&self, index: usize, radius: u8, filter: fn(f64) -> f64) -> Row {
         let at = self.position(index);
         let pixels = (1..=2 * radius).map(|tap| at.floor() - f64::from(radius) + f64::from(tap));
         let weights = pixels.map(|pixel| (self.clip(pixel), filter(pixel - at)));
@@ -120,7 +120,7 @@ impl Line {
     }
 
     /// The filter, widened to the new pixels if they are larger, and cut off at the ends.
-    fn stretched(&self, index: usize, radius: u8, filter: fn(f64) -> f64) -> Row {
+    fn antialiased(&self, index: usize, radius: u8, filter: fn(f64) -> f64) -> Row {
         let (centre, stretch) =
             (self.round(self.scale * (index as f64 + 0.5)), self.scale.max(1.0));
         let reach = f64::from(radius) * stretch;
@@ -131,7 +131,7 @@ impl Line {
     }
 
     /// The share of a new pixel that each old one covers. As in OpenCV, slivers do not count.
-    fn covered(&self, index: usize) -> Row {
+    fn area_downscale(&self, index: usize) -> Row {
         let start = self.scale * index as f64;
         let end = (start + self.scale).min(self.from as f64);
         let overlap = |pixel: usize| end.min(pixel as f64 + 1.0) - start.max(pixel as f64);
@@ -140,9 +140,9 @@ impl Line {
     }
 
     /// The old pixel in which a new one starts, and the next by how far it reaches into that.
-    fn straddled(&self, index: usize) -> Row {
+    fn area_upscale(&self, index: usize) -> Row {
         let first = (self.scale * index as f64).floor();
-        let share = single(index as f64 + 1.0 - (first + 1.0) / self.scale).max(0.0).fract();
+        let share = round_to_f32(index as f64 + 1.0 - (first + 1.0) / self.scale).max(0.0).fract();
         let weights = [(self.clip(first), 1.0 - share), (self.clip(first + 1.0), share)];
         weights.into_iter().filter(|&(_, weight)| weight != 0.0).collect()
     }
@@ -154,7 +154,7 @@ pub(in crate::ops) fn window(index: usize, from: usize, to: usize) -> Range<usiz
     (index * from / to) as usize..((index + 1) * from).div_ceil(to) as usize
 }
 
-fn single(x: f64) -> f64 {
+fn round_to_f32(x: f64) -> f64 {
     f64::from(x as f32)
 }
 

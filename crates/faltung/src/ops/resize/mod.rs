@@ -8,7 +8,7 @@ use faltung_core::{DType, Layout, Line, PerDim, Result, SparseRows, ensure};
 
 use self::matrix::matrix;
 pub(super) use self::matrix::window;
-use super::lines::line;
+use super::along_dim::map_lines;
 use super::{named, same_floats};
 use crate::arguments::for_each_axis;
 use crate::autograd::Record;
@@ -227,7 +227,8 @@ impl Tensor {
         targets: &[(usize, Option<f64>)],
     ) -> Result<Tensor> {
         self.check_resizable(targets.iter().map(|target| target.0))?;
-        let (mut result, place) = (self.widened()?, super::lines::inverse(&self.memory_order()?));
+        let (mut result, place) =
+            (self.widened()?, super::along_dim::inverse(&self.memory_order()?));
         // The innermost axis is the slowest to resample, so it goes when the tensor is smallest.
         let mut dims: PerDim<usize> = (2..self.rank()).collect();
         dims.sort_by_key(|&dim| {
@@ -262,7 +263,7 @@ impl Tensor {
 }
 
 fn resample(lines: &Tensor, matrix: Arc<SparseRows>) -> Result<Tensor> {
-    Record::new("resample", &line(Line::Resample(&matrix), lines, matrix.rows())?)
+    Record::new("resample", &map_lines(Line::Resample(&matrix), lines, matrix.rows())?)
         .input(lines, [], move |grad, []| resample(grad, Arc::new(matrix.transposed())))
         .finish()
 }

@@ -2,7 +2,7 @@
 
 use faltung_core::{Array, DType, Layout, Map, Result, ensure};
 
-use super::activation::gate;
+use super::activation::piecewise_linear_grad;
 use super::elementwise::map;
 use super::named;
 use super::unary::Save;
@@ -18,7 +18,7 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn relu(&self) -> Result<Tensor> {
-        named("relu", || self.rectified(Map::Relu))
+        named("relu", || self.relu_or_relu6(Map::Relu))
     }
 
     /// Each element, held between 0 and 6.
@@ -29,48 +29,54 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn relu6(&self) -> Result<Tensor> {
-        named("relu6", || self.rectified(Map::Relu6))
+        named("relu6", || self.relu_or_relu6(Map::Relu6))
     }
 
-    fn rectified(&self, op: Map) -> Result<Tensor> {
-        self.check_signed()?;
+    fn relu_or_relu6(&self, op: Map) -> Result<Tensor> {
+        self.check_not_bool()?;
         if is_grad_enabled() && self.is_tracked() {
             let mut copy = self.clone();
-            if copy.try_rectify(op)? {
+            if copy.try_relu_with_mask(op)? {
                 return Ok(copy);
             }
         }
         let (name, of_gradient) =
             if op == Map::Relu { ("relu", Map::ReluGrad) } else { ("relu6", Map::Relu6Grad) };
         self.with_rule(name, &map(op, &[self])?, Save::Output, move |grad, y| {
-            gate(of_gradient, grad, y)
+            piecewise_linear_grad(of_gradient, grad, y)
         })
     }
 
     /// Replaces this tracked tensor by `op` of it. Is `false` if the device has no masks.
-    pub(super) fn try_rectify(&mut self, op: Map) -> Result<bool> {
+    pub(super) fn try_relu_with_mask(&mut self, op: Map) -> Result<bool> {
         let (name, ceiling) =
             if op == Map::Relu { ("relu", f64::INFINITY) } else { ("relu6", 6.0) };
-        let (device, before) = (self.device(), self.place_in_graph());
+        let (device, before) = (self.device(), self.graph_proxy());
         let Some(bits) = self.try_replace(|backend, array| backend.rectify(array, ceiling))? else {
             return Ok(false);
         };
         let words = Array::new(bits, DType::I32, Layout::contiguous(&[self.numel().div_ceil(32)])?);
         // The bits stand in for the input in the graph, so that the gradient depends on that.
         let bits = Tensor::from_array(words, device).with_edge(before.edge().cloned());
-        *self = masking(Record::new(name, self), &before, &bits, self.layout()).finish()?;
+        *self =
+            record_masked_grad(Record::new(name, self), &before, &bits, self.layout()).finish()?;
         Ok(true)
     }
 }
 
 /// Gives `input` the gradient where its bit is set. The bits are in the memory order of `layout`.
-fn masking<'a>(record: Record<'a>, input: &Tensor, bits: &Tensor, layout: &Layout) -> Record<'a> {
+fn record_masked_grad<'a>(
+    record: Record<'a>,
+    input: &Tensor,
+    bits: &Tensor,
+    layout: &Layout,
+) -> Record<'a> {
     let layout = layout.clone();
     record.consuming(input, [bits], move |mut grad, [bits]| {
-        let before = grad.place_in_graph();
+        let before = grad.graph_proxy();
         let done = grad.try_replace(|backend, array| backend.mask(array, bits.array(), &layout))?;
         ensure!(done.is_some(), Device, "the device made a mask, but does not apply it");
-        masking(Record::new("gate", &grad), &before, bits, &layout)
+        record_masked_grad(Record::new("gate", &grad), &before, bits, &layout)
             .input(bits, [], |grad, []| grad.zeros_like())
             .finish()
     })

@@ -4,7 +4,7 @@ use faltung_core::{Array, Fused, Layout, Line, PerDim, Result};
 
 use crate::Tensor;
 use crate::arguments::resolve_dim;
-use crate::device::{dispatch, native};
+use crate::device::{dispatch, dispatch_without_fallback};
 
 impl Tensor {
     /// The dimensions from the outermost in memory to the innermost, as a dense copy would have
@@ -45,7 +45,7 @@ pub(super) fn inverse(order: &[usize]) -> PerDim<usize> {
 }
 
 /// `op` of each line of `[outer, length, inner]`, as a line of `len`, untracked.
-pub(super) fn line(op: Line, lines: &Tensor, len: usize) -> Result<Tensor> {
+pub(super) fn map_lines(op: Line, lines: &Tensor, len: usize) -> Result<Tensor> {
     let layout = &Layout::contiguous(&[lines.shape()[0], len, lines.shape()[2]])?;
     let [result] = dispatch(&[lines], |backend, arrays| {
         Ok([Array::new(
@@ -65,7 +65,7 @@ pub(super) fn fused<const N: usize>(
 ) -> Result<Option<[Tensor; N]>> {
     let layouts =
         shapes.iter().map(|shape| Layout::contiguous(shape)).collect::<Result<Vec<_>>>()?;
-    native(inputs, |backend, arrays| {
+    dispatch_without_fallback(inputs, |backend, arrays| {
         let mut buffers = backend.fused(op, arrays, &layouts)?.into_iter();
         let mut buffer = || buffers.next().expect("a kernel returns a buffer for each output");
         Ok(std::array::from_fn(|index| {

@@ -2,7 +2,7 @@
 
 use faltung_core::{Line, Result, ensure};
 
-use super::lines::line;
+use super::along_dim::map_lines;
 use super::named;
 use crate::{Dims, Tensor, keep};
 
@@ -16,7 +16,7 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn max_with_indices(&self, dim: impl Into<Dims>) -> Result<(Tensor, Tensor)> {
-        named("max", || self.found(dim.into(), |dim| self.argmax(dim)))
+        named("max", || self.values_and_indices(dim.into(), |dim| self.argmax(dim)))
     }
 
     /// The smallest element along one dimension, and its index, which alone gets the gradient.
@@ -28,10 +28,10 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn min_with_indices(&self, dim: impl Into<Dims>) -> Result<(Tensor, Tensor)> {
-        named("min", || self.found(dim.into(), |dim| self.argmin(dim)))
+        named("min", || self.values_and_indices(dim.into(), |dim| self.argmin(dim)))
     }
 
-    fn found(
+    fn values_and_indices(
         &self,
         dims: Dims,
         search: impl Fn(Dims) -> Result<Tensor>,
@@ -102,7 +102,7 @@ impl Tensor {
         let size = self.size(dim)?;
         ensure!(k <= size, Argument, "k is {k}, but dimension {dim} has only {size} elements");
         self.detach().along(dim, |lines| {
-            line(Line::Select { largest, sorted }, lines, if self.rank() == 0 { 1 } else { k })
+            map_lines(Line::Select { largest, sorted }, lines, if self.rank() == 0 { 1 } else { k })
         })
     }
 }
