@@ -82,7 +82,8 @@ def _from_numbers(data: ArrayLike, dtype: _native.dtype | None) -> NDArray[Any]:
     array = np.asarray(data)
     if array.size == 0:
         return array
-    # NumPy rounds a large integer that stands beside a float, and keeps a huge one as an object.
+    # NumPy may convert large integers to float64, which rounds them, and keeps those beyond 64 bits
+    # as objects. In those cases, check the range on the exact Python numbers.
     if array.dtype == object or (
         array.dtype in ("float64", "uint64") and abs(array).max() >= 2**53
     ):
@@ -100,7 +101,7 @@ def _from_numbers(data: ArrayLike, dtype: _native.dtype | None) -> NDArray[Any]:
 def _check_range(array: NDArray[Any], dtype: _native.dtype | None) -> None:
     if dtype in _RANGES:
         low, high = _RANGES[dtype]
-        # Only Python's own numbers compare exactly.
+        # Compare as Python numbers, since NumPy would round a 64-bit limit to a float.
         extremes = array.flat if array.dtype == object else (array.min().item(), array.max().item())
         if not all(low - 1 < number < high + 1 for number in extremes):
             raise ValueError(f"tensor: {dtype} holds only the numbers from {low} to {high}")

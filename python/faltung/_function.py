@@ -46,7 +46,8 @@ class Function:
         outputs = result if isinstance(result, tuple) else (result,)
         saved, constants = ctx.saved_tensors, [id(x) for x in ctx._constants]
         ctx.saved_tensors = ctx._constants = ()
-        # The graph owns the closure below, so that must own no tensors.
+        # The graph keeps the closure below alive. It captures only these flags and no tensors,
+        # which would otherwise never be freed.
         is_input, is_output, is_saved = (_are_tensors(x) for x in (arguments, outputs, saved))
 
         def backward(grads: list[Tensor], tensors: list[Tensor], _: list[bool]) -> list[Any]:
@@ -76,5 +77,6 @@ def _are_tensors(values: tuple[Any, ...] | list[Any]) -> list[bool]:
 
 
 def _with_nones(tensors: list[Tensor], places: list[bool]) -> tuple[Tensor | None, ...]:
+    """The tensors in order wherever `places` is true, and `None` elsewhere."""
     remaining = iter(tensors)
     return tuple(next(remaining) if place else None for place in places)

@@ -52,7 +52,7 @@ def get_item(tensor: Tensor, key: Any) -> Tensor:
 
 
 def set_item(tensor: Tensor, key: Any, value: Any) -> None:
-    """Changes this one tensor, as the methods that end in `_` do. Of repeated indices the last wins."""
+    """Changes only this tensor, as in-place methods do. Of repeated indices the last wins."""
     items = [_parsed(item) for item in (key if isinstance(key, tuple) else (key,))]
     shape = get_item(_native.zeros(()).expand(tensor.shape), tuple(items)).shape
     if not isinstance(value, Tensor):
@@ -120,7 +120,11 @@ def _dimensions(item: Any) -> int:
 
 
 def _gathered(view: Tensor, indices: dict[int, Tensor]) -> Tensor:
-    """The indexed dimensions become one, at their place if they are adjacent and else in front."""
+    """Advanced indexing, as in NumPy.
+
+    The broadcast shape of the indices replaces the indexed dimensions if those are adjacent, and
+    otherwise comes first.
+    """
     dims = list(indices)
     flat = _native.zeros((), dtype=_native.int64)
     for dim, index in indices.items():

@@ -65,7 +65,7 @@ def _index(self: Tensor) -> int:
 def _rebuild(
     data: bytes, dtype: _native.dtype, shape: tuple[int, ...], device: str, tracked: bool
 ) -> Tensor:
-    """Pickles name this function."""
+    """Unpickles a tensor. Existing pickles refer to this function, so it must keep its name."""
     return Tensor._from_bytes(data, dtype, shape).to(device).requires_grad_(tracked)
 
 

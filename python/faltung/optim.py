@@ -39,7 +39,7 @@ class Optimizer:
     def step(self) -> None:
         """Updates each parameter that has a `grad`.
 
-        A step is whole or not at all: to an error, to Ctrl-C, to a fork and to other threads.
+        A step is atomic: an error, Ctrl-C, a fork or another thread never sees it half done.
         """
         parameters = [
             (parameter, self._settings(group))

@@ -6,7 +6,7 @@ use faltung::{Activation, Error, ErrorKind, Result, Tensor};
 
 use crate::value::{Argument, Type, Value};
 
-/// Where an operation is found.
+/// A namespace in which a package exposes an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
     /// At the top of the package.
@@ -25,9 +25,9 @@ pub enum Place {
 pub struct Parameter {
     /// Its keyword.
     pub name: &'static str,
-    /// What it takes.
+    /// The type that it accepts.
     pub takes: Type,
-    /// What it is when left out.
+    /// Its default value, if it is optional.
     pub default: Option<fn() -> Value>,
 }
 
@@ -35,9 +35,9 @@ pub struct Parameter {
 pub struct Operation {
     /// PyTorch's name for it.
     pub name: &'static str,
-    /// What it does, in lines that start with a space.
+    /// Its docstring. Each line starts with a space.
     pub doc: &'static str,
-    /// Where it is found.
+    /// The namespaces that expose it.
     pub places: &'static [Place],
     /// Its parameters. An operation in place has its target first.
     pub parameters: &'static [Parameter],
@@ -70,7 +70,8 @@ impl Operation {
 
     /// Calls an operation that is not in place, with a value for each parameter.
     pub fn call(&self, arguments: &[Value]) -> Result<Value> {
-        // Some rows, such as `detach`, cannot fail in Rust, yet their results take memory.
+        // Check for free memory here too. Some operations, such as `detach`, cannot fail in Rust
+        // and so never check, yet their results take memory.
         faltung::internal::headroom::spend(0).map_err(|error| error.during(self.name))?;
         match self.body {
             Body::Function(body) | Body::View(body) => {
@@ -101,7 +102,9 @@ impl Operation {
         let Value::Tensor(result) = self.call(&[&[target.clone().into()], rest].concat())? else {
             unreachable!("what takes `inplace` returns a tensor");
         };
-        // Only `copy_` keeps a place in the graph, or refuses to change a leaf.
+        // Assigning the result would lose a leaf's identity, or under `no_grad` the target's
+        // autograd edge. `copy_` keeps those, and refuses to change a leaf while gradients are
+        // recorded.
         if target.leaf().is_some() || target.is_tracked() != result.is_tracked() {
             return target.copy_(result).map_err(|error| error.during(self.name));
         }

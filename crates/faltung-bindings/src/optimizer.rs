@@ -9,8 +9,9 @@ use faltung::{Error, ErrorKind, Result, Tensor};
 pub struct OptimizerConfig(Box<Optimizer>);
 
 impl OptimizerConfig {
-    /// PyTorch's optimizer `name`. The settings start with the rate and the weight decay. "SGD" goes
-    /// on with the momentum and 1 for Nesterov's, and "Adam" and "AdamW" with both betas and `eps`.
+    /// PyTorch's optimizer `name`. The settings start with the rate and the weight decay. "SGD"
+    /// goes on with the momentum and 1 for Nesterov's, and "Adam" and "AdamW" with both betas and
+    /// `eps`.
     pub fn new(name: &str, settings: &[f64]) -> Result<OptimizerConfig> {
         let none = &Vec::<Param>::new();
         Ok(OptimizerConfig(match (name, settings) {
@@ -36,8 +37,8 @@ impl OptimizerConfig {
         }))
     }
 
-    /// One parameter's part in step `number`, which counts from 1. The running averages may start
-    /// empty. [`Update::apply`] takes the whole step.
+    /// One parameter's update in step `number`, which counts from 1. The running averages may start
+    /// empty. [`Update::apply`] then applies all of a step's updates together.
     pub fn update<'a>(
         &'a self,
         number: u64,

@@ -115,7 +115,8 @@ pub(crate) struct Many<T>(pub Vec<T>);
 /// A list that may also be given as all the remaining arguments.
 pub(crate) struct Variadic<T>(pub Vec<T>);
 
-/// The generator that an operation runs under, if any. The caller of its body sees to that.
+/// The type of a `generator` parameter. It holds nothing, since `Operation::call` installs the
+/// generator before the body runs.
 pub(crate) struct Random;
 
 /// A result, and new values for the arguments of these names.

@@ -11,7 +11,7 @@ use faltung_cpu::Cpu;
 
 use crate::text::rate_text;
 
-/// A layer of each family, as the flags would give it.
+/// The built-in layers, each with the command-line flags that describe it.
 const LAYERS: [(&str, &str); 10] = [
     ("ResNet 3x3", "--input 8x64x56x56 --out-channels 64 --kernel 3 --padding 1"),
     ("ResNet stem", "--input 8x3x224x224 --out-channels 64 --kernel 7 --stride 2 --padding 3"),
@@ -197,7 +197,8 @@ impl Layer {
         Ok(Layer { input, weight, output, convolve, options, algorithms: algorithms?, flops })
     }
 
-    /// The seconds of the forward pass, the input's gradient or the weight's.
+    /// The fastest time, in seconds, of the forward pass (0), the input's gradient (1) or the
+    /// weight's gradient (2).
     fn time(&self, pass: usize) -> Result<f64> {
         let backward =
             Backward::new().upstream(channels_last(self.output.shape())?).retain_graph(true);
@@ -218,7 +219,7 @@ impl Layer {
     }
 }
 
-/// Normal numbers in the memory order that they have inside a network.
+/// A random tensor in channels-last memory order, which is how activations lie inside a network.
 fn channels_last(shape: &[usize]) -> Result<Tensor> {
     let (stored, last) =
         ([&shape[..1], &shape[2..], &shape[1..2]].concat(), shape.len() as isize - 1);

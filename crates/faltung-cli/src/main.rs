@@ -52,7 +52,7 @@ fn main() -> ExitCode {
     }
     match run(cli.command, cli.profile) {
         Ok(()) => ExitCode::SUCCESS,
-        // Whoever reads the output, such as `head`, has seen enough.
+        // A broken pipe is no failure: the reader, such as `head`, has stopped reading.
         Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
         Err(error) if error.is::<Interrupted>() => {
             if ranks::is_rank_zero() {
@@ -68,7 +68,8 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command, profile: Option<Option<PathBuf>>) -> anyhow::Result<()> {
-    // A bad `FALTUNG_ISA` or `FALTUNG_THREADS` is no fault of the first operation that meets it.
+    // Report a bad `FALTUNG_ISA` or `FALTUNG_THREADS` here, and not as an error of the first tensor
+    // operation.
     faltung_cpu::Cpu::detect()?;
     let profiler = (profile.is_some() && ranks::is_rank_zero()).then(faltung::Profiler::start);
     let outcome = match command {
@@ -94,7 +95,7 @@ struct Placement {
 }
 
 impl Placement {
-    /// With a plain `gpu`, the ranks on a host take its GPUs in turn.
+    /// Opens the device. With `gpu` and no index, the ranks on a host get its GPUs round-robin.
     fn open(&self, local_rank: usize) -> anyhow::Result<faltung::Device> {
         anyhow::ensure!(
             cfg!(feature = "gpu") || self.device.split(':').next() != Some("gpu"),
@@ -114,7 +115,7 @@ fn is_broken_pipe(error: &std::io::Error) -> bool {
     error.kind() == std::io::ErrorKind::BrokenPipe
 }
 
-/// The end of a run by Ctrl-C.
+/// The error with which a run ends after Ctrl-C.
 #[derive(Debug)]
 struct Interrupted;
 

@@ -11,7 +11,8 @@ use crate::printable;
 use crate::ranks::is_rank_zero;
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
-/// A picture that does not stay in memory is decoded, and warns, in each epoch.
+/// The warnings that were already printed. A picture that is not cached is decoded again in each
+/// epoch, and would repeat its warning each time.
 static WARNED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 /// A bar that counts pictures, and shows only on a terminal.

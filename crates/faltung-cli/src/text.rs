@@ -1,15 +1,16 @@
-//! Users' names, written so that they stay text, and rates.
+//! Formatting for the terminal: names with their control characters escaped, JSON and rates.
 
 use faltung::internal::text::escaped;
 pub use faltung::internal::text::printable;
 pub use faltung::internal::{first_names, name_text};
 
-/// One line of JSON. It may go to a terminal too, so more is escaped than JSON asks for.
+/// One line of JSON. It may go to a terminal, so the characters that could control one are escaped
+/// even where JSON allows them.
 pub fn json(value: &impl serde::Serialize) -> serde_json::Result<String> {
     Ok(escaped(&serde_json::to_string(value)?, |char| format!("\\u{:04x}", u32::from(char))))
 }
 
-/// A whole number, or a low rate to two digits.
+/// A rate rounded to a whole number, or to two significant digits if it is below 10.
 pub fn rate_text(rate: f64) -> String {
     let decimals = if rate > 0.0 { (1.0 - rate.log10().floor()) as usize } else { 0 };
     format!("{rate:.decimals$}")

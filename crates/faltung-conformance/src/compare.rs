@@ -28,8 +28,8 @@ impl Suite {
         case(self);
     }
 
-    /// Compares the result and its gradients on random inputs. The CPU's run also holds those
-    /// gradients to finite differences.
+    /// Compares the result and its gradients on random inputs. If the device is the CPU, it also
+    /// checks those gradients against finite differences.
     #[track_caller]
     pub(crate) fn check<const N: usize>(
         &self,
@@ -42,7 +42,8 @@ impl Suite {
         }
     }
 
-    /// Like `check`, without finite differences, which would meet a kink somewhere.
+    /// Like `check`, but without finite differences. Among many inputs, one would lie too near a
+    /// point where the function is not differentiable.
     #[track_caller]
     pub(crate) fn check_large<const N: usize>(
         &self,
@@ -94,7 +95,7 @@ impl Suite {
         assert_close(&format!("{what} in {}", inputs[0].dtype()), &got, &want, tolerance);
     }
 
-    /// The result of work, which may not fall back to the CPU if the device promises that.
+    /// Runs `work`, and asserts that no kernel fell back to the CPU, unless the suite allows that.
     #[track_caller]
     pub(crate) fn natively<R>(&self, work: impl FnOnce() -> Result<R>) -> R {
         let (profiler, result) = (Profiler::start(), work());

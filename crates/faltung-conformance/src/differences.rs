@@ -1,4 +1,4 @@
-//! Holds gradient rules to their definition, on the CPU in `f64`.
+//! Checks gradient rules against finite differences, on the CPU in `f64`.
 
 use faltung::autograd::{Backward, grad_with};
 use faltung::{Result, Tensor};
@@ -17,8 +17,8 @@ pub fn check<const N: usize>(
     let upstream = randn(output(&inputs).unwrap().shape());
     agree("first", &inputs, |inputs| output(inputs)?.mul(&upstream)?.sum(..));
 
-    // The gradients, projected to one number, are a function of the inputs and the upstream
-    // gradient.
+    // For second derivatives, project the gradients on random directions. That gives one number as
+    // a function of the inputs and the upstream gradient, which is checked in the same way.
     let projections = inputs.each_ref().map(|input| randn(input.shape()));
     agree("second", &[&inputs[..], &[upstream]].concat(), |inputs| {
         let options = Backward::new().upstream(&inputs[N]).create_graph(true);
@@ -31,7 +31,8 @@ pub fn check<const N: usize>(
     });
 }
 
-/// Compares the slopes of `number` along a random direction of each input.
+/// Compares the gradient of `number` with a central difference, along a random direction for each
+/// input.
 #[track_caller]
 fn agree(order: &str, inputs: &[Tensor], number: impl Fn(&[Tensor]) -> Result<Tensor>) {
     let leaves: Vec<Tensor> = inputs.iter().map(|input| input.requires_grad().unwrap()).collect();

@@ -43,7 +43,7 @@ impl Buffer {
         Arc::strong_count(&self.memory) == 1 && !self.is_borrowed
     }
 
-    /// Whether both own the same memory.
+    /// Whether both refer to the same allocation.
     #[inline]
     pub fn same(&self, other: &Buffer) -> bool {
         Arc::ptr_eq(&self.memory, &other.memory)

@@ -3,10 +3,11 @@ use crate::{
     Reduce, Result,
 };
 
-/// A device: memory, and whichever kernels it has.
+/// A device: its memory, and the kernels that it implements.
 ///
-/// Only moving bytes in and out is required. A kernel may answer [`ErrorKind::Unsupported`] to any
-/// call, as each does by default, and the call then runs on the CPU.
+/// Only `name`, `upload` and `download` are required. A kernel may return
+/// [`ErrorKind::Unsupported`] for any call, as each does by default, and the call then runs on the
+/// CPU.
 ///
 /// A kernel gets arguments that are already checked. Its inputs are arbitrary strided views. It
 /// returns a new buffer that holds the result in the layout `output`, which is dense and starts at
@@ -28,7 +29,8 @@ pub trait Backend: Send + Sync {
     fn download(&self, buffer: &Buffer, dtype: DType, start: usize, bytes: &mut [u8])
     -> Result<()>;
 
-    /// Waits for all work that is queued, and reports what went wrong in it. A download must too.
+    /// Waits for all queued work, and reports its errors. [`download`](Backend::download) must do
+    /// the same.
     fn synchronize(&self) -> Result<()> {
         Ok(())
     }
@@ -45,20 +47,25 @@ pub trait Backend: Send + Sync {
         unsupported()
     }
 
-    /// Replaces `array` by one with its elements held between 0 and `ceiling`, dense in its memory
-    /// order, and in the same buffer if that has no other owner. Returns an `i32` for each 32
-    /// elements, whose bits tell [`mask`](Backend::mask) those that were at or beyond a finite bound.
+    /// ReLU or ReLU6, with a bit mask for the backward pass. Replaces `array` by its elements
+    /// clamped to `0..=ceiling`, dense in the same memory order, and in the same buffer if that has
+    /// no other owner.
+    ///
+    /// Returns the mask, one `i32` for each 32 elements. It tells [`mask`](Backend::mask) which
+    /// elements were at or beyond a finite bound.
     fn rectify(&self, array: &mut Array, ceiling: f64) -> Result<Buffer> {
         unsupported()
     }
 
-    /// Replaces `array` likewise, with zeros for those elements. `layout` is the one that
-    /// [`rectify`](Backend::rectify) gave. A device that has that kernel must have this one.
+    /// The backward pass of [`rectify`](Backend::rectify). Replaces the gradient `array` in the
+    /// same way, with zeros where the mask `bits` says that the input was at or beyond a bound.
+    /// `layout` is that of `rectify`'s result. A device must implement both kernels or neither.
     fn mask(&self, array: &mut Array, bits: &Array, layout: &Layout) -> Result<()> {
         unsupported()
     }
 
-    /// Updates a value and its running averages. Each is the only owner of its buffer.
+    /// An optimizer's step, in place. `targets` is the parameter and then its running averages.
+    /// Each is the only owner of its buffer.
     fn descend(&self, op: Descent, targets: &mut [&mut Array], gradient: &Array) -> Result<()> {
         unsupported()
     }
@@ -105,12 +112,14 @@ pub trait Backend: Send + Sync {
         unsupported()
     }
 
-    /// Applies `op` to each line of the input. The output is row-major.
+    /// Applies `op` along the middle dimension of an `[outer, length, inner]` input. The output is
+    /// row-major.
     fn along(&self, op: Line<'_>, input: &Array, output: &Layout) -> Result<Buffer> {
         unsupported()
     }
 
-    /// A buffer for each of the row-major outputs of `op`.
+    /// Runs a fused softmax or normalisation kernel, and returns a buffer for each of its row-major
+    /// outputs.
     fn fused(&self, op: Fused, inputs: &[&Array], outputs: &[Layout]) -> Result<Vec<Buffer>> {
         unsupported()
     }
@@ -121,13 +130,13 @@ pub trait Backend: Send + Sync {
         unsupported()
     }
 
-    /// One pass of a convolution. A device that does not apply a call's bias, residual or activation
-    /// must answer that it is not supported.
+    /// One pass of a convolution. A device that does not apply a call's bias, residual or
+    /// activation must answer that it is not supported.
     fn conv(&self, call: &ConvCall<'_>, output: &Layout) -> Result<Buffer> {
         unsupported()
     }
 
-    /// What the algorithm is called that [`conv`](Backend::conv) would use.
+    /// The name of the algorithm that [`conv`](Backend::conv) would use.
     fn conv_algorithm(&self, call: &ConvCall<'_>, output: &Layout) -> String {
         self.name().into()
     }

@@ -58,7 +58,7 @@ impl Error {
         self
     }
 
-    /// Puts the file or the tensor that the message is about in front of it.
+    /// Prefixes the message with its subject, such as the name of a file or a tensor.
     #[cold]
     pub fn about(mut self, subject: impl fmt::Display) -> Error {
         self.0.message = format!("{subject}: {}", self.0.message);

@@ -2,7 +2,8 @@ use std::ops::Range;
 
 use crate::{PerDim, Result, ensure};
 
-/// No coordinate on an axis is further from zero, so sums of a few never overflow.
+/// The largest magnitude of a coordinate on an axis. It leaves room to add a few of them without
+/// overflow.
 const MAX_COORDINATE: i128 = isize::MAX as i128 / 8;
 
 /// How a window slides along one axis: tap `k` of output `o` reads the input at
@@ -87,7 +88,8 @@ impl Axis {
         (output * self.stride + tap * self.dilation) as isize - self.padding
     }
 
-    /// The windows whose `taps`, of which there are some, reach into `pixels` or skip over them.
+    /// The outputs for which the span of `taps` overlaps the input range `pixels`. With a dilation,
+    /// that includes windows whose taps step over the range. `taps` must not be empty.
     #[inline]
     pub fn outputs_reaching(&self, taps: Range<usize>, pixels: &Range<usize>) -> Range<usize> {
         let before = |pixel: usize, tap: usize| {

@@ -78,9 +78,9 @@ pub enum Map {
     TruncDiv,
     /// `a / b` rounded down.
     FloorDiv,
-    /// What [`TruncDiv`](Map::TruncDiv) leaves over.
+    /// The remainder of [`TruncDiv`](Map::TruncDiv).
     Fmod,
-    /// What [`FloorDiv`](Map::FloorDiv) leaves over.
+    /// The remainder of [`FloorDiv`](Map::FloorDiv).
     Remainder,
     /// `aᵇ`
     Pow,
@@ -160,24 +160,25 @@ impl Reduce {
     }
 }
 
-/// A function from each line of `[outer, length, inner]` along the middle to a line of the output.
+/// An operation along the middle dimension of `[outer, length, inner]`. It maps each *line*, the
+/// `length` elements at one outer and inner index, to a line of the output.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Line<'a> {
     /// The running sum.
     CumSum,
-    /// The indices of the smallest or `largest` few, as many as the output has room for. NaN counts
-    /// as largest, and of equal elements the earlier wins.
+    /// Top-k: the indices of the k smallest or largest elements, where k is the output's length.
+    /// NaN counts as largest, and of equal elements the earlier wins.
     Select {
-        /// Which end to take.
+        /// Whether to take the largest elements, and not the smallest.
         largest: bool,
-        /// Whether they come in order of size, or of index.
+        /// Whether the indices are sorted by their elements' values. Otherwise they ascend.
         sorted: bool,
     },
-    /// The Fourier transform's bins from 0 to `length / 2`, with real and imaginary parts in turn.
+    /// The real FFT: the bins from 0 to `length / 2`, with real and imaginary parts interleaved.
     Rfft,
-    /// The output's length times the inverse of [`Rfft`](Line::Rfft). Imaginary parts that a real
-    /// signal cannot have are ignored.
+    /// The inverse of [`Rfft`](Line::Rfft), without the division by the output's length. Imaginary
+    /// parts that must be zero for a real signal are ignored.
     Irfft,
     /// The product of this matrix and the line.
     Resample(&'a SparseRows),
@@ -190,8 +191,8 @@ impl Line<'_> {
     }
 }
 
-/// A kernel that saves passes over memory. Each has a definition in other operations, which a
-/// device without it runs instead. All inputs and outputs have one floating-point dtype.
+/// A fused kernel, which saves passes over memory. On a device that lacks one, the same result is
+/// composed of other operations. All inputs and outputs have one floating-point dtype.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Fused {
@@ -211,12 +212,14 @@ pub enum Fused {
         /// What is added to the variance.
         eps: f64,
     },
-    /// From the gradient, `x`, the weight and those statistics, the gradient of `x`, and
-    /// `[parts, 2, len]` whose sum over the parts is the gradients of the weight and the bias.
+    /// The backward pass of [`LayerNorm`](Fused::LayerNorm). Its inputs are the output's gradient,
+    /// `x`, the weight and the `[rows, 2]` statistics. Its outputs are the gradient of `x`, and
+    /// partial sums `[parts, 2, len]`, which add up to the gradients of the weight and the bias.
     LayerNormGrad,
     /// From `x[outer, length, inner]`, the mean and the uncorrected variance along the middle.
     Moments,
-    /// From `a` and `b` of that shape and `centre[outer, inner]`, `Σ a` and `Σ a (b - centre)`.
+    /// The two sums in the backward pass of batch norm: `Σ a` and `Σ a (b - centre)` along the
+    /// middle of `a` and `b`, which are `[outer, length, inner]`. `centre` is `[outer, inner]`.
     CentredSums,
 }
 
@@ -229,7 +232,8 @@ pub enum Descent {
     /// `p -= lr g`. With a velocity, `v = momentum v + g`, and `g` is then `v`, or for `nesterov`,
     /// `g + momentum v`.
     Sgd { lr: f64, weight_decay: f64, momentum: f64, nesterov: bool },
-    /// `m` and `v` move by `1 - betas` toward `g` and `g²`. Then `p = shrink p - lr m / (√v + eps)`.
+    /// `m` and `v` move by `1 - betas` toward `g` and `g²`. Then
+    /// `p = shrink p - lr m / (√v + eps)`.
     Adam { lr: f64, weight_decay: f64, shrink: f64, betas: [f64; 2], eps: f64 },
 }
 
@@ -245,19 +249,20 @@ pub struct ConvCall<'a> {
     pub operands: [&'a Array; 2],
     /// One value to add to each channel of the result. A weight gradient has none.
     pub bias: Option<&'a Array>,
-    /// Whether each result must be a plain sum of products, with no transform that rounds.
+    /// Whether only direct algorithms may be used, and not Winograd's or an FFT, which round
+    /// differently.
     pub direct: bool,
-    /// What is added after the bias, in the result's shape.
+    /// A tensor of the result's shape, which is added after the bias.
     pub residual: Option<&'a Array>,
-    /// The function of one operand that is applied last.
+    /// The unary activation, which is applied last.
     pub activation: Option<Map>,
-    /// Whether the weight is likely to meet more inputs unchanged, so that what is derived from it
-    /// is worth keeping with its buffer, until that is written to.
+    /// Whether the weight is expected to stay constant over many calls. A device may then cache its
+    /// packed or transformed copy with the weight's buffer, until that buffer is written to.
     pub lasting_weight: bool,
 }
 
 impl<'a> ConvCall<'a> {
-    /// The call with nothing but the sums.
+    /// A call without a bias, a residual or an activation.
     pub fn new(pass: Pass, geometry: &'a ConvGeometry, operands: [&'a Array; 2]) -> Self {
         ConvCall {
             pass,

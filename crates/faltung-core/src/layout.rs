@@ -4,12 +4,13 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::{Result, bail, ensure};
 
-/// One value for each dimension, on the stack up to the rank of a batch of volumes.
+/// One value for each dimension. Up to five, as in `[batch, channel, depth, height, width]`, are
+/// stored inline.
 pub type PerDim<T> = SmallVec<[T; 5]>;
 
-/// So many elements of the widest dtype still have byte offsets that fit an `isize`.
+/// The most elements that a tensor may have. With 8 bytes each, their offsets still fit an `isize`.
 const MAX_ELEMENTS: usize = isize::MAX as usize / 8;
-/// As in NumPy. A set of dimensions fits a `u64`.
+/// The same limit as NumPy's. It lets a `u64` serve as a bit set of dimensions.
 const MAX_RANK: usize = 64;
 
 /// Where each element of a tensor lies in its buffer: element `[i, j, ..]` is at
@@ -31,7 +32,7 @@ impl Clone for Layout {
     }
 }
 
-/// A loop of fixed length spares a call of `memcpy`.
+/// Copies with a loop of fixed length, which avoids a call of `memcpy`.
 #[inline]
 fn copied<T: Copy + Default>(values: &[T]) -> PerDim<T> {
     match values.len() {
@@ -154,7 +155,8 @@ impl Layout {
         self.offset + self.dims().map(reach).sum::<usize>() + 1
     }
 
-    /// The first position that it reaches, and the same view of the memory from there on.
+    /// The lowest buffer position that this view touches, and the same view relative to that
+    /// position.
     pub fn trimmed(&self) -> (usize, Layout) {
         let back =
             |(size, stride): (usize, isize)| size.saturating_sub(1) * stride.min(0).unsigned_abs();
@@ -188,7 +190,8 @@ impl Layout {
         self.is_contiguous() || self.permute(&self.order()).is_contiguous()
     }
 
-    /// Whether both have one shape, and their elements lie alike from wherever each starts.
+    /// Whether both have the same shape and strides. Offsets are ignored, and so are the strides of
+    /// dimensions of size 1.
     pub fn lies_as(&self, other: &Layout) -> bool {
         let same = |(own, other): ((usize, isize), (usize, isize))| {
             own == other || (own.0 == 1 && other.0 == 1)
@@ -196,13 +199,15 @@ impl Layout {
         self.rank() == other.rank() && self.dims().zip(other.dims()).all(same)
     }
 
-    /// Whether this is `[batch, channel, ..]` with pixels, and neighbouring channels are adjacent.
+    /// Whether this is `[batch, channel, ..]` with a spatial axis, several channels and a channel
+    /// stride of 1.
     #[inline]
     pub fn has_channels_last(&self) -> bool {
         self.rank() > 2 && self.shape[1] > 1 && self.strides[1] == 1
     }
 
-    /// Whether several elements may share one position, by broadcasting or as windows do.
+    /// Whether several elements may share one position, as in a broadcast or in overlapping
+    /// windows.
     pub fn may_overlap(&self) -> bool {
         let mut reach = 0;
         !self.is_contiguous()
@@ -256,8 +261,8 @@ impl Layout {
         view
     }
 
-    /// The view in which `dim` becomes two: windows that are `step` apart, and their `size`
-    /// elements.
+    /// Sliding windows, as in PyTorch's `unfold`: `dim` becomes a dimension of windows that are
+    /// `step` apart, followed by one for their `size` elements.
     ///
     /// # Panics
     /// If no window fits, or the step is 0.
@@ -306,7 +311,8 @@ impl Layout {
         if self.is_contiguous() {
             return Ok(Some(view));
         }
-        // From the inside out, new dimensions use up runs of evenly spaced elements.
+        // Go from the last dimension to the first. Old dimensions are merged into runs of evenly
+        // spaced elements, and each new dimension must divide the current run.
         let mut old = self.dims().rev().filter(|&(size, _)| size != 1);
         let (mut run, mut stride) = (1, 1);
         for dim in (0..shape.len()).rev() {

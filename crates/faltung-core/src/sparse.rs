@@ -1,7 +1,7 @@
-/// A matrix with few entries in each row.
+/// A sparse matrix in compressed sparse row (CSR) form.
 #[derive(Clone, Debug)]
 pub struct SparseRows {
-    /// Where each row's entries start, and last where they all end.
+    /// The index in `entries` at which each row starts, followed by the number of entries.
     starts: Vec<usize>,
     entries: Vec<(usize, f64)>,
     columns: usize,

@@ -1,6 +1,7 @@
-//! Users' names, written so that they stay text.
+//! Escapes the characters in untrusted text, such as file names, that could control a terminal.
 
-/// Whether a terminal would obey a character or reorder the line for it, or XML forbids it.
+/// Whether this is a control character, a line separator, a bidirectional override, or a character
+/// that XML forbids.
 fn is_unfit(char: char) -> bool {
     char.is_control()
         || matches!(char, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
@@ -11,7 +12,7 @@ pub fn escaped(text: &str, escape: impl Fn(char) -> String) -> String {
     text.chars().map(|char| if is_unfit(char) { escape(char) } else { char.into() }).collect()
 }
 
-/// `text` with those characters as Rust's escape sequences.
+/// `text` with each such character replaced by its Rust escape sequence.
 pub fn printable(text: &str) -> String {
     escaped(text, |char| char.escape_default().to_string())
 }

@@ -1,7 +1,8 @@
 //! The storage of arrays on the device.
 //!
 //! An element takes a 32-bit word, which holds an `f32` for all floats and an `i32` for the rest.
-//! The exceptions are `f16` where the adapter has it, and `f64`, which is stored but not computed on.
+//! The exceptions are `f16` where the adapter has it, and `f64`, which is stored but not computed
+//! on.
 
 use std::sync::OnceLock;
 

@@ -27,7 +27,8 @@ pub fn call(operation: &Operation, given: Vec<Json>, options: Map<String, Json>)
     let slot_of = |index: usize| given[index].as_ref().and_then(slot);
 
     if let (true, Some(target)) = (operation.is_in_place(&arguments), slot_of(0)) {
-        // The target's memory is reused only if nothing else holds it.
+        // Drop this call's clone of the target, or its memory would be shared and could not be
+        // overwritten.
         arguments.remove(0);
         change(operation, &target, &arguments).map_err(during)?;
         return Ok(json!({ "argument": 0 }));
@@ -61,15 +62,17 @@ fn change(operation: &Operation, target: &Slot, rest: &[Value]) -> Result<()> {
         target.check_writable()?;
     }
     operation.call_in_place(&mut target.value.borrow_mut(), rest)?;
-    // A new leaf is a parameter of its own.
+    // A view that becomes a leaf is a parameter of its own, and may be changed in place from now
+    // on.
     if only_tracks && target.tensor().leaf().is_some() {
         target.is_view.set(false);
     }
     Ok(())
 }
 
-/// JavaScript cannot tell `2` from `2.0`. As an operand it is an integer only where that is surely
-/// meant, so that arithmetic on pixels does not wrap.
+/// Whether whole numbers count as integer operands. JavaScript cannot tell `2` from `2.0`, so they
+/// count as floats, which keeps arithmetic on `u8` pixels from wrapping. The exceptions are
+/// `arange`, in-place operations, and calls with an `i32` or `i64` tensor.
 fn has_integer_operands(operation: &Operation, given: &[Option<Json>]) -> bool {
     let mut dtypes = given.iter().flatten().filter_map(slot).map(|slot| slot.tensor().dtype());
     operation.name == "arange"
@@ -120,7 +123,8 @@ fn value(json: &Json, takes: Type) -> Value {
     match json {
         Json::Null => Value::None,
         &Json::Bool(value) => Value::Bool(value),
-        // JavaScript prints the shortest digits that mean its double, which are not always its value.
+        // Go through `f64`: JavaScript prints the shortest digits that identify a double, and above
+        // 2⁵³ those differ from its exact integer value.
         Json::Number(number) => match number.as_f64().unwrap_or(f64::NAN) {
             whole if number.is_i64() => Value::Int(whole as i64),
             other => Value::Float(other),
@@ -130,7 +134,8 @@ fn value(json: &Json, takes: Type) -> Value {
             _ => Value::Text(text.clone()),
         },
         Json::Array(items) => Value::List(items.iter().map(|item| value(item, takes)).collect()),
-        // The numbers that JSON lacks come as text.
+        // Numbers that JSON cannot carry, such as NaN and the infinities, arrive as
+        // `{"number": text}`.
         Json::Object(_) => match (slot(json), json["number"].as_str()) {
             (Some(slot), _) => Value::Tensor(slot.tensor()),
             (None, Some(text)) => {

@@ -1,5 +1,5 @@
-//! The module that `js/src/engine.ts` talks to. A message in either direction is JSON, with raw bytes
-//! beside it, so the module needs no generated glue.
+//! The module that `js/src/engine.ts` talks to. A message in either direction is JSON, with raw
+//! bytes beside it, so the module needs no generated glue.
 
 mod call;
 mod request;
@@ -18,7 +18,8 @@ thread_local! {
     static OUTBOX: RefCell<[Vec<u8>; 2]> = RefCell::default();
 }
 
-/// Room for a request's text and then its bytes, or null.
+/// Allocates `len` bytes, which the caller fills with a request's JSON and then its raw bytes.
+/// Returns null if memory is short.
 #[unsafe(no_mangle)]
 pub extern "C" fn reserve(len: usize) -> *mut u8 {
     let mut inbox = Vec::new();
@@ -63,7 +64,7 @@ pub extern "C" fn reply_len(part: usize) -> usize {
     OUTBOX.with_borrow(|outbox| outbox[part].len())
 }
 
-/// Gives up a tensor's handle.
+/// Frees a tensor's handle.
 #[unsafe(no_mangle)]
 pub extern "C" fn release(handle: usize) {
     slots::release(handle);

@@ -32,15 +32,16 @@ pub enum Request {
     SetGrad(Handle, Option<Handle>),
     /// The output, its gradient, and whether to retain the graph.
     Backward(Handle, Option<Handle>, bool),
-    /// It answers with the mode before.
+    /// Sets the gradient mode. The reply is the previous one.
     GradMode(bool),
-    /// Whether convolutions are plain sums within a scope. It answers with the mode before.
+    /// Enters or leaves a scope of direct convolutions. The reply is whether it was inside one
+    /// before.
     DirectScope(bool),
     DirectConv(bool),
     Seed(String),
-    /// The optimizer, its settings, and for each parameter the step's number, itself and its running
-    /// averages. It answers for each with the averages that were lacking, or with null if there is no
-    /// gradient.
+    /// An optimizer's step: its name, its settings, and for each parameter the step's number, the
+    /// parameter and its running averages. For each parameter, the reply has the running averages
+    /// that this step created, or null if there was no gradient.
     Step(String, Vec<f64>, Vec<(u64, Handle, Vec<Handle>)>),
     Save(BTreeMap<String, Handle>),
     Load,
@@ -127,7 +128,8 @@ fn step(config: &OptimizerConfig, parameters: &[(u64, Handle, Vec<Handle>)]) -> 
     else {
         bail!(Argument, "step: two of the parameters are one tensor");
     };
-    // The averages' memory is reused only if the slots give it up meanwhile.
+    // Move the running averages out of their slots for the step. A clone would share their memory,
+    // which could then not be overwritten.
     let take = |&handle: &Handle| Slot::at(handle).value.replace(0.into());
     let mut moments: Vec<Vec<Tensor>> =
         parameters.iter().map(|(.., handles)| handles.iter().map(take).collect()).collect();

@@ -9,7 +9,8 @@ use faltung::{Result, Tensor};
 use faltung_core::ensure;
 use serde_json::{Value as Json, json};
 
-/// What stands behind a JavaScript tensor. Each read of `grad` makes another handle to one slot.
+/// The state of a JavaScript tensor. Several handles may refer to one slot: each read of `grad`
+/// makes a new one.
 pub struct Slot {
     pub value: RefCell<Tensor>,
     pub grad: RefCell<Option<Rc<Slot>>>,
@@ -58,7 +59,7 @@ impl Slot {
         Ok(())
     }
 
-    /// A new handle, as a reply holds it.
+    /// Makes a new handle to this slot, and returns it as JSON for a reply.
     pub fn new_handle(self: Rc<Slot>) -> Json {
         HANDLES.with_borrow_mut(|Handles { slots, unused }| {
             let handle = unused.pop().unwrap_or_else(|| {

@@ -47,7 +47,7 @@ impl<const RANK: usize> ConvNorm<RANK> {
         Ok(())
     }
 
-    /// Visits the two as `conv1` and `bn1`, or with another number.
+    /// Visits the convolution and the norm under timm's names, such as `conv1` and `bn1`.
     pub fn visit_numbered(&self, number: usize, visitor: &mut Visitor<'_>) {
         visitor.field(format_args!("conv{number}"), &self.conv);
         visitor.field(format_args!("bn{number}"), &self.norm);

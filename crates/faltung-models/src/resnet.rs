@@ -18,7 +18,8 @@ pub struct ResNet {
 /// How a ResNet departs from the usual one in ways that its weights do not show.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Variant {
-    /// Once the feature map is so many times smaller than the picture, strides become dilations.
+    /// timm's `output_stride`: once the total stride has reached this, further strides become
+    /// dilations.
     pub(crate) output_stride: usize,
     pub(crate) global_pool: GlobalPool,
 }
@@ -34,9 +35,9 @@ impl Default for Variant {
 pub(crate) enum GlobalPool {
     Avg,
     Max,
-    /// The mean of the two.
+    /// The mean of the average and the maximum.
     AvgMax,
-    /// The two side by side.
+    /// The average and the maximum, concatenated.
     CatAvgMax,
 }
 
@@ -73,7 +74,7 @@ impl ResNet {
             _ => bail!(Argument, "a ResNet has 18, 34, 50, 101 or 152 layers, not {depth}"),
         };
         let (stem, mut channels, mut stages) = (unit([in_channels, 64], 7, 2, 1)?, 64, Vec::new());
-        // The stem shrinks a picture four times, and each stage after the first twice more.
+        // The stem has a stride of 4, and each stage after the first a stride of 2.
         let dilation = |stage: usize| (4usize << stage).div_ceil(variant.output_stride.max(1));
         for (stage, count) in counts.into_iter().enumerate() {
             let block = |block| {
@@ -145,7 +146,7 @@ impl ResNet {
     }
 }
 
-/// A unit whose weight starts as He et al. chose, for the number of outputs.
+/// A convolution and its batch norm, with Kaiming normal initialisation in `fan_out` mode.
 fn unit(
     channels: [usize; 2],
     kernel: usize,
@@ -159,8 +160,8 @@ fn unit(
 }
 
 impl Block {
-    /// A block that takes `channels`, which it then sets to what it gives. The dilations are those
-    /// before and after its stride.
+    /// A block with `channels` input channels. It sets `channels` to the number of its output
+    /// channels. `before` and `after` are the dilations before and after its stride.
     fn new(
         channels: &mut usize,
         width: usize,
@@ -181,7 +182,8 @@ impl Block {
                 unit([width, outputs], 3, 1, after)?,
             ],
         };
-        // With a last weight of zero, each block starts as the identity.
+        // The last batch norm's weight starts at zero, so that each block starts as its shortcut
+        // alone.
         let last = units.last().and_then(|unit| unit.norm.as_ref()?.weight.as_ref());
         last.into_iter().try_for_each(|weight| weight.set(&Tensor::zeros([outputs])?))?;
         let downsample =

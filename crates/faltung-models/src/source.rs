@@ -82,8 +82,9 @@ impl Source {
         read_json(&self.file(&[name])?)
     }
 
-    /// The weights of a model whose configuration calls for at least so many numbers. Only after this
-    /// check may the configuration decide how much is allocated.
+    /// Loads the weights, and checks that they have at least `least` elements. Build the network
+    /// only after this, so that a bad configuration cannot make it allocate far more than the files
+    /// hold.
     pub fn weights(&self, least: f64) -> Result<StateDict> {
         let weights = match self {
             Source::Folder(folder) => io::load(folder),

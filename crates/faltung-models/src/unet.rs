@@ -23,7 +23,8 @@ pub type UNet3d = UNet<3>;
 faltung::module!(impl[const RANK: usize] UNet<RANK> { down, up, merge, head });
 
 impl<const RANK: usize> UNet<RANK> {
-    /// A network with one level for each of the `widths`, which has half the size of the one before.
+    /// A network with one level for each of the `widths`, which has half the size of the one
+    /// before.
     ///
     /// ```
     /// # use faltung::*;

@@ -43,8 +43,8 @@ impl World {
         Collective::AllGather.apply(tensor)
     }
 
-    /// This rank's rows of the sum of all ranks' tensors. If the rows do not divide evenly, the first
-    /// ranks get one more.
+    /// This rank's rows of the sum of all ranks' tensors. If the rows do not divide evenly, the
+    /// first ranks get one more.
     pub fn reduce_scatter(self, tensor: &Tensor) -> Result<Tensor> {
         let len = tensor.shape().first().copied().unwrap_or(0);
         reduce_scatter(

@@ -28,8 +28,8 @@ pub struct DataParallel {
 }
 
 impl DataParallel {
-    /// Checks that the ranks' modules are alike, and gives all the first one's parameters and buffers.
-    /// The other ranks' generators get their own streams, so that their dropout differs.
+    /// Checks that the ranks' modules are alike, and gives all the first one's parameters and
+    /// buffers. The other ranks' generators get their own streams, so that their dropout differs.
     pub fn new(world: World, module: &(impl Module + ?Sized)) -> Result<DataParallel> {
         let (mut state, shard_names) = (module.state_dict(), internal::shard_names(module));
         let describe = |(name, value): (&String, &Tensor)| match shard_names.contains(name) {

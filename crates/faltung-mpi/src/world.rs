@@ -64,12 +64,12 @@ pub fn run<T, E: Display + From<Error>>(job: impl FnOnce(World) -> Result<T, E>)
 }
 
 impl World {
-    /// Which one this is, from 0 on.
+    /// This process's rank, from 0 on.
     pub fn rank(self) -> usize {
         self.rank
     }
 
-    /// How many there are.
+    /// The number of ranks.
     pub fn size(self) -> usize {
         self.size
     }
@@ -88,8 +88,8 @@ impl World {
         Channel::main()?.agree("barrier")
     }
 
-    /// This rank's part of each batch, in the order of the first rank's shuffle. Every rank needs the
-    /// whole dataset, and reads only its own examples. A part may be empty.
+    /// This rank's part of each batch, in the order of the first rank's shuffle. Every rank needs
+    /// the whole dataset, and reads only its own examples. A part may be empty.
     pub fn share<D: Dataset>(self, batches: Batches<D>) -> Result<Batches<D>> {
         internal::part_of(batches, self.rank_and_size(), |plan, seed| {
             Channel::main()?.agree(&plan)?;
@@ -102,13 +102,15 @@ impl World {
         internal::sync_batch_norm(module, collectives::all_reduce);
     }
 
-    /// Writes a checkpoint with each rank's random state and rows of the sharded tables, and all else
-    /// from the first rank. Whatever fails, `path` holds the old checkpoint or the new one, whole.
+    /// Writes a checkpoint with each rank's random state and rows of the sharded tables, and all
+    /// else from the first rank. Whatever fails, `path` holds the old checkpoint or the new one,
+    /// whole.
     pub fn save(self, checkpoint: &Checkpoint, path: impl AsRef<Path>) -> Result<()> {
         internal::save_together(checkpoint, path.as_ref(), &Channel::main()?)
     }
 
-    /// Reads a checkpoint that any number of ranks wrote, with this rank's rows of the sharded tables.
+    /// Reads a checkpoint that any number of ranks wrote, with this rank's rows of the sharded
+    /// tables.
     pub fn load(self, path: impl AsRef<Path>) -> Result<Checkpoint> {
         internal::load_part(path.as_ref(), self.rank_and_size())
     }

@@ -1,4 +1,5 @@
-//! Who would see a change in place, if this were PyTorch.
+//! Tracks which objects would share memory in PyTorch. faltung never writes through a view, so an
+//! in-place operation that PyTorch would show through another object raises an error instead.
 
 use std::sync::{Arc, Weak};
 
@@ -6,11 +7,13 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-/// Held by each tensor and array that would share one tensor's memory in PyTorch.
+/// A reference-counted token, held by each tensor and array that would share one tensor's memory in
+/// PyTorch. It also points at the memory's foreign owner, if there is one.
 #[derive(Clone, Default)]
 pub struct Aliases(Arc<Weak<Lender>>);
 
-/// The object whose memory a buffer borrows. Dropping it never waits for the interpreter.
+/// The Python object that owns the memory which a buffer borrows. Dropping it never waits for the
+/// GIL.
 pub struct Lender {
     pub object: Py<PyAny>,
     pub is_writable: bool,
@@ -21,7 +24,7 @@ impl Aliases {
         Aliases(Arc::new(Arc::downgrade(lender)))
     }
 
-    /// Whether a write to the memory could crash.
+    /// Whether the memory's owner marked it read-only. Writing to it could crash.
     pub fn is_read_only(&self) -> bool {
         self.0.upgrade().is_some_and(|lender| !lender.is_writable)
     }
@@ -42,7 +45,8 @@ impl Aliases {
     }
 }
 
-/// Whether more than one reference may lead to the memory of `object`.
+/// Whether the program may still reach the memory of `object` through another reference. It follows
+/// the `base` chain of NumPy arrays. Any other owner counts as reachable, except `bytes`.
 fn is_reachable(object: &Bound<'_, PyAny>) -> PyResult<bool> {
     let array = object.py().import("numpy")?.getattr("ndarray")?;
     let mut link = object.clone();
@@ -53,6 +57,6 @@ fn is_reachable(object: &Bound<'_, PyAny>) -> PyResult<bool> {
         }
         link = link.getattr("base")?;
     }
-    // An array that was unpickled lies in the bytes that it was read from.
+    // An unpickled array has the `bytes` that it was read from as its base.
     Ok(!link.is_none() && !link.is_instance_of::<PyBytes>())
 }

@@ -1,4 +1,4 @@
-//! What `faltung.autograd` is written on.
+//! The native functions behind `faltung.autograd`.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -16,7 +16,8 @@ use crate::tensor::{GradSlot, Tensor};
 type Objects<'py> = Vec<Bound<'py, Tensor>>;
 
 thread_local! {
-    /// The exception of a Python function that the library called, until its error comes back out.
+    /// The exception that a Python callback raised. It waits here while a faltung error passes up
+    /// through the Rust code, and is then raised again.
     static PENDING: Cell<Option<PyErr>> = const { Cell::new(None) };
 }
 
@@ -113,7 +114,7 @@ pub fn _custom(
     ))
 }
 
-/// Each name is leaked once, and there is one for each class.
+/// A static copy of a `Function` subclass's name. Each distinct name is leaked once.
 fn interned(name: &str) -> &'static str {
     static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
     let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
@@ -122,7 +123,8 @@ fn interned(name: &str) -> &'static str {
     name
 }
 
-/// `function` keeps its own result, which may be any object.
+/// Runs `function` under a checkpoint. Its result may be any object, so the Python caller captures
+/// that itself.
 #[pyfunction]
 pub fn _checkpoint(inputs: Objects<'_>, function: Py<PyAny>) -> PyResult<()> {
     let function = move |inputs: &[faltung::Tensor]| {

@@ -11,7 +11,8 @@ use crate::dtype::{self, PyDType};
 use crate::generator::Generator;
 use crate::tensor::Tensor;
 
-/// No argument is nested more deeply, and a list can contain itself.
+/// The deepest nesting of lists in an argument. The limit also stops at a list that contains
+/// itself.
 const MAX_DEPTH: usize = 4;
 
 /// The value of an argument, or `None` if no parameter takes such an object.
@@ -55,7 +56,7 @@ fn nested_value(object: &Bound<'_, PyAny>, depth: usize) -> PyResult<Option<Valu
     }))
 }
 
-/// The object for a result. `wrap` makes those of its tensors.
+/// Converts a result to a Python object. `wrap` makes the object for each tensor in it.
 pub fn to_object(
     py: Python<'_>,
     value: Value,

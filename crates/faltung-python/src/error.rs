@@ -11,7 +11,7 @@ use pyo3::exceptions::{
 use pyo3::prelude::*;
 
 /// Runs `work`, passes its warnings to Python's `warnings.warn`, and raises its error. `work` may
-/// detach from the interpreter.
+/// release the GIL.
 pub fn reporting<T>(py: Python<'_>, work: impl FnOnce() -> faltung::Result<T>) -> PyResult<T> {
     let (result, warnings) = faltung::catch_warnings(work);
     for warning in warnings {

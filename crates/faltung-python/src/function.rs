@@ -12,7 +12,8 @@ use crate::error::{raise, reporting};
 use crate::signature;
 use crate::tensor::Tensor;
 
-/// On fewer elements, an operation is over sooner than another thread could take the interpreter.
+/// Operations on fewer elements keep the GIL, since they end before another thread could make use
+/// of it.
 const SMALL: usize = 1024;
 
 #[pyclass(module = "faltung", frozen)]
@@ -103,7 +104,8 @@ impl Function {
         Ok(values)
     }
 
-    /// Gives the arguments of these names their new values.
+    /// Writes new values back to the arguments of these names, such as batch norm's running
+    /// statistics.
     fn store(
         &self,
         objects: &[Option<Bound<'_, PyAny>>],
@@ -142,7 +144,8 @@ impl Function {
             Err(error) if self.role == Role::Plain || !error.is_instance_of::<PyTypeError>(py) => {
                 return Err(error);
             }
-            // NumPy would go on to apply the operator to each of an array's elements.
+            // Raise for a NumPy array. After `NotImplemented`, NumPy would apply the operator to
+            // each of its elements.
             Err(error) if positional.iter().any(|object| is_array(&object)) => return Err(error),
             _ => return Ok(py.NotImplemented()),
         };
@@ -155,7 +158,8 @@ impl Function {
             if operation.name != "requires_grad_" {
                 target.aliases().check_no_aliases(py, operation.name)?;
             }
-            // The target's memory is reused only if this call holds no other share of it.
+            // Drop this call's clone of the target, or its memory would be shared and could not be
+            // overwritten.
             values[0] = Value::None;
             run(py, is_small, || operation.call_in_place(&mut target.lock(), &values[1..]))?;
             target.register_leaf();
@@ -225,7 +229,7 @@ pub fn method_type(py: Python<'_>) -> PyResult<&Bound<'_, PyType>> {
     METHOD_TYPE.import(py, "types", "MethodType")
 }
 
-/// Lets other threads have the interpreter during work that is not small.
+/// Runs `work`, with the GIL released unless it `is_small`.
 fn run<T: Send>(
     py: Python<'_>,
     is_small: bool,
@@ -254,7 +258,7 @@ fn is_unchanged(operation: &Operation, input: &Value, result: &Value) -> bool {
         && (result.shape(), result.strides()) == (input.shape(), input.strides())
 }
 
-/// Gives the class Python's operators, each by the name of its row.
+/// Adds Python's operator methods to the class, each from the operation of that name.
 pub fn add_operators(class: &Bound<'_, PyType>) -> PyResult<()> {
     let add = |dunder: String, name: &str, role: Role| match operations()
         .find(|operation| operation.name == name)

@@ -121,8 +121,8 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
         module.setattr(function.getattr("__name__")?.str()?, &function)?;
     }
 
-    // Every `PyOnceLock` is filled on import, since a child would wait forever for one that another
-    // thread was filling at the fork.
+    // Fill every `PyOnceLock` on import. A forked child would wait forever for one that another
+    // thread was filling at the time of the fork.
     function::method_type(py)?;
     let class = py.get_type::<Tensor>();
     for operation in operations() {

@@ -1,4 +1,4 @@
-//! What `faltung.optim` is written on.
+//! The native step behind `faltung.optim`.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -14,8 +14,9 @@ use crate::tensor::Tensor;
 /// For each parameter by its index, the number of its steps and its running averages.
 type Entries<T> = BTreeMap<usize, (u64, Vec<T>)>;
 
-/// What an optimizer has learned. A step is one call that runs no Python code and holds all of its
-/// locks throughout, so neither a signal nor another thread sees a part of one.
+/// An optimizer's step counts and running averages. A step is one call that runs no Python code and
+/// holds all of its locks throughout, so neither a signal handler nor another thread sees it half
+/// done.
 #[pyclass(name = "_OptimizerState", module = "faltung._native", frozen)]
 pub struct State(Mutex<Entries<faltung::Tensor>>);
 
@@ -39,7 +40,8 @@ impl State {
     }
 
     fn run(&self, mut tasks: Vec<UpdateTask<'_>>) -> faltung::Result<()> {
-        // All steps lock in one order, since optimizers may share parameters.
+        // Optimizers may share parameters, so lock those in the order of their addresses, which
+        // rules out a deadlock.
         tasks.sort_unstable_by_key(UpdateTask::address);
         let are_distinct = tasks.windows(2).all(|pair| pair[0].address() != pair[1].address());
         ensure!(are_distinct, Argument, "step: a parameter is in the groups twice");

@@ -19,7 +19,7 @@ type ParallelFor = unsafe extern "C" fn(i64, i64, i64, Callback, *mut c_void) ->
 
 static PARALLEL_FOR: OnceLock<ParallelFor> = OnceLock::new();
 
-/// `address` is that of `torch_parallel_for`.
+/// Makes convolutions run on PyTorch's thread pool. `address` must be that of `torch_parallel_for`.
 #[pyfunction]
 pub fn _use_torch_threads(address: usize) {
     let function = std::ptr::with_exposed_provenance::<c_void>(address);
@@ -29,12 +29,17 @@ pub fn _use_torch_threads(address: usize) {
 }
 
 fn torch_threads(threads: usize, mut work: Work) {
+    /// The callback for `torch_parallel_for`, which runs the tasks `begin..end`.
+    ///
+    /// # Safety
+    /// `work` points at a `Work` that stays valid until this call returns.
     unsafe extern "C" fn each(begin: i64, end: i64, work: *mut c_void) {
         // SAFETY: the context is the address of `work`, which outlives the loop.
         (begin as usize..end as usize).for_each(unsafe { *work.cast::<Work>() });
     }
     if let Some(parallel_for) = PARALLEL_FOR.get() {
-        // SAFETY: the callback and its context belong together.
+        // SAFETY: the context is a pointer to `work`, as `each` requires, and `parallel_for`
+        // returns only after all its callbacks have.
         unsafe { parallel_for(0, threads as i64, 1, each, (&raw mut work).cast()) };
     }
 }
@@ -55,9 +60,9 @@ fn geometry([x, w, y]: [&[usize]; 3], steps: &[[usize; 3]], groups: usize) -> Re
     Ok(ConvGeometry::new(x[0], groups, [w[1], w[0] / groups], &axes.collect::<Result<Vec<_>>>()?))
 }
 
-/// The "input", "weight" or "output" from the two others and a bias. `wanted` is that name, its
-/// shape, and whether its channels are innermost. `steps` has each axis's stride, low padding and
-/// dilation.
+/// Computes a convolution's "input" gradient, "weight" gradient or "output". `capsules` holds the
+/// two other tensors, and then a bias if there is one. `wanted` is the result's name, its shape,
+/// and whether it is channels-last. `steps` has each axis's stride, low padding and dilation.
 #[pyfunction]
 pub fn _convolve<'py>(
     py: Python<'py>,

@@ -150,7 +150,7 @@ pub(crate) fn for_each_axis<T: Copy>(name: &str, values: &[T], rank: usize) -> R
     }
 }
 
-/// Lets a number, an array or a vector stand for the slice of them.
+/// Implements `From` for a number, an array and a vector, by way of the conversion from a slice.
 macro_rules! like_a_slice {
     ($($type:ty: $element:ty),*) => {$(
         impl From<$element> for $type {
@@ -175,15 +175,16 @@ macro_rules! like_a_slice {
 
 like_a_slice!(Dims: isize, PerAxis: usize);
 
-/// A shape or a padding, whose numbers may be negative: an array, slice or vector of integers, or a tuple, which can
-/// mix their types, as in `(batch, -1)`.
+/// A shape or a padding, whose numbers may be negative: an array, slice or vector of integers, or a
+/// tuple, which can mix their types, as in `(batch, -1)`.
 #[derive(Clone, Debug)]
 pub struct Sizes(pub(crate) PerDim<i128>);
 
 /// A position, which may be any of `usize`, `isize`, `i32` and `i64`.
 pub trait Integer: sealed::Widen {}
 
-/// What does not fit lies beyond every tensor's end anyway.
+/// Converts to `isize`, saturating. An index that saturates is out of range for every tensor
+/// anyway.
 pub(crate) fn position(index: impl Integer) -> isize {
     index.widen().clamp(isize::MIN as i128, isize::MAX as i128) as isize
 }

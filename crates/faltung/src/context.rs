@@ -1,5 +1,5 @@
-//! What each thread's operations run under: the gradient mode, the thread limit, the generator, and
-//! whether convolutions may use transforms.
+//! Thread-local settings: the gradient mode, the thread limit, the random generator, and whether
+//! convolutions must use direct algorithms.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -35,11 +35,12 @@ thread_local! {
     };
 }
 
-/// 0 stands for what was detected.
+/// The thread limit of the whole process. 0 stands for the detected default.
 static DEFAULT_THREADS: AtomicUsize = AtomicUsize::new(0);
 static DIRECT_CONV: AtomicBool = AtomicBool::new(false);
 
-/// Runs `work` while one field of the context and `value` are in each other's place.
+/// Swaps `value` with one field of the context, runs `work`, and swaps them back, even after a
+/// panic.
 fn with_swapped<T: Default, R>(
     field: fn(&Context) -> &Cell<T>,
     value: &mut T,
@@ -181,7 +182,7 @@ pub fn set_direct_conv(direct: bool) {
     DIRECT_CONV.store(direct, Relaxed);
 }
 
-/// Whether a convolution that is called from here must be a plain sum.
+/// Whether convolutions on this thread must use direct algorithms, and not Winograd's or an FFT.
 pub fn is_direct_conv() -> bool {
     CONTEXT.with(|context| context.direct_conv.get()) || DIRECT_CONV.load(Relaxed)
 }
@@ -259,7 +260,8 @@ pub(crate) fn is_replaying() -> bool {
     CONTEXT.with(|context| context.replaying.get())
 }
 
-/// A context, carried to another thread or a later time.
+/// A copy of a thread's settings, to run under on another thread or in a checkpoint's
+/// recomputation.
 #[derive(Clone)]
 pub(crate) struct CapturedContext {
     grad: bool,
@@ -271,7 +273,8 @@ pub(crate) struct CapturedContext {
 }
 
 impl CapturedContext {
-    /// This thread's context, with random numbers of its own.
+    /// This thread's settings for a spawned task, with a generator that is split from this
+    /// thread's.
     pub fn for_child() -> CapturedContext {
         CapturedContext {
             generator: generator(Generator::split),
@@ -281,7 +284,8 @@ impl CapturedContext {
         }
     }
 
-    /// This thread's context, with the random numbers that it is about to draw.
+    /// This thread's settings for a recomputation, with a copy of the generator, so that it draws
+    /// the same random numbers.
     pub fn for_replay() -> CapturedContext {
         CapturedContext {
             grad: is_grad_enabled(),

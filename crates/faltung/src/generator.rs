@@ -67,13 +67,13 @@ impl Generator {
         Ok(Generator::from_words(std::array::from_fn(|index| words[index].cast_unsigned())))
     }
 
-    /// This one for the first of several processes, and an independent one for each other.
+    /// The generator for a rank: this one for rank 0, and an independent one for each other rank.
     pub(crate) fn for_rank(&self, rank: usize) -> Generator {
         let draws = self.draws ^ (rank as u64).reverse_bits();
         if rank == 0 { self.clone() } else { Generator { draws, ..*self }.split() }
     }
 
-    /// The key of the next draw.
+    /// Advances the generator, and returns the ChaCha8 key for one random tensor.
     pub(crate) fn next_key(&mut self) -> [u64; 4] {
         self.draws = self.draws.wrapping_add(1);
         self.to_words()

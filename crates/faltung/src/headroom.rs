@@ -1,8 +1,8 @@
-//! Turns a lack of memory for small things, such as a graph's nodes, into an error.
+//! Turns running out of memory into an error, even for small allocations such as a graph's nodes.
 //!
-//! Rust aborts when an `Arc` or a `Box` cannot be allocated. So each thread keeps an estimate of what
-//! it has allocated, and now and then checks with a fallible allocation that a margin is left. The
-//! margin also lets the caller handle the error.
+//! Rust aborts when an `Arc` or a `Box` cannot be allocated. So each thread keeps an estimate of
+//! what it has allocated, and now and then checks with a fallible allocation that a margin is left.
+//! The margin also lets the caller handle the error.
 
 use std::cell::Cell;
 
@@ -16,12 +16,14 @@ const MARGIN: usize = 4 * INTERVAL;
 const OVERHEAD: usize = 1 << 10;
 
 thread_local! {
-    /// A thread starts with a check, or many short ones could use up the margin unseen.
+    /// The estimated bytes since the last check. It starts at `INTERVAL`, so that each thread
+    /// checks at once. Otherwise many short-lived threads could use up the margin without any
+    /// check.
     static SPENT: Cell<usize> = const { Cell::new(INTERVAL) };
 }
 
-/// Counts one tensor or node, with `bytes` of elements. Once this has failed, it does so until there
-/// is room again.
+/// Counts one new tensor or node with `bytes` of elements, and checks the margin if that is due.
+/// After a failed check, every call checks again until one succeeds.
 #[inline]
 pub fn spend(bytes: usize) -> Result<()> {
     let spent = SPENT.get().saturating_add(OVERHEAD).saturating_add(bytes);
@@ -50,7 +52,8 @@ pub(crate) fn zeroed_vec<T: Zeroable>(len: usize) -> Result<Vec<T>> {
         .map_err(|()| no_room(len.saturating_mul(size_of::<T>())))
 }
 
-/// Fails if so many bytes cannot be had, before code that would abort for lack of them.
+/// Fails unless `bytes` could be allocated now. Call it before code that would abort if they
+/// cannot.
 pub(crate) fn check_room(bytes: usize) -> Result<()> {
     let mut room = Vec::<u8>::new();
     room.try_reserve_exact(bytes).map_err(|_| no_room(bytes))?;

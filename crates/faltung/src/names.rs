@@ -10,7 +10,7 @@ pub fn name_text(name: impl AsRef<OsStr>) -> String {
     name.to_str().map_or_else(|| name.as_encoded_bytes().escape_ascii().to_string(), Into::into)
 }
 
-/// At most so many names with commas between them, and the number of the others.
+/// The first `most` names, separated by commas, and how many more there are.
 pub fn first_names(names: &[impl Borrow<str>], most: usize) -> String {
     match names.split_at(most.min(names.len())) {
         (all, []) => all.join(", "),

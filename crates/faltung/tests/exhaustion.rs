@@ -19,6 +19,8 @@ static ALLOCATOR: Budgeted = Budgeted;
 
 // SAFETY: it passes each call on to the system's allocator, or refuses it.
 unsafe impl GlobalAlloc for Budgeted {
+    /// # Safety
+    /// As for [`GlobalAlloc::alloc`]: `layout` has a size above zero.
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let left = BUDGET.get() - layout.size() as isize;
         if left < 0 {
@@ -29,6 +31,9 @@ unsafe impl GlobalAlloc for Budgeted {
         unsafe { System.alloc(layout) }
     }
 
+    /// # Safety
+    /// As for [`GlobalAlloc::dealloc`]: `start` is a live allocation of this allocator, with
+    /// `layout`.
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
         BUDGET.set(BUDGET.get() + layout.size() as isize);
         // SAFETY: the caller's promise.

@@ -18,7 +18,7 @@ def _grads(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor], max_norm: float, norm_type: float = 2.0
 ) -> Tensor:
-    """Scales the gradients so that their joint norm is at most `max_norm`, and returns the old norm."""
+    """Scales the gradients to a joint norm of at most `max_norm`, and returns the old norm."""
     grads = _grads(parameters)
     if not grads:
         return _native.zeros(())

@@ -11,8 +11,8 @@ from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defin
 
 from .. import _native, direct_conv
 
-# Each result with its two operands. The gradient of an operand is the pass of that name, with the
-# upstream gradient in the place of the result.
+# The two operands of each pass, by the name of its result. The gradient of an operand is computed
+# by the pass of that operand's name, with the upstream gradient in the place of the result.
 _OPERANDS = {
     "output": ("input", "weight"),
     "input": ("output", "weight"),

@@ -1,4 +1,4 @@
-"""Catches the calls of `torch.nn.functional` that faltung takes."""
+"""Intercepts the convolutions of `torch.nn.functional`, and runs them on faltung."""
 
 from collections.abc import Callable
 from contextlib import ContextDecorator
@@ -21,7 +21,7 @@ _SIGNATURES: dict[Callable[..., Any], tuple[int, tuple[str, ...]]] = {
     F.conv_transpose2d: (2, _TRANSPOSED),
     F.conv_transpose3d: (3, _TRANSPOSED),
 }
-# TorchScript is on its way out of PyTorch.
+# TorchScript is deprecated, so `torch.jit.is_tracing` may be missing. `bool()` then gives False.
 _is_tracing = getattr(getattr(torch, "jit", None), "is_tracing", bool)
 
 
@@ -48,7 +48,7 @@ class accelerated(TorchFunctionMode, ContextDecorator):
 
 
 def _needs_own_operators() -> bool:
-    """Whether PyTorch is exporting the program, or transforming it by rules for its operators."""
+    """Whether autocast, export, tracing, functorch or forward AD needs PyTorch's own operators."""
     return bool(
         torch.is_autocast_enabled("cpu")
         or _is_exporting()
@@ -59,8 +59,8 @@ def _needs_own_operators() -> bool:
 
 
 def _is_exporting() -> bool:
-    # In PyTorch 2.10, `torch.compile` takes every call of `is_exporting` as true. The flag behind
-    # that function is right there, and the versions without the flag have a function that is.
+    # In PyTorch 2.10, `is_exporting()` is always true under `torch.compile`, but the private flag
+    # behind it is correct. In the versions that lack the flag, the function is correct.
     flag = getattr(torch.compiler, "_is_exporting_flag", None)
     return torch.compiler.is_exporting() if flag is None else bool(flag)
 

@@ -1,6 +1,6 @@
 """Gives a model's convolution layers a class whose `forward` is accelerated.
 
-All that is changed is the class, so a layer's attributes and hooks, and copies of it, need no care.
+Only `__class__` changes, so a layer keeps its attributes and hooks, and can be copied as before.
 """
 
 from collections.abc import Callable, Iterator
@@ -43,7 +43,8 @@ def _layers(caller: str, model: nn.Module) -> Iterator[nn.Module]:
 def _change_class(layer: nn.Module, change: Callable[[Any], type[Any]]) -> None:
     own: type = type(layer)
     if is_parametrized(layer):
-        # PyTorch takes a parametrization off again by going back to the first base.
+        # PyTorch removes a parametrization by resetting the class to its first base, so change that
+        # base and keep the parametrized class on top.
         layer.__class__ = type(own.__name__, (change(own.__bases__[0]),), dict(vars(own)))
     else:
         layer.__class__ = change(own)
@@ -65,7 +66,7 @@ _SUBCLASSES: dict[type, type] = {}
 
 def _subclass(original: type) -> type[Any]:
     if original not in _SUBCLASSES:
-        # torch.fx tells PyTorch's own layers by their module.
+        # torch.fx recognises PyTorch's own layers by `__module__`, so the subclass keeps that.
         attributes: dict[str, Any] = {"_original": original, "__module__": original.__module__}
         if final := getattr(original, "cls_to_become", None):
             attributes["cls_to_become"] = _subclass(final)
@@ -74,5 +75,5 @@ def _subclass(original: type) -> type[Any]:
 
 
 def _blank(original: type) -> Any:
-    """Pickles name this function."""
+    """Makes an empty layer for unpickling. Existing pickles refer to this function by its name."""
     return object.__new__(_subclass(original))

@@ -158,7 +158,8 @@ table! {
     }
 }
 
-/// Whether a subtraction needs no factor. One of `bool`s goes the same way, to be refused there.
+/// Whether to use `sub`, and not `add_scaled`: if `alpha` is 1, or for `bool`s, which only `sub`
+/// refuses.
 fn is_plain(alpha: f64, input: &Tensor, other: &Operand) -> bool {
     alpha == 1.0 || [input, &other.0].iter().any(|operand| operand.dtype() == DType::Bool)
 }

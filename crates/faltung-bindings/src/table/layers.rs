@@ -76,7 +76,8 @@ fn norm(weight: Maybe, bias: Maybe, eps: f64) -> Norm {
     bias.into_iter().fold(weight.into_iter().fold(Norm::new().eps(eps), Norm::weight), Norm::bias)
 }
 
-/// Normalises by the input's `own` statistics if there is a way to, and else by the running ones.
+/// With `own`, normalises by the input's statistics and updates the running ones. Without it,
+/// normalises by the running statistics.
 fn with_statistics(
     input: &Tensor,
     running: [Maybe; 2],

@@ -41,7 +41,7 @@ fn invalid<T>(message: String) -> Result<T> {
     Err(Error::new(ErrorKind::Argument, message))
 }
 
-/// What the word `given` stands for, as the parameter `name`.
+/// Looks up the string `given` among the `choices` of the parameter `name`.
 fn choice<T: Copy>(name: &str, given: &str, choices: &[(&str, T)]) -> Result<T> {
     let words = || choices.iter().map(|(word, _)| word).collect::<Vec<_>>();
     match choices.iter().find(|(word, _)| *word == given) {

@@ -1,4 +1,4 @@
-//! The processes that train together.
+//! The ranks of a training job: a single process, or several under MPI.
 
 #[cfg(feature = "mpi")]
 mod mpi;
@@ -13,37 +13,40 @@ use faltung_models::Classifier;
 
 use crate::examples::Examples;
 
-/// What differs when there are several processes. The defaults are for one alone.
+/// The steps of training that need communication between ranks. The default methods are those of a
+/// single process.
 pub trait Ranks {
     fn size(&self) -> usize {
         1
     }
 
-    /// This one's number among those on its host.
+    /// This rank's index among the ranks on its host.
     fn local_rank(&self) -> usize {
         0
     }
 
-    /// Gives all the first one's model, and makes them train it as one.
+    /// Broadcasts the model of rank 0, and sets up the averaging of gradients and synchronised
+    /// batch norm. It must be called before [`backward`](Ranks::backward).
     fn make_data_parallel(&mut self, _: &Classifier) -> Result<()> {
         Ok(())
     }
 
-    /// This one's part of each batch.
+    /// This rank's part of each batch.
     fn share(&self, batches: Batches<Examples>) -> Result<Batches<Examples>> {
         Ok(batches)
     }
 
-    /// The whole batch's gradients, from this one's mean loss on so many pictures.
+    /// The gradients of the whole batch. `loss` is the mean over this rank's `pictures` examples.
     fn backward(&mut self, loss: &Tensor, _pictures: usize) -> Result<Grads> {
         loss.backward()
     }
 
+    /// The sum of all ranks' tensors.
     fn all_reduce(&self, own: Tensor) -> Result<Tensor> {
         Ok(own)
     }
 
-    /// The rows of all.
+    /// All ranks' tensors, concatenated along the first dimension.
     fn all_gather(&self, own: Tensor) -> Result<Tensor> {
         Ok(own)
     }
@@ -61,7 +64,8 @@ struct SingleProcess;
 
 impl Ranks for SingleProcess {}
 
-/// The rank that a launcher such as `mpirun` gave this process, and the job's size if it tells that.
+/// The rank that a launcher such as `mpirun` gave this process, and the number of ranks if the
+/// launcher sets that too.
 static LAUNCH: LazyLock<Option<(String, Option<String>)>> = LazyLock::new(|| {
     let read = |prefix, name| std::env::var(format!("{prefix}_{name}")).ok();
     ["OMPI_COMM_WORLD", "PMIX", "PMI"]
@@ -69,11 +73,12 @@ static LAUNCH: LazyLock<Option<(String, Option<String>)>> = LazyLock::new(|| {
         .find_map(|prefix| Some((read(prefix, "RANK")?, read(prefix, "SIZE"))))
 });
 
-/// Whether this is the one that prints and writes.
+/// Whether this is rank 0 or the only process. No other rank prints, or writes the model.
 pub fn is_rank_zero() -> bool {
     LAUNCH.as_ref().is_none_or(|(rank, _)| rank == "0")
 }
 
+/// Runs `job` under MPI if a launcher started this process, and otherwise as a single process.
 pub fn run(job: impl FnOnce(&mut dyn Ranks) -> anyhow::Result<()>) -> anyhow::Result<()> {
     #[cfg(feature = "mpi")]
     if LAUNCH.is_some() {

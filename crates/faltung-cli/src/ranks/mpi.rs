@@ -17,7 +17,7 @@ struct MpiRanks {
 
 pub fn run(job: impl FnOnce(&mut dyn Ranks) -> anyhow::Result<()>) -> anyhow::Result<()> {
     faltung_mpi::run(|world| match job(&mut MpiRanks { world, parallel: None }) {
-        // All stop for Ctrl-C together, so the job need not be aborted.
+        // An error aborts the whole job. Ctrl-C need not, since all ranks stop for it together.
         Err(error) if !error.is::<Interrupted>() => anyhow::bail!(printable(&format!("{error:#}"))),
         outcome => Ok(outcome),
     })?

@@ -1,4 +1,4 @@
-//! The examples of a run, from whichever kind of folder.
+//! Loads a run's examples, from IDX files or from a folder of pictures.
 
 use std::ffi::OsStr;
 use std::path::Path;
@@ -23,7 +23,7 @@ pub struct Data {
     pub fingerprint: u32,
 }
 
-/// What a folder holds, before it is known how the model wants it.
+/// The data that was found, before the model's preprocessing is known.
 pub enum DataSource {
     Idx([idx::Examples; 2], Vec<String>),
     Pictures(folder::Listing),

@@ -9,9 +9,10 @@ use anyhow::{Context, Result, ensure};
 
 use crate::text::name_text;
 
-/// What operating systems and archivers leave, beside files whose names start with a dot.
+/// Files that operating systems and archivers leave behind. They are ignored, as are all names that
+/// start with a dot.
 const JUNK_FILES: [&str; 5] = ["__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r"];
-/// The extensions of files that are clearly no pictures, and so go without a warning.
+/// Files with these extensions are clearly not pictures, and are skipped without a warning.
 const NON_IMAGE_EXTENSIONS: [&str; 9] =
     ["aae", "csv", "json", "md", "safetensors", "svg", "txt", "xml", "xmp"];
 
@@ -26,7 +27,7 @@ pub struct Listing {
     pub name: OsString,
     pub folder: PathBuf,
     pub train: Classes,
-    /// A ready-made split, and what it is called.
+    /// The folder's own validation or test split, and which of the two it is.
     pub held_out: Option<(Classes, &'static str)>,
 }
 
@@ -50,7 +51,8 @@ impl Listing {
             train: Classes::new(),
             held_out: None,
         };
-        // With no other split beside it, `train` is a class among others.
+        // A folder called `train` is a split only if it is alone or has a validation or test split
+        // beside it. Otherwise it is a class, such as that of pictures of trains.
         if let Some(train) = named(TRAIN).filter(|_| held_out.is_some() || parts.len() == 1) {
             listing.folder = folder.join(train);
             if let Some((name, role)) = held_out {
@@ -95,7 +97,7 @@ pub fn name_of(path: &Path) -> &OsStr {
     path.file_name().unwrap_or_default()
 }
 
-/// What a folder holds, sorted, and without litter.
+/// A folder's entries, sorted, without hidden files and [`JUNK_FILES`].
 fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
     let all =
         fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
@@ -123,7 +125,7 @@ fn classes(folder: &Path) -> Result<Classes> {
 }
 
 fn collect_files(folder: &Path, seen: &mut Vec<PathBuf>, files: &mut Vec<PathBuf>) -> Result<()> {
-    // Links may lead in a circle.
+    // Symbolic links may form a cycle.
     let real = folder.canonicalize()?;
     if seen.contains(&real) {
         return Ok(());

@@ -33,9 +33,9 @@ use crate::ranks::{Ranks, is_rank_zero};
 use crate::terminal::relay_warnings;
 use crate::text::{first_names, printable};
 
-/// The most work that a crash can cost within an epoch.
+/// How often a checkpoint is written within an epoch.
 const SAVE_EVERY: Duration = Duration::from_secs(120);
-/// The new last layer of a pretrained network has everything to learn.
+/// When fine-tuning, the newly initialised last layer gets this multiple of the learning rate.
 const HEAD_LR_SCALE: f64 = 10.0;
 
 /// Prints a line. Training goes on even if nobody reads it.
@@ -178,7 +178,7 @@ impl<'a> Run<'a> {
     fn epoch(&mut self, data: &Data) -> Result<Scores> {
         let Settings { epochs, batch, lr, seed, .. } = self.settings;
         let (epoch, len) = (self.position.history.len(), data.train.len());
-        // Batch normalisation learns nothing from a lone picture.
+        // Drop a last batch of one picture, which gives batch norm no usable statistics.
         let drop_last = len > 1 && len % batch == 1;
         let steps = len.div_ceil(batch) - usize::from(drop_last);
         let total = epochs.saturating_mul(steps);
@@ -233,7 +233,8 @@ impl<'a> Run<'a> {
 
     fn evaluate(&self, data: &Data) -> Result<Scores> {
         let (model, mut scores) = (self.model.folded()?, Scores::new(data.labels.len()));
-        // With a seed, a pass that is cut short and repeated leaves no trace in the random state.
+        // The fixed seed keeps evaluation from drawing on the thread's generator, so a run that is
+        // interrupted here and resumed gets the same random numbers as one that is not.
         for batch in self.ranks.share(data.held_out.batches(self.settings.batch).seed(0))? {
             self.stop_if_interrupted(data)?;
             let (pictures, labels) = batch?;
@@ -257,6 +258,7 @@ impl<'a> Run<'a> {
             .try_for_each(|output| output.save_model(&self.model))
     }
 
+    /// Whether `own` is true on at least one rank.
     fn on_any_rank(&self, own: bool) -> Result<bool> {
         Ok(self.ranks.all_reduce(Tensor::new(i64::from(own))?)?.item()?)
     }

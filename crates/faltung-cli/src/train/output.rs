@@ -30,7 +30,8 @@ pub struct Saved {
 }
 
 impl Output {
-    /// The folder that the arguments mean, if any, once it is known that the run may write there.
+    /// The output folder, if the run has one. It is an error to resume without a checkpoint, or to
+    /// replace a model without `--overwrite`.
     pub fn open(arguments: &Arguments, source: &DataSource) -> Result<Option<Output>> {
         let folder = match (&arguments.out, source.name()) {
             (Some(folder), _) => folder.clone(),
@@ -64,7 +65,7 @@ impl Output {
             .with_context(|| format!("cannot write in {self}"))
     }
 
-    /// Writes the model, and removes the report on the one before.
+    /// Writes the model, and removes the previous model's report.
     pub fn save_model(&self, model: &Classifier) -> Result<()> {
         model.save_folder(&self.folder)?;
         _ = fs::remove_file(self.folder.join(REPORT));
@@ -94,7 +95,7 @@ impl Output {
 }
 
 impl Saved {
-    /// Refuses other examples than the run had. Going on with them would spoil its model.
+    /// Fails unless the examples are the same as those of the saved run.
     pub fn check(&self, data: &Data, arguments: &Arguments) -> Result<()> {
         match &arguments.folder {
             _ if data.fingerprint == self.fingerprint => Ok(()),

@@ -17,9 +17,9 @@ use crate::examples::Examples;
 use crate::terminal::{bar, relay_warnings, warn, warn_skipped};
 use crate::text::{first_names, name_text};
 
-/// Beyond so many bytes, scaled pictures are not kept, but decoded again for each epoch.
+/// The size of the cache of scaled pictures. Those that do not fit are decoded again in each epoch.
 const CACHE_BYTES: usize = 2 << 30;
-/// One in so many pictures of each class is held out.
+/// Without a validation split, one of every `HOLD_OUT` pictures of each class is held out.
 const HOLD_OUT: usize = 5;
 
 impl Listing {
@@ -56,7 +56,8 @@ impl Listing {
                         first_names(&labels, 10)
                     )
                 })?;
-                // Stored checkpoints have the checksum of just this text, lossy as it is.
+                // Existing checkpoints hold the checksum of exactly this text, so it must not
+                // change, although `display` is lossy for names that are not UTF-8.
                 own.iter().for_each(|own| {
                     let text = format!("{}/{}", name.display(), name_of(&own.path).display());
                     checksum.update(text.as_bytes());
@@ -84,7 +85,8 @@ fn scaled(path: &Path, preprocess: &Preprocess) -> faltung::Result<Tensor> {
     preprocess.scale(&picture).map_err(|error| error.about(name_text(path)))
 }
 
-/// The readable pictures of the classes that have any. They are kept while there is `room`.
+/// Decodes all pictures, and leaves out those that are unreadable and the classes that then have
+/// none. `room` is the number of bytes left in the cache.
 fn read(classes: Classes, preprocess: &Preprocess, room: &mut usize) -> Result<Readable> {
     let files =
         classes.iter().flat_map(|(class, paths)| paths.iter().map(move |path| (class, path)));

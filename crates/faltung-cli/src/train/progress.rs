@@ -7,7 +7,7 @@ use crate::text::rate_text;
 /// One epoch's bar.
 pub struct Progress {
     bar: ProgressBar,
-    /// The pictures that a resumed epoch had behind it.
+    /// The number of pictures that were already done when this epoch was resumed.
     start: u64,
 }
 

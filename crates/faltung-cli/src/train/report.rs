@@ -21,7 +21,7 @@ type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 pub struct Scores {
     /// The mean so far.
     pub loss: f64,
-    /// For each class, how often each class was guessed.
+    /// The confusion matrix: for each true class, how often each class was predicted.
     guesses: Vec<BTreeMap<usize, usize>>,
 }
 
@@ -42,7 +42,7 @@ impl Scores {
         Ok(())
     }
 
-    /// The right guesses and all guesses for each class.
+    /// For each true class, the number of correct predictions and the number of examples.
     fn counts(&self) -> impl Iterator<Item = [usize; 2]> {
         (0..)
             .zip(&self.guesses)

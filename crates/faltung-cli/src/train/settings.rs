@@ -138,7 +138,7 @@ impl Settings {
         Ok((settings, model))
     }
 
-    /// These saved settings, of which only the number of epochs may change.
+    /// The settings with which to resume. Only `--epochs` may differ from the saved run.
     pub fn resumed(&self, arguments: &Arguments, source: &DataSource) -> Result<Settings> {
         let is_sound = self.batch > 0 && self.size.iter().all(|side| (1..=1 << 13).contains(side));
         ensure!(is_sound && self.statistics[0].len() <= 4, "the checkpoint's settings are damaged");

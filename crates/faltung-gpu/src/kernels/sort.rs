@@ -7,8 +7,8 @@ use crate::Gpu;
 use crate::kernel::shader;
 use crate::walk::Walk;
 
-/// The sorted keys, and the position that each came from, both with `dim` innermost. Keys are `i32`.
-/// When integers are sorted in ascending order, the keys are the integers themselves.
+/// The sorted keys, and the position that each came from, both with `dim` innermost. Keys are
+/// `i32`. When integers are sorted in ascending order, the keys are the integers themselves.
 pub fn sort(gpu: &Gpu, input: &Array, dim: usize, descending: bool) -> Result<[Array; 2]> {
     let (shape, last) = (input.shape(), input.layout.rank() - 1);
     let mut order: PerDim<usize> = (0..=last).collect();

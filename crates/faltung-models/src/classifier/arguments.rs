@@ -47,7 +47,7 @@ pub(super) fn pool(value: &Value) -> Option<GlobalPool> {
     serde_json::from_value(name.trim_start_matches('_').into()).ok()
 }
 
-/// The arguments for a ResNet, unless timm builds it without any.
+/// The `model_args` to save for a ResNet, or `None` if it has timm's defaults.
 pub(super) fn of(channels: usize, variant: Variant) -> Option<Arguments> {
     let arguments = [
         ("in_chans".into(), json!(channels)),

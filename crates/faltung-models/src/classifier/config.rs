@@ -62,7 +62,7 @@ struct Pretrained {
 impl Config {
     pub fn read(source: &Source) -> Result<Config> {
         source.json("config.json").or_else(|error| {
-            // A configuration of another library would be blamed for its first missing field.
+            // For another library's config.json, say so, and not just which field is missing.
             let value: Value = source.json("config.json")?;
             ensure!(
                 value.get("pretrained_cfg").is_some(),
@@ -121,8 +121,8 @@ impl Config {
         Ok(variant)
     }
 
-    /// Gives `preprocess` a mean and a std for each channel that a ResNet with these weights takes.
-    /// Like timm, it averages them if there is another number of them.
+    /// Gives `preprocess` a mean and a std for each input channel of the ResNet. If the
+    /// configuration has another number of them, every channel gets their average, as in timm.
     pub fn fit_channels(&self, preprocess: &mut Preprocess, weights: &StateDict) -> Result<()> {
         let given = || usize::try_from(self.model_args.as_ref()?.get("in_chans")?.as_u64()?).ok();
         let channels = given().or_else(|| weights.get("conv1.weight")?.size(1).ok()).unwrap_or(3);
@@ -139,7 +139,8 @@ impl Config {
         Ok(())
     }
 
-    /// Those of the layers whose size the configuration sets.
+    /// A lower bound on the number of parameters, from the layers whose size the configuration
+    /// sets.
     pub fn min_parameters(&self) -> f64 {
         let Pretrained { input_size: [_, height, width], mean, .. } = &self.pretrained_cfg;
         let [classes, channels, height, width] =
@@ -155,7 +156,8 @@ impl Config {
         if let Some(labels) = &self.label_names {
             return labels.list(count);
         }
-        // These may be left from before the last layer was replaced, so they need not fit.
+        // The labels in `pretrained_cfg` may be those of a last layer that was since replaced, so
+        // they are ignored if they do not fit.
         let inherited = self.pretrained_cfg.label_names.as_ref();
         Ok(match inherited.and_then(|value| Labels::deserialize(value).ok()?.list(count).ok()) {
             Some(labels) => labels,

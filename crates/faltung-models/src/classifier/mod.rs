@@ -92,8 +92,8 @@ impl Classifier {
     /// ImageNet's names. A backbone has no classes until [`with_labels`](Classifier::with_labels)
     /// gives it some.
     ///
-    /// Of timm's `model_args`, `in_chans`, `output_stride` and `global_pool` are followed. Any other
-    /// that changes the network is an error.
+    /// Of timm's `model_args`, `in_chans`, `output_stride` and `global_pool` are followed. Any
+    /// other that changes the network is an error.
     pub fn load(model: impl AsRef<Path>) -> Result<Classifier> {
         Source::read(model.as_ref(), |source| {
             let config = Config::read(source)?;
@@ -146,7 +146,8 @@ impl Classifier {
         if Config::read(&Source::Folder(folder.into())).is_ok_and(|old| old == config) {
             return io::save(&state, weights);
         }
-        // At no moment do the labels of one model stand beside the weights of another.
+        // Remove the old config.json before the new weights get their name, so that a crash never
+        // leaves one model's labels beside another's weights.
         io::save(&state, &next)?;
         _ = fs::remove_file(&json);
         fs::rename(next, weights).map_err(failed)?;

@@ -96,7 +96,8 @@ impl Cache {
         if path.is_file() || link(file, etag, &path) {
             return Ok(());
         }
-        // Other snapshots may link to an older blob, so only a new one can be moved.
+        // Without a symbolic link, the snapshot needs the file itself. A new blob is moved there.
+        // An older one is copied, since other snapshots may link to it.
         let moved = match is_new {
             true => fs::rename(&blob, &path),
             false => fs::copy(&blob, &partial).and_then(|_| fs::rename(&partial, &path)),

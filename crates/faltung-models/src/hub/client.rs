@@ -23,7 +23,7 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 pub(super) struct RemoteFile {
     pub uri: Uri,
     pub commit: String,
-    /// The name of the content.
+    /// The content's hash, which is also its file name in the cache.
     pub etag: String,
     pub size: Option<u64>,
 }
@@ -117,7 +117,7 @@ impl Client {
     }
 
     /// Sends a request for the bytes from `start` on, and follows redirects. `HEAD` stops at the
-    /// redirect that describes the file, since the storage behind it knows no commits.
+    /// Hub's redirect to the file's storage, since only that response has the commit.
     pub fn send(&self, method: Method, uri: &Uri, start: u64) -> Result<Response, Failure> {
         let mut uri = uri.clone();
         for _ in 0..MAX_REDIRECTS {
@@ -208,7 +208,7 @@ fn checked(response: Response, uri: &Uri) -> Result<Response, Failure> {
     })
 }
 
-/// Messages name only the host, since the rest of an address may hold a password or a signature.
+/// The host alone, for messages. The rest of an address may hold a password or a signature.
 fn host(uri: &Uri) -> &str {
     uri.host().unwrap_or_default()
 }

@@ -12,10 +12,11 @@ use super::client::{Client, RemoteFile, Response, header};
 use super::retry::{Failure, Retries};
 use super::{environment, failed_at};
 
-/// Completes the file at `path`. After an error, it holds only the start of the right content.
+/// Downloads to `path`, after the bytes that are already there. After an error, the file holds a
+/// correct prefix of the content.
 ///
-/// Each byte is written at its own offset, and none is taken back. So it stays right even with
-/// two writers, as on a cluster whose file locks only hold within one host.
+/// Each byte is written at its own offset, and the file is not truncated on a retry. So it stays
+/// correct even with two writers, as on a cluster whose file locks only hold within one host.
 pub(super) fn download(
     client: &Client,
     name: &str,
@@ -28,7 +29,7 @@ pub(super) fn download(
     let mut download = Download { client, remote, path, file, len: furthest, bar: bar(name) };
     let mut retries = Retries::new(name);
     while let Err(failure) = download.attempt() {
-        // A connection that often breaks is good enough, as long as each attempt gets further.
+        // An attempt that made progress resets the count of retries.
         if download.len > furthest {
             (furthest, retries) = (download.len, Retries::new(name));
         }
@@ -49,7 +50,8 @@ struct Download<'a> {
 
 impl Download<'_> {
     fn attempt(&mut self) -> Result<(), Failure> {
-        // A server refuses a range that starts at the end, and without a size that cannot be told.
+        // A server refuses a range that starts at the end of the file, so ask for at least the last
+        // byte. If the size is unknown, start again from 0.
         let start = self.remote.size.map_or(0, |size| self.len.min(size.saturating_sub(1)));
         let response = self.client.send(Method::GET, &self.remote.uri, start)?;
         let (start, total) =
@@ -78,7 +80,8 @@ impl Download<'_> {
             self.len += count as u64;
             self.bar.set_position(self.len);
         }
-        // What ended properly with another size was not the file, but perhaps an error page.
+        // A complete response of the wrong size is not the file, but perhaps an error page. Delete
+        // it.
         check_size(size, Some(self.len)).inspect_err(|_| _ = fs::remove_file(self.path))?;
         self.file.set_len(self.len).map_err(|error| self.unwritable(error))
     }

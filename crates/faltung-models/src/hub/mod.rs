@@ -21,7 +21,8 @@ use crate::name::Name;
 pub(crate) struct Repository {
     name: Name,
     cache: Cache,
-    /// That of the first file. The others come from it too, even if the branch has moved on.
+    /// The commit of the first file that was found. All later files come from the same commit, even
+    /// if the branch has moved on.
     commit: OnceCell<String>,
     /// Made for the first request, so that a cached model needs no certificates.
     client: OnceCell<Client>,

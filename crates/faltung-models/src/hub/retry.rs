@@ -1,4 +1,4 @@
-//! Trying again after a failure that may pass.
+//! Retries with exponential backoff after transient failures.
 
 use std::thread::sleep;
 use std::time::Duration;

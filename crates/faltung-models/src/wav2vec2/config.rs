@@ -58,7 +58,8 @@ impl Config {
         Ok(())
     }
 
-    /// Those of the matrices and kernels, where a size of 0 counts as 1.
+    /// A lower bound on the number of parameters, from the matrices and kernels. A size of 0 counts
+    /// as 1, so that it cannot hide a huge size beside it.
     pub fn min_parameters(&self) -> f64 {
         let product =
             |sizes: &[usize]| sizes.iter().map(|&size| size.max(1) as f64).product::<f64>();
@@ -78,9 +79,9 @@ impl Config {
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum FeatureNorm {
-    /// Of each channel over time, after the first convolution.
+    /// Normalises each channel over time, after the first convolution.
     Group,
-    /// Of each frame, after every convolution.
+    /// Normalises each frame over its channels, after every convolution.
     Layer,
 }
 
@@ -99,7 +100,8 @@ pub(super) struct Preprocessor {
 }
 
 impl Preprocessor {
-    /// Transformers looks inside the processor's file first, and then for a file of their own.
+    /// Reads the settings as Transformers does: from `processor_config.json` if that has them, and
+    /// otherwise from `preprocessor_config.json`.
     pub fn read(source: &Source) -> Result<Preprocessor> {
         #[derive(Deserialize)]
         struct Processor {

@@ -10,7 +10,7 @@ pub(super) struct Encoder {
     pos_conv_embed: Positions,
     layer_norm: LayerNorm,
     layers: Vec<Block>,
-    /// Whether each norm comes before its part, and not after the sum with it.
+    /// Whether the blocks are pre-norm, and not post-norm.
     norm_first: bool,
 }
 module!(Encoder { pos_conv_embed, layer_norm, layers, .. });

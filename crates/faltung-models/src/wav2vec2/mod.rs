@@ -42,8 +42,9 @@ struct Body {
 module!(Body { feature_extractor, feature_projection, encoder });
 
 impl Wav2Vec2 {
-    /// A [frozen](Module::freeze) model from a folder or a Hugging Face repository, with `config.json`,
-    /// `vocab.json`, the weights, and `processor_config.json` or `preprocessor_config.json`.
+    /// A [frozen](Module::freeze) model from a folder or a Hugging Face repository, with
+    /// `config.json`, `vocab.json`, the weights, and `processor_config.json` or
+    /// `preprocessor_config.json`.
     pub fn load(model: impl AsRef<Path>) -> Result<Wav2Vec2> {
         Source::read(model.as_ref(), |source| {
             let config: Config = source.json("config.json")?;
@@ -62,7 +63,7 @@ impl Wav2Vec2 {
                 preprocessor,
                 tokens: vocabulary.into_iter().map(|(token, id)| (id, token)).collect(),
             };
-            // It stands in for masked frames.
+            // This embedding replaces masked frames in training, and this model does no masking.
             weights.remove("wav2vec2.masked_spec_embed");
             model.load_state_dict(&weights)?;
             model.freeze();
@@ -106,7 +107,7 @@ impl Wav2Vec2 {
         }
         let mut ids =
             no_grad(|| self.forward(&samples.unsqueeze(0)?))?.argmax(-1)?.to_vec::<i64>()?;
-        // A token counts once for all the frames that it fills; the blank one parts true repeats.
+        // Greedy CTC decoding: merge repeated tokens, and then drop the blanks.
         ids.dedup();
         let tokens = ids.iter().filter(|&&id| id != self.config.pad_token_id);
         let text: String =

@@ -3,8 +3,8 @@
 use std::env;
 use std::process::Command;
 
-/// Runs `test` again after the words of `prefix`, and returns whether it passed and what it printed.
-/// In that process it starts a job, prints what the rank got, and exits.
+/// Runs `test` again after the words of `prefix`, and returns whether it passed and what it
+/// printed. In that process it starts a job, prints what the rank got, and exits.
 fn start(test: &str, prefix: &str) -> (bool, String) {
     if env::var_os("TEST_IS_RANK").is_some() {
         let before = faltung::num_threads();

@@ -12,8 +12,8 @@ use std::process::Command;
 use faltung::{Result, Tensor};
 use faltung_mpi::World;
 
-/// What the ranks printed, or `Err` of that if the job failed. In a rank it runs the job, and exits.
-/// The job gets a folder that lasts as long as the test.
+/// What the ranks printed, or `Err` of that if the job failed. In a rank it runs the job, and
+/// exits. The job gets a folder that lasts as long as the test.
 fn launch(
     test: &str,
     sizes: &[usize],

@@ -8,7 +8,8 @@ use crate::{assert_close, passes};
 
 type Data = (Tensor, Tensor);
 
-/// Twenty steps, on the ranks or alone. Each fifth batch has two examples, and so leaves ranks idle.
+/// Twenty steps, on the ranks or alone. Each fifth batch has two examples, and so leaves ranks
+/// idle.
 fn train(net: &Sequential, data: &Data, world: Option<World>) -> Result<()> {
     let mut parallel = world.map(|world| DataParallel::new(world, net)).transpose()?;
     let mut adam = optim::AdamW::new(net).lr(0.02).eps(1e-4);
@@ -70,7 +71,8 @@ fn convolutional() {
 #[test]
 fn embeddings() {
     passes("training::embeddings", &[2, 3, 4], |world, _| {
-        // With so few rows, ids repeat and meet every boundary. Of three rows, a rank may have none.
+        // With so few rows, ids repeat and meet every boundary. Of three rows, a rank may have
+        // none.
         for (rows, sparse) in [(11, false), (11, true), (3, true)] {
             faltung::manual_seed(0);
             let data = (Tensor::randint(0, rows as i64, [30, 2])?, Tensor::randint(0, 5, [30])?);

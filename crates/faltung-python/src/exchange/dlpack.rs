@@ -64,13 +64,13 @@ struct DLManagedTensorVersioned {
     dl_tensor: DLTensor,
 }
 
-/// What a capsule points at.
+/// What a capsule points at: a managed tensor, with or without a version.
 trait Managed: Sized {
     /// The capsule's name before and after it is consumed.
     const NAMES: [&CStr; 2];
 
     fn new(dl_tensor: DLTensor, flags: u64) -> Self;
-    /// The description and the flags, if the version is known.
+    /// The tensor and its flags, or `None` if the major version is not supported.
     fn contents(&self) -> Option<(&DLTensor, u64)>;
     fn deleter(&self) -> Deleter<Self>;
 }
@@ -113,13 +113,18 @@ impl Managed for DLManagedTensorVersioned {
     }
 }
 
-/// A capsule that deletes `managed` when it dies unconsumed.
+/// A capsule that calls the deleter of `managed` when it is destroyed without having been consumed.
 ///
 /// # Safety
-/// The caller owns `managed`.
+/// `managed` points at a valid `M` that the caller owns. The capsule takes over that ownership.
 unsafe fn capsule<M: Managed>(py: Python<'_>, managed: *mut M) -> PyResult<Bound<'_, PyAny>> {
+    /// The capsule's destructor.
+    ///
+    /// # Safety
+    /// The thread holds the GIL, and `capsule` is a capsule that is being destroyed. If it still
+    /// has the name `M::NAMES[0]`, it owns the valid `M` that it points at.
     unsafe extern "C" fn destroy<M: Managed>(capsule: *mut ffi::PyObject) {
-        // SAFETY: a capsule that still has its first name owns what it points at.
+        // SAFETY: a capsule that has not been renamed is unconsumed, and owns what it points at.
         unsafe {
             if ffi::PyCapsule_IsValid(capsule, M::NAMES[0].as_ptr()) == 1 {
                 let managed = ffi::PyCapsule_GetPointer(capsule, M::NAMES[0].as_ptr()).cast::<M>();
@@ -139,7 +144,8 @@ unsafe fn capsule<M: Managed>(py: Python<'_>, managed: *mut M) -> PyResult<Bound
 /// The elements of a capsule.
 enum Elements {
     Shared(Foreign),
-    /// Integers whose type no tensor has, as bytes along one more dimension.
+    /// Integers of a type that has no `DType`, viewed as `u8` with an extra last dimension for each
+    /// one's bytes.
     Integers {
         bytes: Foreign,
         is_signed: bool,
@@ -183,7 +189,8 @@ fn consume_as<M: Managed>(given: &Bound<'_, PyAny>) -> Option<PyResult<Elements>
 
 impl DLTensor {
     /// # Safety
-    /// It is valid by DLPack's rules while the lender lives.
+    /// `shape`, and `strides` unless it is null, point at `rank` numbers. The elements that they
+    /// describe stay valid for as long as `lender` lives.
     unsafe fn elements(&self, lender: Lender) -> PyResult<Elements> {
         let DLTensor { device: [device, _], code, bits, lanes, .. } = *self;
         if device != CPU[0] && device != PINNED {
@@ -231,7 +238,8 @@ pub fn _from_capsule(capsule: &Bound<'_, PyAny>) -> PyResult<Tensor> {
     }
 }
 
-/// The managed tensor comes first, so that its address is that of the whole.
+/// An exported tensor, with the shape, strides and memory that it points at. `managed` is the first
+/// field, so that a pointer to it is also a pointer to the whole struct.
 #[repr(C)]
 struct Export<M> {
     managed: M,
@@ -239,6 +247,11 @@ struct Export<M> {
     lent: Lent,
 }
 
+/// The deleter of the tensors that [`export`] makes.
+///
+/// # Safety
+/// `managed` is the pointer that `export::<M>` put in a capsule, and is not used again after this
+/// call.
 unsafe extern "C" fn delete_export<M>(managed: *mut M) {
     // SAFETY: `export` leaked this box, and a deleter is called once.
     drop(unsafe { Box::from_raw(managed.cast::<Export<M>>()) });
@@ -268,7 +281,7 @@ fn export<M: Managed>(py: Python<'_>, lent: Lent, flags: u64) -> PyResult<Bound<
     unsafe { capsule(py, Box::into_raw(export).cast::<M>()) }
 }
 
-/// A capsule that gives away elements which nothing else has.
+/// A capsule for an array whose memory nothing else shares, so that the consumer may write to it.
 pub fn export_owned(py: Python<'_>, array: faltung_core::Array) -> PyResult<Bound<'_, PyAny>> {
     export::<DLManagedTensor>(py, Lent::new(array, Aliases::default()), 0)
 }
@@ -288,7 +301,8 @@ pub fn lend<'py>(
     if value.device() != Device::cpu() {
         return refuse(&format!("the tensor is on {}; use cpu()", value.device()));
     }
-    // PyTorch aborts the process on negative strides, and only a version can say "read only".
+    // Copy if a stride is negative, on which PyTorch aborts the process. Also copy read-only memory
+    // for an unversioned capsule, which has no flag to say so.
     let needs_copy = value.strides().iter().any(|&stride| stride < 0)
         || (!is_versioned && tensor.aliases().is_read_only());
     let (value, aliases, flags) = match copy {

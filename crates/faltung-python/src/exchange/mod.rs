@@ -1,4 +1,4 @@
-//! Tensors in the memory of other libraries, and the reverse.
+//! Zero-copy exchange of tensors with other libraries, in both directions.
 
 pub mod dlpack;
 pub mod numpy;
@@ -14,7 +14,7 @@ use crate::aliases::{Aliases, Lender};
 use crate::error::raise;
 use crate::tensor::Tensor;
 
-/// Elements that another library has, with their strides in elements.
+/// A view of memory that another library owns. Its strides count elements.
 pub struct Foreign {
     first: *const u8,
     dtype: DType,
@@ -27,7 +27,8 @@ impl Foreign {
     pub fn array(self) -> PyResult<Array> {
         let Foreign { first, dtype, shape, strides, lender } = self;
         // SAFETY: both protocols promise that the elements last as long as the lender. As with any
-        // array in Python, it is the program's task not to write them during a call that reads them.
+        // array in Python, it is the program's task not to write them during a call that reads
+        // them.
         unsafe { faltung_cpu::borrow(first, dtype, (&shape, &strides), Box::new(lender)) }
             .map_err(raise)
     }
@@ -49,7 +50,8 @@ impl Foreign {
     }
 }
 
-/// A tensor's elements while another library has them.
+/// Keeps a tensor's memory alive, and counts as an alias of it, while another library has a view of
+/// it.
 pub struct Lent {
     loan: faltung_cpu::Loan,
     _aliases: Aliases,

@@ -48,7 +48,7 @@ pub fn to_array<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, Py
     py.import("numpy")?.call_method1("asarray", (memory,))
 }
 
-/// The base of an array that shows a tensor.
+/// The `base` object of a NumPy array that views a tensor's memory.
 #[pyclass(module = "faltung", frozen)]
 struct Memory(Lent);
 

@@ -14,7 +14,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Where `backward` finds the object of each leaf.
+/// The slot in which `backward` accumulates each leaf's gradient.
 static SLOTS: Mutex<BTreeMap<Leaf, Weak<GradSlot>>> = Mutex::new(BTreeMap::new());
 
 /// A tensor's `grad`.
@@ -43,7 +43,8 @@ impl GradSlot {
     pub fn add(&self, py: Python<'_>, gradient: faltung::Tensor) -> PyResult<()> {
         headroom::spend(0).map_err(|error| raise(error.during("backward")))?;
         let Some(sum) = lock(&self.grad).as_ref().map(|sum| sum.clone_ref(py)) else {
-            // Other libraries may write to a `grad`.
+            // Give `grad` memory that no other tensor shares, since another library may write to
+            // it.
             let first =
                 Py::new(py, Tensor::new(faltung::internal::owned(gradient).map_err(raise)?))?;
             *lock(&self.grad) = Some(first);

@@ -38,7 +38,8 @@ impl Tensor {
         tensor
     }
 
-    /// An object for what PyTorch would put in new memory, where no write to an array reaches it.
+    /// Wraps the result of an operation that allocates in PyTorch. If the value still borrows a
+    /// foreign array's memory, it is copied, so that later writes to that array do not change it.
     pub fn unshared(value: faltung::Tensor) -> PyResult<Tensor> {
         let is_borrowed = faltung::internal::array(&value).buffer.is_borrowed();
         Ok(Tensor::new(if is_borrowed { value.deep_clone().map_err(raise)? } else { value }))
@@ -58,8 +59,9 @@ impl Tensor {
         self.slot.get_or_init(Arc::default)
     }
 
-    /// An object for the result of an operation that gives views, on this tensor. PyTorch's result may
-    /// `always` be one, even where this one is a copy.
+    /// Wraps the result of a view operation on this tensor. It counts as an alias of this tensor if
+    /// it shares the memory, or if `always` says that PyTorch gives a view even where faltung
+    /// copies.
     pub fn view(&self, value: faltung::Tensor, always: bool) -> Tensor {
         let is_view = always || value.shares_memory(&self.lock());
         match is_view {
@@ -72,7 +74,7 @@ impl Tensor {
         self.lock().clone()
     }
 
-    /// Whoever holds this lock must not wait for the interpreter.
+    /// Locks the value. Never wait for the GIL while holding this lock, or threads could deadlock.
     pub fn lock(&self) -> MutexGuard<'_, faltung::Tensor> {
         self.value.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -1,8 +1,9 @@
-//! Recomputing what operations would save.
+//! Activation checkpointing: recomputing the tensors that operations would save for the backward
+//! pass.
 //!
-//! The graph is built as usual, but each saved value is only a number. The first that the backward
-//! pass asks for runs the function again, and that run's saved values are handed out by their
-//! numbers.
+//! The graph is built as usual, but its nodes keep an index in place of each saved tensor. When the
+//! backward pass first asks for one, the function runs again, and the tensors that this second run
+//! saves are handed out by those indices.
 
 use std::sync::Arc;
 
@@ -48,27 +49,32 @@ pub fn checkpoint(
 }
 
 pub(crate) struct Checkpoint {
-    /// Each with whether it was tracked. They are not now, so that no graph is owned from here.
+    /// The inputs, each with whether it was tracked. They are detached, so that the checkpoint
+    /// keeps no graph alive.
     inputs: Vec<(Tensor, bool)>,
     function: Box<Function>,
     context: CapturedContext,
     /// The shape and dtype of each value that the first run saved.
     metas: Lock<Vec<(PerDim<usize>, DType)>>,
-    /// What the last run saved and nobody has asked for yet.
+    /// The tensors from the latest recomputation that the backward pass has not taken yet.
     values: Lock<Vec<Option<Tensor>>>,
 }
 
-/// What becomes of the values that operations save.
+/// What happens to the tensors that operations save for the backward pass.
 #[derive(Clone, Default)]
 pub(crate) enum SaveMode {
+    /// The graph keeps them.
     #[default]
     Keep,
+    /// They are dropped, in the first run of a checkpoint's function.
     Discard(Arc<Checkpoint>),
+    /// They are also collected in this list, while a checkpoint recomputes them.
     Collect(Arc<Lock<Vec<Option<Tensor>>>>),
 }
 
 impl SaveMode {
-    /// The checkpoint and the number by which `tensor` can be had again, if it is not to be kept.
+    /// Notes that an operation saves `tensor`. If the graph is not to keep it, this returns the
+    /// checkpoint that can recompute it, and its index there.
     pub(super) fn note(&self, tensor: &Tensor) -> Option<(Arc<Checkpoint>, usize)> {
         match self {
             SaveMode::Discard(checkpoint) => {
@@ -89,7 +95,8 @@ impl Checkpoint {
             return Ok(value);
         }
         let mut values = self.run_again()?;
-        // A function that takes gradients itself asks for values before its first run has ended.
+        // Check that the second run saved the same shapes and dtypes. It may have saved more: a
+        // function that calls `backward` itself gets here before its first run has ended.
         for (index, (shape, dtype)) in self.metas.lock().iter().enumerate() {
             let same = |value: &Tensor| *value.shape() == **shape && value.dtype() == *dtype;
             let agrees = values.get(index).and_then(Option::as_ref).is_some_and(same);

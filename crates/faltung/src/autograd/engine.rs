@@ -1,4 +1,5 @@
-//! The backward pass: it orders the graph, and alone adds up and reshapes gradients.
+//! The backward pass: it visits the graph in topological order. Gradients are accumulated, and
+//! summed back to their inputs' shapes, only here.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,7 +16,8 @@ use crate::headroom::{self, exhausted};
 
 type Deliver<'a> = dyn FnMut(&Node, &mut [Option<Gradient>]) -> Result<()> + 'a;
 
-/// Sends gradients back from `outputs`, and delivers those of each `wanted` node's outputs.
+/// Backpropagates from `outputs`. For each node that is `wanted`, `deliver` gets the gradients of
+/// that node's outputs once they are complete.
 pub(super) fn run(
     outputs: &[&Tensor],
     options: Backward,
@@ -65,7 +67,8 @@ pub(super) fn run(
                 .collect::<Result<Few<_>>>()?;
             let results =
                 node.backward(&mut gradients, &needed, retain_graph.unwrap_or(create_graph))?;
-            // A rule may pass a gradient on as it is, and only its sole owner can add in place.
+            // A rule may return its incoming gradient unchanged. Dropping this reference to it lets
+            // the accumulation below add in place.
             drop(gradients);
             for (number, result) in
                 results.into_iter().enumerate().filter(|&(number, _)| needed[number])
@@ -81,7 +84,7 @@ pub(super) fn run(
     })
 }
 
-/// Each output's place in the graph, with its gradient.
+/// Each output's edge in the graph, with its upstream gradient.
 fn seeds<'a>(outputs: &[&'a Tensor], upstream: Vec<Tensor>) -> Result<Vec<(&'a Edge, Tensor)>> {
     let (count, given) = (outputs.len(), upstream.len());
     ensure!(
@@ -124,15 +127,16 @@ struct Graph<'a> {
     by_address: HashMap<usize, usize>,
 }
 
+/// What one backward pass knows about a node.
 struct NodeState<'a> {
     node: &'a Arc<Node>,
-    /// The task of each of the node's inputs.
+    /// For each of the node's tracked inputs, the index of its state in the [`Graph`].
     inputs: Few<Option<usize>>,
-    /// The edges that lead here from tasks that are not yet in the order.
+    /// The number of uses of this node's outputs by nodes that are not yet in the order.
     dependencies: usize,
-    /// Whether this node is wanted, or leads to one that is.
+    /// Whether this node is wanted, or was computed from one that is.
     is_needed: bool,
-    /// The sum so far, for each output.
+    /// The gradient accumulated so far, for each output.
     gradients: Few<Option<Gradient>>,
 }
 
@@ -155,9 +159,9 @@ impl<'a> Graph<'a> {
         }))
     }
 
-    /// Finds all nodes below those that it has, and puts each after its users. The last input that
-    /// becomes ready goes first, so a layer's weights are finished before the layers below it
-    /// start.
+    /// Discovers all nodes that the roots were computed from, and sorts them so that each comes
+    /// after the nodes that use it. Ready nodes are taken last in, first out, so a layer's weight
+    /// gradients are finished before the backward pass of the layer before it starts.
     fn order(&mut self) -> Result<Vec<usize>> {
         let mut next = 0;
         while let Some(&NodeState { node, .. }) = self.states.get(next) {
@@ -201,7 +205,8 @@ impl NodeState<'_> {
     }
 }
 
-/// Undoes whatever broadcasting, casting and moving an operation did to an input of this form.
+/// Gives a gradient the shape, dtype and device of its tensor. Dimensions that the operation
+/// broadcast are summed.
 fn fit_to_meta(gradient: Tensor, meta: &TensorMeta) -> Result<Tensor> {
     if *gradient.shape() == *meta.shape
         && gradient.dtype() == meta.dtype

@@ -1,4 +1,4 @@
-//! A gradient on its way through the engine: dense, or some rows of a table.
+//! A gradient inside the engine: dense, or row-sparse for an embedding table.
 
 use faltung_core::{DType, Result};
 
@@ -10,8 +10,9 @@ pub(super) enum Gradient {
     RowSparse(RowSparse),
 }
 
-/// Terms to add to rows of a matrix of zeros with `len` rows. Each is a vector of ids and their
-/// rows.
+/// A row-sparse gradient of a matrix with `len` rows. Each term is a vector of row ids and a matrix
+/// with the values to add to those rows. Ids may repeat until it is
+/// [coalesced](RowSparse::coalesced).
 #[derive(Clone, Debug)]
 pub(super) struct RowSparse {
     pub terms: Vec<(Tensor, Tensor)>,
@@ -43,7 +44,7 @@ impl Gradient {
         }
     }
 
-    /// The sum, in the memory of either if nothing else shares that.
+    /// The sum. It is computed in place in either operand if that one's memory is not shared.
     pub fn add(self, other: Gradient) -> Result<Gradient> {
         let (mut sum, mut term) = match (self, other) {
             (Gradient::RowSparse(mut rows), Gradient::RowSparse(more)) => {

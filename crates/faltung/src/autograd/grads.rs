@@ -113,7 +113,7 @@ impl Grads {
         })
     }
 
-    /// What is stored of a leaf's gradient: all of it, or its rows that are not zero.
+    /// The stored values of a leaf's gradient: the dense tensor, or the rows of a sparse one.
     pub(crate) fn values_mut(&mut self, leaf: impl Into<Tensor>) -> Option<&mut Tensor> {
         Some(self.entries.get_mut(&leaf.into().leaf()?)?.values_mut())
     }
@@ -128,7 +128,8 @@ impl Grads {
         Ok(())
     }
 
-    /// Replaces a leaf's gradient. With `ids`, which may repeat, the values are those rows.
+    /// Replaces a leaf's gradient. With `ids`, which may repeat, it is sparse, and `values` has a
+    /// row for each id.
     pub(crate) fn set(&mut self, of: &Tensor, ids: Option<Tensor>, values: Tensor) -> Result<()> {
         let Some(leaf) = of.leaf() else { bail!(Autograd, "the tensor is not a leaf") };
         let gradient = match ids {

@@ -200,7 +200,8 @@ impl Tensor {
         self.each_leaf(options, |leaf, gradient| receive(leaf, gradient.dense()?))
     }
 
-    /// Offers `take` each dense gradient as it is finished, and keeps what that gives back.
+    /// A backward pass that calls `take` with each leaf's dense gradient as soon as it is complete.
+    /// The result has the gradients that `take` returns, and all sparse ones.
     pub(crate) fn backward_offering(
         &self,
         options: Backward,

@@ -1,5 +1,5 @@
-//! The graph. Nodes point at the nodes of their inputs, and hold only the tensors that they
-//! declare.
+//! The autograd graph. A node points at the nodes of its inputs, and owns no tensors except those
+//! that its rules save.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use super::gradient::{Gradient, RowSparse};
 use crate::{Device, Tensor};
 use faltung_cpu::fork::Lock;
 
+/// A short list, such as one item for each input of an operation.
 pub(crate) type Few<T> = SmallVec<[T; 3]>;
 
 /// The identity of a leaf. It outlasts changes in place, such as an optimizer's step.
@@ -42,25 +43,25 @@ pub(super) struct Node {
     /// `None` for an input that is not tracked.
     pub inputs: Few<Option<Edge>>,
     rules: Lock<Few<Rule>>,
-    /// While a graph is being dropped, the node that led here.
+    /// Only used while a graph is dropped: the node to return to after this one.
     drop_parent: Option<Arc<Node>>,
 }
 
-/// What the gradient of an output must be like.
+/// The shape, dtype and device of an output, which its gradient must have too.
 pub(super) struct TensorMeta {
     pub shape: PerDim<usize>,
     pub dtype: DType,
     pub device: Device,
 }
 
-/// How some of a node's inputs get their gradients.
+/// The backward function for a range of a node's inputs, with the tensors that it saved.
 #[derive(Clone)]
 pub(super) struct Rule {
     pub inputs: Range<usize>,
     /// `None` once a backward pass has freed them.
     pub saved: Option<Few<Saved>>,
     pub formula: Arc<BackwardFn>,
-    /// Whether the result is only the rows that the last saved value names.
+    /// Whether the gradient is row-sparse. The last saved tensor then holds the row ids.
     pub sparse: bool,
 }
 
@@ -69,11 +70,11 @@ pub(super) struct Rule {
 pub(super) type BackwardFn =
     dyn Fn(BackwardContext<'_>) -> Result<Few<Option<Tensor>>> + Send + Sync;
 
-/// What a formula works from.
+/// The arguments of a backward function.
 pub(crate) struct BackwardContext<'a> {
     /// The gradient of each output, or `None` if it is zero. At least one is given.
     pub gradients: &'a mut [Option<Tensor>],
-    /// Whether no later rule needs them.
+    /// Whether this is the last of the node's rules to need `gradients`.
     is_last: bool,
     pub saved: &'a [Tensor],
     /// Which of the rule's inputs need a gradient.
@@ -86,7 +87,8 @@ impl<'a> BackwardContext<'a> {
         self.gradients[0].as_ref().expect("the only output has a gradient")
     }
 
-    /// The same, and with no share left behind if possible, so that it can be changed in place.
+    /// The gradient of the only output, by value. The last rule takes the engine's reference to it,
+    /// which may let that rule work in place.
     pub fn take(&mut self) -> Tensor {
         let own = &mut self.gradients[0];
         if self.is_last { own.take() } else { own.clone() }.expect("the only output has a gradient")
@@ -100,15 +102,16 @@ impl<'a> BackwardContext<'a> {
 #[derive(Clone)]
 pub(super) struct Saved {
     pub value: Value,
-    /// Which of the node's outputs this is. Those are kept untracked, or the node would own
-    /// itself.
+    /// If the saved tensor is an output of this node, its index. Such a tensor is saved untracked,
+    /// or the node would be in a reference cycle with itself.
     pub output: Option<usize>,
 }
 
 #[derive(Clone)]
 pub(super) enum Value {
     Kept(Tensor),
-    /// A checkpoint's value by its number, with its place in the graph.
+    /// A tensor that a checkpoint recomputes: the checkpoint, the tensor's index in it, and its
+    /// edge.
     Recomputed(Arc<Checkpoint>, usize, Option<Edge>),
 }
 
@@ -204,7 +207,8 @@ impl Node {
         })
     }
 
-    /// Lets go of one share of another node, and returns it.
+    /// Removes one of this node's references to other nodes, and returns it. Saved tensors hold
+    /// such references too.
     fn release(&mut self) -> Option<Arc<Node>> {
         let rules = self.rules.get_mut();
         while let Some(rule) = rules.last_mut() {
@@ -221,8 +225,9 @@ impl Node {
     }
 }
 
-/// A loop, since recursion would overflow the stack on a deep graph. Its stack is linked through the
-/// nodes themselves, since a graph may be dropped because memory has run out.
+/// Drops the graph in a loop, since recursion would overflow the stack on a deep graph. The loop's
+/// stack is a linked list through `drop_parent`, so it allocates nothing: a graph may be dropped
+/// because memory has run out.
 impl Drop for Node {
     fn drop(&mut self) {
         let mut top: Option<Arc<Node>> = None;

@@ -15,9 +15,10 @@ use crate::{Tensor, is_grad_enabled};
 ///     .finish()
 /// ```
 ///
-/// A rule declares the tensors that it needs, and must capture none: that way they are saved only
-/// if the input is tracked, and are freed by the backward pass. It is written in tensor operations,
-/// so it can be differentiated too. The engine undoes broadcasting and casts.
+/// A rule lists the tensors that it needs, and its closure must capture none: that way they are
+/// saved only if the input is tracked, and are freed by the backward pass. It is written in tensor
+/// operations, so it can be differentiated too. The engine sums over broadcast dimensions and
+/// undoes casts.
 #[must_use]
 pub(crate) struct Record<'a> {
     name: &'static str,
@@ -40,7 +41,7 @@ impl<'a> Record<'a> {
         Record { name, outputs, enabled, inputs: Few::new(), rules: Few::new() }
     }
 
-    /// The gradient of one input, from that of the only output.
+    /// Adds the rule for one input of an operation with a single output.
     #[inline]
     pub fn input<const N: usize>(
         self,
@@ -53,7 +54,8 @@ impl<'a> Record<'a> {
         })
     }
 
-    /// [`input`](Self::input) for a formula that can work in the memory of the gradient.
+    /// Like [`input`](Self::input), but the formula gets the gradient by value, so that it can work
+    /// in place.
     pub fn consuming<const N: usize>(
         self,
         input: &Tensor,
@@ -65,7 +67,8 @@ impl<'a> Record<'a> {
         })
     }
 
-    /// The gradient of a matrix, as just its rows `ids`.
+    /// Like [`input`](Self::input), for a row-sparse gradient: the formula gives only the rows
+    /// `ids` of the matrix `input`.
     pub fn rows<const N: usize>(
         mut self,
         input: &Tensor,
@@ -88,7 +91,7 @@ impl<'a> Record<'a> {
         self.enabled && input.is_tracked()
     }
 
-    /// The gradients of several inputs at once, from those of all outputs.
+    /// Adds one rule for several inputs, which gets the gradients of all outputs.
     #[inline]
     pub fn inputs(
         mut self,

@@ -19,7 +19,7 @@ pub struct Batches<D> {
     shuffled: bool,
     drop_last: bool,
     generator: Option<Generator>,
-    /// Which of how many processes this is.
+    /// This process's rank, and the number of ranks.
     part: [usize; 2],
     start: usize,
     workers: usize,
@@ -103,8 +103,9 @@ impl<D: Dataset> Batches<D> {
         Batches { workers, ..self }
     }
 
-    /// One part of each batch. `agree` gets what all processes must have alike, and gives the
-    /// generator that all use.
+    /// Keeps only one rank's part of each batch. `agree` gets a description of the settings, which
+    /// must be the same on all ranks, and this rank's generator state. It returns the generator
+    /// state that all ranks then use.
     pub(crate) fn part(
         self,
         part: [usize; 2],
@@ -121,7 +122,8 @@ impl<D: Dataset> Batches<D> {
     }
 }
 
-/// The batches of one pass, whose contents do not depend on who prepares them, or when.
+/// The batches of one pass. Each has its own generator, so its contents do not depend on which
+/// worker prepares it, or when.
 struct Plan<D> {
     dataset: D,
     size: usize,
@@ -175,7 +177,8 @@ impl<D: Dataset + Send + Sync + 'static> IntoIterator for Batches<D> {
             let task = spawn(move || Ok(_ = own.try_for_each(|at| sender.send(plan.prepare(at)))));
             (receiver, task)
         };
-        // Spawning draws from the generator, which must not depend on the number of workers.
+        // Spawning splits the current generator. Use the local one for that, so that the thread's
+        // random state does not depend on the number of workers.
         let workers =
             with_generator(&mut generator, || (start..start + count).map(worker).collect());
         BatchIter { plan, workers, start, next: start, end }
@@ -185,7 +188,7 @@ impl<D: Dataset + Send + Sync + 'static> IntoIterator for Batches<D> {
 /// The iterator over [`Batches`]. Dropping it stops the workers.
 pub struct BatchIter<D: Dataset> {
     plan: Arc<Plan<D>>,
-    /// They take turns.
+    /// The batches are assigned to them round-robin.
     workers: Vec<Worker<D::Item>>,
     start: usize,
     next: usize,

@@ -7,14 +7,15 @@ use super::Device;
 use crate::{Tensor, context, headroom, profile};
 
 impl Tensor {
-    /// Whether it goes with operands on any device, as one on the CPU without dimensions does.
+    /// Whether this is a CPU tensor without dimensions. As in PyTorch, one can be combined with
+    /// operands on any device.
     pub(crate) fn is_cpu_scalar(&self) -> bool {
         self.rank() == 0 && self.device().0.is_none()
     }
 }
 
 impl Device {
-    /// Lends the back end to `work`.
+    /// Calls `work` with this device's back end.
     #[inline]
     pub(crate) fn with_backend<R>(self, work: impl FnOnce(&dyn Backend) -> Result<R>) -> Result<R> {
         match self.0 {
@@ -108,7 +109,8 @@ pub(crate) fn moved_to(device: Device, inputs: &[&Tensor]) -> Result<Vec<Array>>
     inputs.iter().map(|input| transfer(input.array(), input.device(), device)).collect()
 }
 
-/// The same view of a copy of the memory that it spans, on another device.
+/// Copies the span of memory that `array` touches to another device, and returns the same view of
+/// the copy.
 pub(crate) fn transfer(array: &Array, from: Device, to: Device) -> Result<Array> {
     if from == to {
         return Ok(array.clone());

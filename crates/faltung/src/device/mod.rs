@@ -33,9 +33,9 @@ impl Device {
         Device(None)
     }
 
-    /// The fastest graphics adapter, or the one whose name contains `WGPU_ADAPTER_NAME`. Without the
-    /// cargo feature `gpu`, it is an error. Further GPUs are parsed from `gpu:1`, `gpu:2` and so on,
-    /// and `gpu:0` is this one.
+    /// The fastest graphics adapter, or the one whose name contains `WGPU_ADAPTER_NAME`. Without
+    /// the cargo feature `gpu`, it is an error. Further GPUs are parsed from `gpu:1`, `gpu:2` and
+    /// so on, and `gpu:0` is this one.
     ///
     /// ```
     /// # use faltung::*;

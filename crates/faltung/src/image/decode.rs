@@ -7,7 +7,7 @@ use faltung_core::{Error, ErrorKind, Result, ensure, warn};
 
 use crate::{Tensor, io};
 
-/// The colours of a picture, which warnings call `name`.
+/// Decodes a picture to RGB, as `[3, height, width]` in `u8`. Warnings call it `name`.
 pub(super) fn colours(bytes: &[u8], name: &str) -> Result<Tensor> {
     let picture = decode_oriented(bytes)?;
     if let Some(doubt) = range_warning(&picture) {
@@ -21,6 +21,7 @@ pub(super) fn colours(bytes: &[u8], name: &str) -> Result<Tensor> {
     Tensor::from_slice(&colours, shape)?.permute([2, 0, 1])
 }
 
+/// Decodes a picture, and rotates or mirrors it as its EXIF orientation says.
 fn decode_oriented(bytes: &[u8]) -> Result<DynamicImage> {
     let reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format().map_err(io::failed)?;
     ensure!(
@@ -34,8 +35,8 @@ fn decode_oriented(bytes: &[u8]) -> Result<DynamicImage> {
     let (width, height) = decoder.dimensions();
     let pixels = u64::from(width) * u64::from(height);
     ensure!(pixels <= 1 << 28, Format, "at {width}x{height} it has more than 2²⁸ pixels");
-    // The decoders abort if they lack memory. Turning and converting a picture copy it, and so
-    // does the TIFF decoder.
+    // The decoders abort if they run out of memory, so check first. Allow for a second copy:
+    // rotating and converting a picture make one, and so does the TIFF decoder.
     let needed = decoder.total_bytes() + decoder.total_bytes().max(7 * pixels);
     crate::headroom::check_room(usize::try_from(needed).unwrap_or(usize::MAX))
         .map_err(|_| io::too_large())?;
@@ -45,8 +46,8 @@ fn decode_oriented(bytes: &[u8]) -> Result<DynamicImage> {
     Ok(picture)
 }
 
-/// What goes wrong if the samples were not scaled to the range of their type. Cameras give 10, 12
-/// or 14 bits, and many programs store those in 16 as they are.
+/// A warning if the samples seem not to be scaled to the range of their type. Cameras give 10, 12
+/// or 14 bits, and many programs store those in 16 bits without scaling.
 fn range_warning(picture: &DynamicImage) -> Option<String> {
     if let Some(floats) = picture.as_flat_samples_f32() {
         let top = brightest(floats.samples, picture);
@@ -70,8 +71,9 @@ fn brightest<T: Copy + Default + PartialOrd>(samples: &[T], picture: &DynamicIma
     samples.fold(T::default(), |top, &sample| if sample > top { sample } else { top })
 }
 
-/// Whether the marker that ends a picture follows its first scan. The decoder would paint what is
-/// missing grey. Segments before the scan are skipped, as a thumbnail there has an end of its own.
+/// Whether a JPEG has an end-of-image marker after its first scan. The decoder would accept a
+/// truncated file, and fill the rest with grey. Segments before the scan are skipped, since a
+/// thumbnail in one has its own end marker.
 fn jpeg_has_end(mut bytes: &[u8]) -> bool {
     loop {
         bytes = match *bytes {

@@ -34,7 +34,8 @@ pub fn resize(picture: &Tensor, size: [usize; 2], mode: Interpolation) -> Result
             if batch.dtype() != DType::U8 {
                 return batch.interpolate(options);
             }
-            // On bytes, `interpolate` has PyTorch's 16-bit weights. Pillow's are about as fine as f32.
+            // Resize in `f32`. On `u8`, `interpolate` rounds its weights to 16 bits as PyTorch
+            // does, while Pillow's weights are about as precise as `f32`.
             let resized = batch.to_dtype(DType::F32)?.interpolate(options)?;
             resized.round()?.clamp(0, 255)?.to_dtype(DType::U8)
         };

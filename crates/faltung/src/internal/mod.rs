@@ -32,7 +32,7 @@ pub fn download(tensor: &Tensor, bytes: &mut [u8]) -> Result<()> {
     tensor.detach().to_device(Device::cpu())?.download(bytes)
 }
 
-/// The tensor itself if nothing else can see its memory, and else a copy.
+/// The tensor itself if its memory is not shared, and otherwise a copy.
 pub fn owned(mut tensor: Tensor) -> Result<Tensor> {
     if tensor.array_mut().is_some() { Ok(tensor) } else { tensor.deep_clone() }
 }

@@ -9,6 +9,7 @@ use crate::nn::{self, Module, Param};
 pub use crate::ranks::{Ranks, share};
 use crate::{Grads, Result, Tensor, context};
 
+/// Whether the parameter is one rank's rows of a sharded table.
 pub fn is_shard(param: &Param) -> bool {
     param.is_shard
 }
@@ -26,10 +27,13 @@ pub fn set_default_threads(threads: usize) {
     context::set_num_threads_unless_set(threads);
 }
 
+/// Makes the module's batch norms take their statistics over all ranks. `sum` is a differentiable
+/// all-reduce.
 pub fn sync_batch_norm(module: &(impl Module + ?Sized), sum: fn(&Tensor) -> Result<Tensor>) {
     nn::sync_batch_norm(module, sum);
 }
 
+/// Gives this thread the random stream of `rank`, derived from its current generator.
 pub fn use_generator_of(rank: usize) {
     context::generator(|own| *own = own.for_rank(rank));
 }

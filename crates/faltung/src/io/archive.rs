@@ -7,7 +7,8 @@ use zip::ZipArchive;
 
 use super::{damaged, failed};
 
-/// An archive may unpack to this, or to `MAX_RATIO` times its own size. Masks compress a thousandfold.
+/// A limit against zip bombs: an archive may unpack to this many bytes, or to `MAX_RATIO` times its
+/// own size if that is more. A ratio alone would refuse masks, which compress a thousandfold.
 const MAX_UNPACKED: u64 = 1 << 32;
 const MAX_RATIO: u64 = 20;
 
@@ -26,7 +27,7 @@ pub(super) fn open<R: Read + Seek>(mut file: R) -> Result<ZipArchive<R>> {
     Ok(archive)
 }
 
-/// A member, which gives no more than a byte beyond the size that it claims.
+/// A reader of one member, which stops one byte after the size that the archive declares for it.
 pub(super) fn member<'a, R: Read + Seek>(
     archive: &'a mut ZipArchive<R>,
     name: &str,

@@ -13,12 +13,13 @@ use super::failed;
 const PREFIX: &str = ".faltung-";
 const SUFFIX: &str = ".partial";
 
-/// Lets `fill` write a hidden file beside `path`, and renames that once it is on the disk.
+/// Calls `fill` to write a temporary file beside `path`, syncs that to disk, and renames it to
+/// `path`.
 pub(super) fn write(
     path: &Path,
     fill: impl FnOnce(&mut BufWriter<&File>) -> Result<()>,
 ) -> Result<()> {
-    // Through a link, the file that it points at is replaced.
+    // If `path` is a symbolic link, replace the file that it points at.
     let path = &fs::canonicalize(path).unwrap_or_else(|_| path.into());
     let old = fs::metadata(path).ok();
     if let Some(old) = &old {
@@ -34,7 +35,8 @@ pub(super) fn write(
     let file = File::create_new(&partial.0).map_err(|error| {
         Error::new(ErrorKind::Io, format!("cannot write in {}: {error}", folder.display()))
     })?;
-    // Where there are no locks, nothing counts as abandoned either.
+    // The lock keeps `remove_abandoned` away from this file. On a file system without locks, that
+    // function cannot lock it either, and so removes nothing.
     _ = file.lock();
     if let Some(old) = old {
         _ = file.set_permissions(old.permissions());
@@ -57,7 +59,8 @@ impl Drop for Partial {
     }
 }
 
-/// Removes what killed writers left. A live one locks its file before it writes the first byte.
+/// Removes the temporary files of writers that were killed: those that have data and are not
+/// locked. A live writer locks its file before it writes the first byte.
 fn remove_abandoned(folder: &Path) {
     let is_partial = |name: &OsStr| {
         name.to_str().is_some_and(|name| name.starts_with(PREFIX) && name.ends_with(SUFFIX))

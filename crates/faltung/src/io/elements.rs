@@ -12,7 +12,7 @@ use crate::Tensor;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Stored {
     Same(DType),
-    /// A type of so many bytes that no tensor has.
+    /// An integer type of this many bytes that has no `DType`, and is widened when it is read.
     Signed(usize),
     Unsigned(usize),
 }

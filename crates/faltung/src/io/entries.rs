@@ -20,7 +20,7 @@ pub(super) enum Entry {
 }
 
 impl Entry {
-    /// For a value that cannot be left out.
+    /// The tensor, or an error if the value was skipped.
     pub fn required(self) -> Result<Tensor> {
         match self {
             Entry::Tensor(tensor) => Ok(tensor),

@@ -1,4 +1,4 @@
-//! JSON that may come from anyone.
+//! Limits on the size of untrusted JSON.
 
 use std::io::Read;
 
@@ -6,9 +6,10 @@ use faltung_core::{Result, ensure};
 
 use super::failed;
 
-/// That of the reference implementation of safetensors.
+/// The same limit as in the reference implementation of safetensors.
 pub(super) const MAX_BYTES: u64 = 100_000_000;
-/// Parsed, two bytes can take hundreds. This many marks describe 150,000 tensors.
+/// The most `,`, `:`, `[` and `{` outside strings. This bounds the parser's memory, since two bytes
+/// of JSON can take hundreds once parsed. It is enough for a header of 150,000 tensors.
 const MAX_DELIMITERS: usize = 1 << 21;
 
 /// A whole file, once it is known to be small enough to parse. A byte order mark is dropped.

@@ -225,7 +225,7 @@ pub(crate) fn in_file<T>(
     about(crate::names::name_text(path), body).map_err(|error| error.during(name))
 }
 
-/// Says in the errors of `body` which file or tensor they are about.
+/// Runs `body`, and prefixes its errors with the name of a file or a tensor.
 fn about<T>(subject: impl std::fmt::Display, body: impl FnOnce() -> Result<T>) -> Result<T> {
     body().map_err(|error| error.about(subject))
 }
@@ -238,7 +238,8 @@ fn open(path: &Path) -> Result<BufReader<File>> {
     File::open(path).map(BufReader::new).map_err(failed)
 }
 
-/// The next `len` bytes. Memory grows with what is really there, not with what a header claims.
+/// Reads the next `len` bytes. `len` may come from a damaged header, so at most 64 MiB are reserved
+/// before the bytes have arrived.
 fn read_bytes(reader: impl Read, len: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     _ = bytes.try_reserve_exact(len.min(1 << 26) as usize);

@@ -1,4 +1,5 @@
-//! NumPy's `.npy`, which is a Python dict as text and then the elements, and `.npz`, a zip of those.
+//! NumPy's `.npy`, which is a Python dict as text and then the elements, and `.npz`, a zip of
+//! those.
 
 use std::io::{Read, Seek, Write};
 
@@ -54,7 +55,7 @@ pub(super) fn read(mut file: impl Read) -> Result<Entry> {
         shape.reverse();
     }
     let entry = stored.read(&mut file, &shape, descr.starts_with('>'))?;
-    // An archive compares its checksum at the end.
+    // Reading to the end makes the zip reader verify its checksum.
     file.read(&mut [0]).map_err(failed)?;
     match entry {
         Entry::Tensor(tensor) if is_fortran => {

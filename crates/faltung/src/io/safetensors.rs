@@ -15,7 +15,7 @@ use super::entries::{Entries, Entry};
 use super::{about, damaged, failed, json, read_bytes, read_number, skip_bytes};
 use crate::nn::StateDict;
 
-/// The text that a file holds beside its tensors.
+/// The header's `__metadata__`: strings that a file holds beside its tensors.
 pub(super) type Notes = BTreeMap<String, String>;
 
 const NOTES: &str = "__metadata__";
@@ -63,7 +63,7 @@ pub(super) fn read(mut file: impl Read) -> Result<(Entries, Notes)> {
 
 pub(super) fn write(file: &mut impl Write, state: &StateDict, notes: &Notes) -> Result<()> {
     ensure!(!state.contains_key(NOTES), Argument, "safetensors reserves the name {NOTES}");
-    // With the widest elements first, each tensor is aligned for those who map the file.
+    // With the widest dtypes first, each tensor is aligned for readers that memory-map the file.
     let mut tensors = Vec::from_iter(state);
     tensors.sort_by_key(|(_, tensor)| Reverse(tensor.dtype().size()));
 
@@ -81,7 +81,7 @@ pub(super) fn write(file: &mut impl Write, state: &StateDict, notes: &Notes) -> 
     }
     let mut header = header.to_string().into_bytes();
     header.resize(header.len().next_multiple_of(8), b' ');
-    // What could not be read again is not written.
+    // Do not write a header that `read` would refuse as too large.
     json::check(&header)?;
     file.write_all(&[&(header.len() as u64).to_le_bytes(), &header[..]].concat())
         .map_err(failed)?;

@@ -90,7 +90,8 @@ impl AttentionMask {
 /// Scaled dot-product attention in several heads, between two linear projections.
 #[derive(Clone, Debug)]
 pub struct MultiheadAttention {
-    /// For queries, keys and values: one weight for all if they are equally wide, as in PyTorch.
+    /// The projections of queries, keys and values. As in PyTorch, they are one stacked weight if
+    /// all three inputs have `embed_dim` features, and otherwise three.
     in_weights: Vec<Param>,
     in_bias: Option<Param>,
     out_proj: Linear,
@@ -260,7 +261,8 @@ impl MultiheadAttention {
             };
             let biases = self.in_bias.as_ref().map(|bias| bias.get().chunk(3, 0)).transpose()?;
             let width = weights[0].shape()[0] / self.heads;
-            // Between the caller's order and `[batch, time, features]`.
+            // Converts between the caller's order of dimensions and `[batch, time, features]`,
+            // either way.
             let swapped = |x: Tensor| x.transpose(0, batch_dim as isize);
             let [query, key, value] = [0, 1, 2].map(|of| {
                 let x = inputs[of].linear(&weights[of], biases.as_ref().map(|all| &all[of]))?;

@@ -89,7 +89,8 @@ impl<const RANK: usize, const OVER_BATCH: bool> ChannelNorm<RANK, OVER_BATCH> {
         Ok(ChannelNorm { weight, bias, ..self })
     }
 
-    /// Gives it new running statistics, or none. Without them, evaluation is as training is.
+    /// Gives it new running statistics, or none. Without them, evaluation uses each batch's own
+    /// statistics, as training does.
     ///
     /// ```
     /// # use faltung::*;
@@ -183,7 +184,8 @@ impl<const RANK: usize, const OVER_BATCH: bool> ChannelNorm<RANK, OVER_BATCH> {
         })
     }
 
-    /// What evaluation multiplies each channel by, and then adds, untracked.
+    /// The scale and the shift for each channel that this layer applies in evaluation mode,
+    /// untracked.
     pub(super) fn scale_and_shift(&self) -> Result<[Tensor; 2]> {
         let Some(Running { mean, var, .. }) = &self.running else {
             bail!(Argument, "the norm keeps no running statistics");
@@ -206,7 +208,7 @@ impl<const RANK: usize, const OVER_BATCH: bool> Module for ChannelNorm<RANK, OVE
         if let Some(running) = &self.running {
             visitor.field("running_mean", &running.mean);
             visitor.field("running_var", &running.var);
-            // Many published files are older than this counter.
+            // Many published weights predate this counter, so a file may lack it.
             visitor.optional_field("num_batches_tracked", &running.batches);
         }
         self.mode.visit(visitor);

@@ -138,7 +138,8 @@ impl<const RANK: usize, const TRANSPOSED: bool> Convolution<RANK, TRANSPOSED> {
         })
     }
 
-    /// The input with any padding that is not zeros, and the options that then remain.
+    /// Applies reflect, replicate or any other padding that is not zeros to the input. Returns that
+    /// input with the options to convolve it with.
     fn padded(&self, input: &Tensor) -> Result<(Tensor, Conv)> {
         if self.padding_mode == ZEROS || input.rank() <= RANK {
             return Ok((input.clone(), self.options.clone()));

@@ -9,7 +9,7 @@ use super::visitor::Slot;
 use crate::names::first_names;
 use crate::{Tensor, io, no_grad};
 
-/// How many names of one kind an error gives.
+/// The most missing, extra or misshapen tensors that an error names, of each kind.
 const NAMED: usize = 4;
 
 /// The names that [`load_matching`](super::Module::load_matching) left alone.
@@ -77,8 +77,9 @@ fn source<'a>(
     get(name).or_else(|| get(slot.alias.as_ref()?))
 }
 
-/// The part of a file's `state` that is meant for these slots: what lies under the one prefix that
-/// has most of their names.
+/// Finds the prefix, such as `model.`, under which `state` has the most names of these slots, and
+/// returns the entries under it without the prefix. The empty prefix wins a tie, and any other tie
+/// is an error.
 pub(super) fn strip_best_prefix(slots: &[(String, Slot)], state: StateDict) -> Result<StateDict> {
     let names: HashSet<&str> = slots.iter().map(|(name, _)| name.as_str()).collect();
     let mut prefixes = BTreeSet::from([""]);

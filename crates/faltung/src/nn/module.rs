@@ -17,7 +17,8 @@ pub type StateDict = BTreeMap<String, Tensor>;
 /// A clone shares its parameters, buffers and mode with the original; a
 /// [`snapshot`](Module::snapshot) does not.
 pub trait Module {
-    /// Shows `visitor` each field that is a module. All other methods are written on this one.
+    /// Calls `visitor` for each field that is a module. All other methods are implemented with this
+    /// one.
     fn visit(&self, visitor: &mut Visitor<'_>);
 
     /// The parameters with their dotted names, in the order of the fields. One that is shared comes
@@ -291,7 +292,7 @@ pub trait Module {
     }
 }
 
-/// Makes each batch norm take its statistics over the batches of all peers.
+/// Makes each batch norm take its statistics over the batches of all ranks.
 pub(crate) fn sync_batch_norm(module: &(impl Module + ?Sized), all_reduce: AllReduce) {
     walk(module, |_, found| {
         if let Found::AllReduce(cell) = found {
@@ -300,7 +301,7 @@ pub(crate) fn sync_batch_norm(module: &(impl Module + ?Sized), all_reduce: AllRe
     });
 }
 
-/// The names in the state dict that hold only some rows of their table.
+/// The state dict's keys for the tensors that are one rank's shard of a table.
 pub(crate) fn shard_names(module: &(impl Module + ?Sized)) -> impl Iterator<Item = String> {
     slots(module).into_iter().filter(|(_, slot)| slot.is_shard).map(|(name, _)| name)
 }
@@ -313,7 +314,7 @@ fn set_training(module: &(impl Module + ?Sized), training: bool) {
     });
 }
 
-/// Replaces each tensor by what `change` makes of it, or none if that fails for one.
+/// Replaces each parameter and buffer by `change` of it. If that fails for any, none is replaced.
 fn convert(
     module: &(impl Module + ?Sized),
     change: impl Fn(&Tensor) -> Result<Tensor>,

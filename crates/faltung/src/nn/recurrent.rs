@@ -1,4 +1,5 @@
-//! LSTM and GRU: one loop over layers, directions and time, and a step for each.
+//! LSTM and GRU. They share the loop over layers, directions and time, and differ in the cell's
+//! step.
 
 use faltung_core::{Result, ensure};
 
@@ -160,15 +161,15 @@ fn gates<const N: usize>(joined: &Tensor) -> Result<[Tensor; N]> {
 #[derive(Clone, Debug)]
 struct Stack {
     name: &'static str,
-    /// Of the input and of the hidden state.
+    /// The input size and the hidden size.
     sizes: [usize; 2],
-    /// For each layer, those of each direction.
+    /// The weights, indexed by layer and then by direction.
     layers: Vec<Vec<Weights>>,
     batch_first: bool,
     dropout: Dropout,
 }
 
-/// For the input, and for the hidden state.
+/// The parameters of one layer and direction. Each pair is `[input to hidden, hidden to hidden]`.
 #[derive(Clone, Debug)]
 struct Weights {
     weights: [Param; 2],
@@ -206,8 +207,8 @@ impl Stack {
         })
     }
 
-    /// `step` gets the gates' terms from the input and from the hidden state, and the `N` states,
-    /// of which the hidden one is first.
+    /// Runs all layers. `step` computes one time step from the projected input, the projected
+    /// hidden state and the `N` previous states, of which the hidden state is first.
     fn run<const N: usize>(
         &self,
         input: &Tensor,
@@ -225,7 +226,8 @@ impl Stack {
                     let linear = |x: &Tensor, of: usize| {
                         x.linear(&weights[of].get(), biases[of].as_ref().map(Param::get).as_ref())
                     };
-                    // Each time's term from the input gives way to its output.
+                    // Project the inputs of all time steps at once. The loop replaces each by that
+                    // step's output.
                     let mut steps = linear(&x, 0)?.unbind(time)?;
                     let mut state = initial.each_ref().map(|states| states[last.len()].clone());
                     for count in 0..steps.len() {

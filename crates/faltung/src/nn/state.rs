@@ -10,8 +10,8 @@ use crate::ops::named;
 use crate::{Tensor, no_grad};
 use faltung_cpu::fork::Lock;
 
-/// A handle on a value that its clones share. The outer lock lets a snapshot point a handle, which
-/// it reaches only by reference, at a value of its own.
+/// A shared, mutable value: all clones of a cell see the same one. The outer lock is for
+/// `Module::snapshot`, which must point a cell at a new value, but visits it only through `&self`.
 pub(super) struct Cell<T>(Lock<Arc<Lock<T>>>);
 
 impl<T: Clone> Cell<T> {
@@ -31,8 +31,8 @@ impl<T: Clone> Cell<T> {
         change(&mut self.shared().lock())
     }
 
-    /// Lets `work` at several values at once, each by its [`address`](Cell::address), so that no other
-    /// thread changes or reads just some of them meanwhile.
+    /// Locks several cells at once, and gives `work` their values by [`address`](Cell::address). No
+    /// other thread can then see or change only some of them.
     pub fn with_all<'a, R>(
         cells: impl IntoIterator<Item = &'a Cell<T>>,
         work: impl FnOnce(BTreeMap<usize, &mut T>) -> R,
@@ -47,7 +47,7 @@ impl<T: Clone> Cell<T> {
         work(all.keys().copied().zip(guards.iter_mut().map(|guard| &mut **guard)).collect())
     }
 
-    /// What all handles on one value have in common.
+    /// The address of the shared value, which identifies a cell and its clones.
     pub fn address(&self) -> usize {
         Arc::as_ptr(&self.shared()).addr()
     }
@@ -89,7 +89,7 @@ pub(super) fn with_tracking(value: &Tensor, tracked: bool) -> Result<Tensor> {
 #[derive(Clone, Debug)]
 pub struct Param {
     pub(super) cell: Cell<Tensor>,
-    /// Whether it is this process's rows of a table that several share.
+    /// Whether this is one rank's rows of a table that is sharded over all ranks.
     pub(crate) is_shard: bool,
 }
 
@@ -108,7 +108,7 @@ impl Param {
         })
     }
 
-    /// Even noise within `±1 / √fan_in`, which is where PyTorch starts most layers.
+    /// A parameter drawn uniformly from `±1 / √fan_in`, PyTorch's default for most layers.
     pub(super) fn uniform(shape: &[usize], fan_in: f64) -> Result<Param> {
         let bound = if fan_in == 0.0 { 0.0 } else { fan_in.powf(-0.5) };
         Param::new(Tensor::rand(shape)?.mul(2.0 * bound)?.sub(bound)?)
@@ -144,7 +144,7 @@ impl Param {
         no_grad(|| self.cell.with(change))
     }
 
-    /// Lets `change` work on the values of distinct parameters, which no other thread sees meanwhile.
+    /// Locks distinct parameters all at once, and lets `change` work on their values in place.
     pub(crate) fn update_all<R>(params: &[Param], change: impl FnOnce(Vec<&mut Tensor>) -> R) -> R {
         Cell::with_all(params.iter().map(|param| &param.cell), |mut values| {
             let value = |param: &Param| values.remove(&param.address()).expect("they are distinct");
@@ -152,7 +152,7 @@ impl Param {
         })
     }
 
-    /// What all clones of one parameter have in common.
+    /// The address of the shared value, which identifies a parameter and its clones.
     pub(crate) fn address(&self) -> usize {
         self.cell.address()
     }

@@ -1,4 +1,4 @@
-//! The one walk over a module's fields, on which all of [`Module`] is written.
+//! The traversal of a module's fields, with which all methods of [`Module`] are implemented.
 
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
@@ -17,11 +17,13 @@ pub struct Visitor<'a> {
     found: &'a mut dyn FnMut(&str, Found<'_>),
 }
 
+/// What a traversal reports.
 pub(super) enum Found<'a> {
     /// The start of a module of this type.
     Kind(&'a str),
     Tensor(Slot<&'a Cell<Tensor>>),
     Mode(&'a Cell<bool>),
+    /// A batch norm's all-reduce, which is set if its statistics are synchronised over ranks.
     AllReduce(&'a Cell<Option<AllReduce>>),
 }
 
@@ -128,9 +130,9 @@ impl Visitor<'_> {
 /// Makes a struct a [`Module`](crate::nn::Module), with its parameters named after these fields.
 ///
 /// A field may be a [`Param`](crate::nn::Param), a [`Buffer`](crate::nn::Buffer), a
-/// [`Mode`](crate::nn::Mode), another module, or an `Option`, `Box`, `Vec`, `BTreeMap`, array or pair
-/// of those.
-/// If there are other fields, which are neither trained nor saved, the list must end in `..`.
+/// [`Mode`](crate::nn::Mode), another module, or an `Option`, `Box`, `Vec`, `BTreeMap`, array or
+/// pair of those. If there are other fields, which are neither trained nor saved, the list must end
+/// in `..`.
 ///
 /// ```
 /// # use faltung::*;

@@ -28,7 +28,7 @@ mod sealed {
 /// from the older `weight_g` and `weight_v`.
 #[derive(Clone, Debug)]
 pub struct WeightNorm<L> {
-    /// Its weight is `v`.
+    /// The wrapped layer, whose weight is the direction `v`.
     layer: L,
     magnitude: Param,
     others: Dims,
@@ -156,7 +156,7 @@ impl<L: Weighted> SpectralNorm<L> {
         self.layer.forward_using(input, &weight.div(largest)?)
     }
 
-    /// One row for each output.
+    /// The weight as a matrix with one row for each output.
     fn matrix(weight: &Tensor) -> Result<Tensor> {
         weight.transpose(0, L::OUTPUT_DIM)?.flatten(1, -1)
     }

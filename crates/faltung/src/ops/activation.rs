@@ -37,7 +37,7 @@ pub enum Activation {
 }
 
 impl Activation {
-    /// Its kernel, and what it is called.
+    /// The elementwise kernel, which the identity lacks, and the operation's name.
     pub(super) fn kernel(self) -> (Option<Map>, &'static str) {
         match self {
             Activation::Identity => (None, "identity"),
@@ -68,7 +68,9 @@ impl Activation {
 }
 
 impl Tensor {
-    /// Applies `op` to floats. The gradient is the kernel `gradient`, whose definition is `slope`.
+    /// Applies the activation `op` to floats. The backward pass uses the fused kernel `gradient`.
+    /// Where that cannot be used, as for a second derivative, it multiplies by the derivative
+    /// `slope(x)`.
     fn activation(
         &self,
         name: &'static str,
@@ -84,7 +86,7 @@ impl Tensor {
         })
     }
 
-    /// Replaces this tensor by `activation` of it, in its own memory where that can be.
+    /// Applies `activation` to this tensor, in place where possible.
     ///
     /// ```
     /// # use faltung::*;
@@ -330,7 +332,8 @@ impl Tensor {
         })
     }
 
-    /// One value for each channel, as a view that lines up with a batch of this rank.
+    /// Reshapes one value for each channel to `[channels, 1, ..]`, which broadcasts against
+    /// `[batch, channel, ..]` with `rank` dimensions.
     pub(super) fn along_channels(&self, rank: usize) -> Result<Tensor> {
         let shape: PerDim<usize> =
             (1..rank).map(|dim| if dim == 1 { self.numel() } else { 1 }).collect();
@@ -338,7 +341,8 @@ impl Tensor {
     }
 }
 
-/// The gradient of a function that is linear between its kinks: `op` scales it as `saved` decides.
+/// The backward pass of a piecewise linear function such as ReLU. The kernel `op` multiplies `grad`
+/// by the slope that `saved` selects.
 pub(super) fn piecewise_linear_grad(op: Map, grad: &Tensor, saved: &Tensor) -> Result<Tensor> {
     Record::new("gate", &map(op, &[grad, saved])?)
         .input(grad, [saved], move |grad, [saved]| piecewise_linear_grad(op, grad, saved))
@@ -346,13 +350,15 @@ pub(super) fn piecewise_linear_grad(op: Map, grad: &Tensor, saved: &Tensor) -> R
         .finish()
 }
 
-/// The slope of `x * sigmoid(argument)`, given `x` times the argument's slope.
+/// The derivative of `x * sigmoid(argument)`, where `growth` is `x` times the derivative of
+/// `argument`.
 fn gated_slope(argument: &Tensor, growth: &Tensor) -> Result<Tensor> {
     let gate = argument.sigmoid()?;
     gate.mul(gate.subtracted_from(1)?.mul(growth)?.add(1)?)
 }
 
-/// Runs `op` on lines that lie along memory and are long enough for it to pay.
+/// Runs a fused softmax kernel on `[rows, len, 1]`. Gives `None` if the softmax dimension is not
+/// the innermost, if it is too short to gain from the kernel, or if the device lacks that.
 fn on_rows(op: Fused, lines: &[&Tensor]) -> Result<Option<Tensor>> {
     let &[rows, len @ (8..), 1] = lines[0].shape() else { return Ok(None) };
     let flat =

@@ -1,4 +1,5 @@
-//! How operations along a dimension reach the kernels, which see `[outer, length, inner]`.
+//! Operations along one dimension. Their kernels see the tensor as `[outer, length, inner]`. A
+//! *line* is the `length` elements at one outer and inner index.
 
 use faltung_core::{Array, Fused, Layout, Line, PerDim, Result};
 
@@ -44,7 +45,7 @@ pub(super) fn inverse(order: &[usize]) -> PerDim<usize> {
     inverse
 }
 
-/// `op` of each line of `[outer, length, inner]`, as a line of `len`, untracked.
+/// Runs the kernel `op` on `[outer, length, inner]`, and returns `[outer, len, inner]`, untracked.
 pub(super) fn map_lines(op: Line, lines: &Tensor, len: usize) -> Result<Tensor> {
     let layout = &Layout::contiguous(&[lines.shape()[0], len, lines.shape()[2]])?;
     let [result] = dispatch(&[lines], |backend, arrays| {

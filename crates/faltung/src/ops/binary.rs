@@ -1,4 +1,4 @@
-//! Powers, whole divisions and limits.
+//! Powers, rounding divisions, remainders, maxima, minima and clamps.
 
 use faltung_core::{DType, Map, Result, ensure};
 
@@ -27,7 +27,8 @@ impl Tensor {
             let power = &map(Map::Pow, &[self, exponent])?;
             Record::new("pow", power)
                 .input(self, [self, exponent], |grad, [x, n]| {
-                    // Keeping `n - 1` away from -1 spares the next derivative a 0 times infinity.
+                    // Where `x` and `n` are both 0, use the exponent 0 in place of -1. Otherwise
+                    // the gradient and its own derivative would be 0 times infinity.
                     let constant = &n.eq(0)?.logical_and(&x.eq(0)?)?;
                     let lowered = n.to_dtype(grad.dtype())?.sub(1)?.masked_fill(constant, 0)?;
                     grad.mul(x.pow(lowered)?.mul(n)?)
@@ -84,7 +85,7 @@ impl Tensor {
         self.whole_quotient("div_floor", Map::FloorDiv, &other.into())
     }
 
-    /// What [`div_trunc`](Tensor::div_trunc) leaves over. It has the sign of this tensor.
+    /// The remainder of [`div_trunc`](Tensor::div_trunc). It has the sign of this tensor.
     ///
     /// ```
     /// # use faltung::*;
@@ -95,7 +96,7 @@ impl Tensor {
         self.remainder_of("fmod", [Map::Fmod, Map::TruncDiv], &other.into())
     }
 
-    /// What [`div_floor`](Tensor::div_floor) leaves over. It has the sign of `other`.
+    /// The remainder of [`div_floor`](Tensor::div_floor). It has the sign of `other`.
     ///
     /// ```
     /// # use faltung::*;
@@ -251,7 +252,8 @@ fn clamp_grad(grad: &Tensor, [x, min, max]: &[Tensor; 3], operand: usize) -> Res
     grad.mul(0.5)?.where_or(&tied.logical_and(&apart)?, grad.where_or(&taken, 0)?)
 }
 
-/// A division jumps, so its operands must be exactly those of the common dtype.
+/// A rounding division or its remainder. These are discontinuous, so the operands are first rounded
+/// to the common dtype, and not left to the kernel's wider one.
 fn divide(op: Map, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let dtype = promoted(&[a, b]);
     ensure!(dtype != DType::Bool, DType, "it takes numbers, but both operands are bool");

@@ -37,7 +37,8 @@ impl Tensor {
             return Ok(self.clone());
         }
         named("to_device", || {
-            // What lies between the elements of a view need not travel.
+            // A transfer copies all the memory that a view spans, so first compact a view that is
+            // mostly gaps.
             let has_gaps = self.layout().trimmed().1.extent() > 2 * self.numel();
             let source = if has_gaps { self.detach().deep_clone()? } else { self.clone() };
             let moved =

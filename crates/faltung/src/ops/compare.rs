@@ -198,7 +198,8 @@ fn compare(name: &'static str, op: Map, a: &Tensor, b: &Tensor) -> Result<Tensor
     named(name, || {
         let dtype = promoted(&[a, b]);
         if a.dtype() != b.dtype() && dtype.size() < 8 && dtype != DType::F32 {
-            // Kernels compute in a wider type, in which 0.1 or -1 is another number.
+            // Round both operands to the common dtype first. Kernels compare in a wider type, where
+            // 0.1 differs from 0.1 as an `f16`, and -1 from -1 as a `u8`.
             return map_as(
                 op,
                 &[&a.detach().to_dtype(dtype)?, &b.detach().to_dtype(dtype)?],

@@ -5,8 +5,9 @@ use faltung_core::{Array, DType, Layout, Map, PerDim, Result, broadcast_shapes};
 use crate::device::{dispatch, dispatch_without_fallback};
 use crate::{Tensor, is_grad_enabled};
 
-/// The dtype that operands are combined in, as `torch.result_type`: tensors without dimensions, and
-/// after them plain numbers, count only if they are of a higher kind.
+/// The dtype that operands are combined in, as `torch.result_type`. Tensors with dimensions decide
+/// it. Tensors without dimensions, and after them plain numbers, count only if they are of a higher
+/// [`kind`].
 #[inline]
 pub(super) fn promoted(operands: &[&Tensor]) -> DType {
     let first = operands[0].dtype();
@@ -64,8 +65,8 @@ pub(super) fn map_into(
     Ok(result)
 }
 
-/// `op` of the operands in one pass, or else its `definition`: where the result has to be tracked,
-/// or the device lacks the kernel.
+/// Runs the fused kernel `op`. If gradients are being recorded, or the device lacks the kernel, it
+/// runs `definition` instead, which gives the same from differentiable operations.
 pub(super) fn fused_or(
     op: Map,
     operands: &[&Tensor],
@@ -81,8 +82,8 @@ pub(super) fn fused_or(
     result.map_or_else(definition, |[result]| Ok(result))
 }
 
-/// [`fused_or`] of `first` and the `others`, in the memory of `first` if nothing else has that and
-/// it lies as `like` does.
+/// Like [`fused_or`] on `first` and `others`, but overwrites `first` if its memory is not shared
+/// and it has the layout and dtype of `like`.
 pub(super) fn fused_into(
     op: Map,
     mut first: Tensor,
@@ -97,8 +98,9 @@ pub(super) fn fused_into(
     fused_or(op, &[&[&first], others].concat(), || definition(&first))
 }
 
-/// The broadcast shape, in the memory order of an operand that fills it. Among those, one with its
-/// channels innermost wins, so that a network stays in that order once it is there.
+/// The result's layout: the broadcast shape, in the memory order of an operand that is not
+/// broadcast. A channels-last operand is preferred, so that a network stays channels-last once it
+/// is.
 #[inline]
 fn result_layout(operands: &[&Tensor]) -> Result<Layout> {
     let first = operands[0].layout();

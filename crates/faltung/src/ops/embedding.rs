@@ -187,8 +187,8 @@ fn flat_ids(ids: &Tensor, table: &Tensor) -> Result<Tensor> {
     ids.flatten(0, -1)
 }
 
-/// Tracks `rows` as those at `index` in `table`, as far as they are `counted`, in the shape of
-/// `ids`.
+/// Records the gradient of a lookup, and reshapes the result to `[..ids, width]`. `rows` are the
+/// rows `index` of `table`. Where the mask `counted` is false, a row gives the table no gradient.
 fn look_up(
     ids: &Tensor,
     rows: &Tensor,

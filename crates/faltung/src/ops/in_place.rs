@@ -1,4 +1,5 @@
-//! Operations that replace one tensor's value, and reuse its memory if nothing else can see that.
+//! In-place operations. They overwrite a tensor's memory if it is not shared, and otherwise give
+//! the tensor new memory.
 
 use faltung_core::{Array, Backend, DType, Descent, Layout, Map, Result, bail, ensure};
 use smallvec::SmallVec;
@@ -114,8 +115,8 @@ impl Tensor {
         })
     }
 
-    /// Replaces this tensor by `op` of it and `other`. `functional` computes the same into new
-    /// memory.
+    /// Replaces this tensor by `op` of it and `other`. `functional` is the out-of-place version,
+    /// for when the memory cannot be overwritten.
     fn update(
         &mut self,
         op: Map,
@@ -137,7 +138,8 @@ impl Tensor {
         {
             return Ok(());
         }
-        // A sum saves nothing, so it can overwrite what is tracked too.
+        // Addition saves no tensors for its backward pass, so it can run in place on a tracked
+        // tensor too.
         if recording && op == Map::Add && dtype == self.dtype() {
             let before = self.graph_proxy();
             if self.try_update_view(op, &[other], Layout::clone)? {
@@ -154,8 +156,8 @@ impl Tensor {
         Ok(())
     }
 
-    /// Applies `op` to a window of this tensor's own memory. Is `false` if that would be seen, or
-    /// the device cannot.
+    /// Applies `op` in place to the view of this tensor that `window` selects. Returns `false` in
+    /// the same cases as [`try_write`](Tensor::try_write).
     pub(super) fn try_update_view(
         &mut self,
         op: Map,
@@ -171,8 +173,8 @@ impl Tensor {
         })
     }
 
-    /// Lets `kernel` write to this tensor's own memory. Is `false` if that would be seen, or the
-    /// device cannot.
+    /// Lets `kernel` overwrite this tensor's memory. Returns `false`, with nothing changed, if that
+    /// memory is shared, an operand is on another device, or the device lacks the kernel.
     pub(super) fn try_write(
         &mut self,
         others: &[&Tensor],
@@ -193,8 +195,8 @@ impl Tensor {
         Ok(if_supported(device.with_backend(|backend| kernel(backend, target, &arrays)))?.is_some())
     }
 
-    /// Lets `kernel` replace the array, which keeps its place in the graph. Is `None` if the device
-    /// cannot.
+    /// Lets `kernel` replace this tensor's array, and keeps its autograd edge. Returns `None` if
+    /// the device lacks the kernel.
     pub(super) fn try_replace<R>(
         &mut self,
         kernel: impl FnOnce(&dyn Backend, &mut Array) -> Result<R>,
@@ -206,7 +208,7 @@ impl Tensor {
         if_supported(device.with_backend(|backend| kernel(backend, array)))
     }
 
-    /// Moves the elements to dense memory that nothing else sees, unless they are there.
+    /// Copies the elements to new memory, unless they are already dense and not shared.
     pub(crate) fn make_writable(&mut self) -> Result<()> {
         if !self.layout().is_dense() || self.array_mut().is_none() {
             *self = self.detach().deep_clone()?.with_edge(self.edge().cloned());
@@ -214,8 +216,9 @@ impl Tensor {
         Ok(())
     }
 
-    /// Runs an optimizer's step on a value and its running averages, in one pass. Is `false` if the
-    /// device cannot. What is shared is copied first, so that sharing never changes the rounding.
+    /// Runs an optimizer's fused kernel on this parameter and its running averages. Returns `false`
+    /// if the device lacks it. Shared tensors are copied first, and not left to the unfused path,
+    /// so that the rounding never depends on sharing.
     pub(crate) fn try_fused_step(
         &mut self,
         op: Descent,
@@ -232,8 +235,8 @@ impl Tensor {
         Ok(if_supported(result)?.is_some())
     }
 
-    /// Makes a `write` that has no functional twin succeed: in this tensor's memory, else in a
-    /// copy, and else in a copy on the CPU.
+    /// Runs an in-place `write` that has no out-of-place version. It tries this tensor's own
+    /// memory, then a copy on the same device, and then a copy on the CPU.
     pub(super) fn write_or_copy(
         &mut self,
         others: &[&Tensor],

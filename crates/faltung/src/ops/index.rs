@@ -187,7 +187,7 @@ impl Tensor {
         })
     }
 
-    /// A matrix of `len` rows, each the sum of those of this one that have its number in `ids`.
+    /// A matrix of `len` rows of zeros, with each row `i` of this matrix added to the row `ids[i]`.
     pub(crate) fn scatter_add_rows(&self, ids: &Tensor, len: usize) -> Result<Tensor> {
         scatter_sum(&self.contiguous()?, 0, &expand_along(ids, 0, self.shape())?, len)
     }
@@ -205,7 +205,8 @@ impl Tensor {
         if self.rank() == 0 { self.unsqueeze(0) } else { Ok(self.clone()) }
     }
 
-    /// The corner of this tensor that has the size of `index`, on all dimensions but one.
+    /// Narrows each dimension other than `except` to the size that `index` has there. Errors call
+    /// this tensor `role`.
     fn narrow_to(&self, index: &Tensor, except: Option<usize>, role: &str) -> Result<Tensor> {
         let (mut corner, sizes) = (self.at_least_1d()?, index.at_least_1d()?);
         let others = || (0..sizes.rank()).filter(|&dim| Some(dim) != except);
@@ -244,7 +245,8 @@ pub(super) fn check_indices(role: &str, index: &Tensor) -> Result<()> {
     Ok(())
 }
 
-/// A layout of `shape` in the memory order of `index`, unless that has no order of its own.
+/// The layout for a result of `shape`. It has the memory order of `index`, or that of `values` if
+/// `index` is row-major or broadcast.
 fn layout_like(index: &Tensor, values: &Tensor, shape: &[usize]) -> Result<Layout> {
     if index.layout().is_broadcast() || index.layout().is_contiguous() { values } else { index }
         .layout()
@@ -267,7 +269,8 @@ pub(super) fn gather(input: &Tensor, dim: usize, index: &Tensor) -> Result<Tenso
         .finish()
 }
 
-/// The adjoint of [`gather`] from `size` entries along `dim`.
+/// The adjoint of [`gather`]: scatter-adds `source` into zeros that have `size` entries along
+/// `dim`.
 pub(super) fn scatter_sum(
     source: &Tensor,
     dim: usize,

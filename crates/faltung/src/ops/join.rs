@@ -158,7 +158,7 @@ fn cat(all: &[&Tensor], dim: isize) -> Result<Tensor> {
     let Some(dtype) = all.iter().map(|tensor| tensor.dtype()).reduce(DType::promote) else {
         bail!(Argument, "it needs at least one tensor");
     };
-    // As in PyTorch, an empty vector goes with any shape.
+    // As in PyTorch, a tensor of the shape `[0]` is skipped, whatever shape the others have.
     let (mut tensors, mut empty): (Vec<&Tensor>, Vec<_>) =
         all.iter().partition(|tensor| tensor.shape() != [0]);
     if tensors.is_empty() {

@@ -7,7 +7,8 @@ use crate::Tensor;
 use crate::autograd::Record;
 use crate::device::dispatch;
 
-/// From so many rows on, planning a convolution takes no time to speak of.
+/// `linear` may run as a pointwise convolution from this many rows on, where the time to plan one
+/// is negligible.
 const MANY_ROWS: usize = 512;
 
 impl Tensor {
@@ -90,7 +91,8 @@ impl Tensor {
                 Shape,
                 "the input {input:?} must end in {inputs} features for the weight {shape:?}"
             );
-            // A convolution adds the bias as it goes, and shares out many rows better.
+            // A tall product runs as a pointwise convolution, which fuses the bias and divides many
+            // rows among threads better.
             if let &[outputs, _] = shape
                 && inputs > 0
                 && let rows = self.numel() / inputs
@@ -110,7 +112,8 @@ impl Tensor {
     }
 }
 
-/// The products of matrices with the same leading dimensions, stored by columns if `transposed`.
+/// Batched matrix multiplication of operands with the same leading dimensions. The result is
+/// column-major if `transposed`.
 fn product(a: &Tensor, b: &Tensor, transposed: bool) -> Result<Tensor> {
     let rank = a.rank();
     if !a.dtype().is_float() {

@@ -46,14 +46,15 @@ pub use spectrum::Stft;
 
 use crate::Tensor;
 
-/// Runs the body of the public operation `name`, which its errors then start with.
+/// Runs the body of the public operation `name`. It prefixes errors with the name, times the
+/// operation for the profiler, and checks that memory is left.
 #[inline]
 pub(crate) fn named<T>(name: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
     let _span = crate::profile::operation(name);
     crate::headroom::spend(0).and_then(|()| body()).map_err(|error| error.during(name))
 }
 
-/// Checks that the operands, each with what messages call it, all have one floating-point dtype.
+/// Checks that the operands all have one floating-point dtype. Each comes with its name for errors.
 fn same_floats<'a>(operands: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<()> {
     let mut operands = operands.into_iter().map(|(role, tensor)| (role, tensor.dtype()));
     let Some((first, dtype)) = operands.next() else { return Ok(()) };
@@ -68,8 +69,8 @@ fn same_floats<'a>(operands: impl IntoIterator<Item = (&'a str, &'a Tensor)>) ->
     Ok(())
 }
 
-/// Runs `body` on `[batch, channel, ..]` with `rank` spatial axes, which `input` may be without its
-/// batch. Then so are the results.
+/// Runs `body` on `[batch, channel, ..]` with `rank` spatial axes. If `input` has no batch
+/// dimension, one is added for `body`, and removed from the results.
 pub(crate) fn batched<const N: usize>(
     input: &Tensor,
     rank: usize,

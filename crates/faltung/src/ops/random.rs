@@ -147,8 +147,8 @@ impl Tensor {
                 "the weights must be finite and not negative, and not all zero in any row"
             );
             if !replacement {
-                // Each index is an exponential clock that runs at its weight, and the first to ring
-                // are drawn.
+                // Divide each weight by an exponential variate, and take the largest results. That
+                // is equivalent to drawing without replacement (Efraimidis and Spirakis).
                 ensure!(
                     samples <= len,
                     Argument,
@@ -181,8 +181,8 @@ impl Tensor {
     /// ```
     pub fn randperm(len: usize) -> Result<Tensor> {
         named("randperm", || {
-            // Fisher and Yates's shuffle, from the inside out. Each entry first holds its own draw,
-            // whose 63 bits make the bias of a remainder negligible.
+            // The inside-out Fisher-Yates shuffle. Each entry starts as the random number for its
+            // own step. That has 63 bits, so the modulo bias is negligible.
             let mut order = Tensor::randint(0, i64::MAX, [len])?.to_vec::<i64>()?;
             for index in 0..len {
                 let other = (order[index] % (index as i64 + 1)) as usize;

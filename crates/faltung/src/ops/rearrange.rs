@@ -140,8 +140,8 @@ impl Tensor {
         Tensor::cat(&[low?, self.narrow(dim, cut_low, len)?, high?], dim)
     }
 
-    /// Turns `[.., channels * factor², height, width]` into `[.., channels, height * factor, width
-    /// * factor]`.
+    /// Turns `[.., channels * factor², height, width]` into
+    /// `[.., channels, height * factor, width * factor]`.
     ///
     /// ```
     /// # use faltung::*;
@@ -209,7 +209,7 @@ impl Tensor {
         named("triu", || self.masked_fill(&self.diagonals()?.lt(diagonal)?, false))
     }
 
-    /// The diagonal that each element of a matrix lies on.
+    /// The column index minus the row index, for each element of a matrix.
     fn diagonals(&self) -> Result<Tensor> {
         ensure!(
             self.rank() >= 2,
@@ -234,7 +234,7 @@ impl Tensor {
     }
 }
 
-/// The index that each place of a padded dimension takes its element from.
+/// For each position of a padded dimension, the index of the input element that it copies.
 fn sources(size: isize, [low, high]: [isize; 2], mode: PadMode, options: Create) -> Result<Tensor> {
     // Circular padding wraps around what is left after cutting.
     let (first, kept) = ((-low).max(0), size + low.min(0) + high.min(0));

@@ -7,14 +7,14 @@ use crate::autograd::Record;
 use crate::device::dispatch;
 use crate::{Dims, Tensor};
 
-/// The shapes around one reduction.
+/// The shapes of one reduction's input and result.
 #[derive(Clone)]
 pub(super) struct Shapes {
     input: PerDim<usize>,
-    /// The input's, with size 1 on the reduced dimensions.
+    /// The result's shape under `keepdim`: the input's, with size 1 on the reduced dimensions.
     kept: PerDim<usize>,
     result: PerDim<usize>,
-    /// The elements that make up each one of the result.
+    /// The number of input elements for each element of the result.
     pub count: usize,
 }
 
@@ -51,12 +51,12 @@ impl Shapes {
         Ok(result)
     }
 
-    /// A tensor with the reduced dimensions kept, in the result's shape.
+    /// Reshapes a tensor from the `keepdim` shape to the result's shape.
     pub fn shaped(&self, kept: &Tensor) -> Result<Tensor> {
         kept.reshaped(&self.result)
     }
 
-    /// A tensor of the result's shape, as a view that lines up with the input.
+    /// Broadcasts a tensor of the result's shape back to the input's shape, as a view.
     pub fn spread(&self, result: &Tensor) -> Result<Tensor> {
         result.reshaped(&self.kept)?.expanded(&self.input)
     }
@@ -81,7 +81,8 @@ impl Tensor {
             .finish()
     }
 
-    /// The sum over all that broadcasting `shape` to this tensor's would add.
+    /// Sums over the dimensions on which `shape` broadcasts to this tensor's, as PyTorch's
+    /// `sum_to_size`.
     pub(crate) fn sum_to(&self, shape: &[usize]) -> Result<Tensor> {
         if shape == self.shape() {
             return Ok(self.clone());

@@ -47,7 +47,8 @@ impl Tensor {
         })
     }
 
-    /// Replaces this tracked tensor by `op` of it. Is `false` if the device has no masks.
+    /// Replaces this tracked tensor by `op` of it, and saves only a bit mask for the backward pass.
+    /// Returns `false` if the device lacks that kernel.
     pub(super) fn try_relu_with_mask(&mut self, op: Map) -> Result<bool> {
         let (name, ceiling) =
             if op == Map::Relu { ("relu", f64::INFINITY) } else { ("relu6", 6.0) };
@@ -56,7 +57,8 @@ impl Tensor {
             return Ok(false);
         };
         let words = Array::new(bits, DType::I32, Layout::contiguous(&[self.numel().div_ceil(32)])?);
-        // The bits stand in for the input in the graph, so that the gradient depends on that.
+        // The mask gets the input's autograd edge. With `create_graph`, the gradient then stays
+        // connected to the input, and its derivative there is zero and not an error.
         let bits = Tensor::from_array(words, device).with_edge(before.edge().cloned());
         *self =
             record_masked_grad(Record::new(name, self), &before, &bits, self.layout()).finish()?;
@@ -64,7 +66,8 @@ impl Tensor {
     }
 }
 
-/// Gives `input` the gradient where its bit is set. The bits are in the memory order of `layout`.
+/// Adds the rule that gives `input` the upstream gradient, zeroed by the mask `bits`. The bits are
+/// in the memory order of `layout`.
 fn record_masked_grad<'a>(
     record: Record<'a>,
     input: &Tensor,

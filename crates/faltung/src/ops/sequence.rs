@@ -60,8 +60,8 @@ impl Tensor {
         })
     }
 
-    /// Adds each run of `n` adjacent columns of `[.., rows, columns]`, which leaves `columns - n +
-    /// 1`.
+    /// Adds each run of `n` adjacent columns of `[.., rows, columns]`, which leaves
+    /// `columns - n + 1`.
     ///
     /// ```
     /// # use faltung::*;

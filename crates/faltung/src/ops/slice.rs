@@ -190,7 +190,8 @@ impl Tensor {
     /// Applies `op`, which copies or adds, to a part of this tensor.
     fn write_part(&mut self, op: Map, source: &Tensor, part: Part) -> Result<()> {
         source.layout().expand(part.of(self.layout()).shape())?;
-        // The graph needs only the old value's place, and a share of its memory would force a copy.
+        // The graph needs only the old value's edge. A clone would share its memory, and force a
+        // copy.
         let before = Tensor::from(0).with_edge(self.edge().cloned());
         self.write_or_copy(&[source], |target, source| {
             target.try_update_view(op, source, |layout| part.of(layout))

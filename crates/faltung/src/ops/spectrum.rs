@@ -99,7 +99,7 @@ impl Stft {
         Stft { normalized, ..self }
     }
 
-    /// The window over a whole frame, for signals like `input`.
+    /// The window, padded with zeros to `n_fft`, in the dtype of `input`.
     fn full_window(&self, input: &Tensor) -> Result<Tensor> {
         let Stft { n_fft, hop_length, .. } = *self;
         ensure!(
@@ -309,7 +309,7 @@ impl Tensor {
     }
 }
 
-/// `[.., n]` to `[.., n / 2 + 1, 2]`.
+/// The real FFT of the last dimension, from `[.., n]` to `[.., n / 2 + 1, 2]`.
 fn rfft_last_dim(signals: &Tensor) -> Result<Tensor> {
     let (&n, batch) = signals.shape().split_last().expect("a signal has a dimension");
     let spectra = map_lines(
@@ -338,7 +338,8 @@ fn unscaled_irfft(spectra: &Tensor, n: usize) -> Result<Tensor> {
         .finish()
 }
 
-/// How often each bin stands in the whole spectrum, as `[bins, 1]`.
+/// How often each bin occurs in the full spectrum, as `[bins, 1]`: once for the DC and Nyquist
+/// bins, and twice for the others.
 fn multiplicities(n: usize, like: &Tensor) -> Result<Tensor> {
     let mut counts = zeroed_vec::<[f32; 1]>(if like.numel() == 0 { 1 } else { n / 2 + 1 })?;
     for (bin, count) in counts.iter_mut().enumerate() {

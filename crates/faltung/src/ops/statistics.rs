@@ -22,8 +22,8 @@ impl Tensor {
             let (dims, dtype) =
                 (dims.into(), if self.dtype().is_float() { self.dtype() } else { DType::I64 });
             let mut product = self.to_dtype(dtype)?.widened()?;
-            // Halves are multiplied until one is left, which has the right derivatives at zeros
-            // too.
+            // Multiply the two halves until one element is left. Unlike a gradient that divides the
+            // product by each element, this is right at zeros too.
             for (dim, _) in (0..).zip(dims.mask(self.rank())?).filter(|&(_, reduced)| reduced) {
                 while let size @ 2.. = product.size(dim)? {
                     let pieces = product.split_sizes([size / 2, size / 2, size % 2], dim)?;
@@ -74,7 +74,7 @@ impl Tensor {
         named("all", || self.as_truth(self.eq(0)?.sum(dims)?.eq(0)?))
     }
 
-    /// PyTorch answers questions about `u8` in `u8`.
+    /// As in PyTorch, `any` and `all` of a `u8` tensor give `u8`, and not `bool`.
     fn as_truth(&self, answer: Tensor) -> Result<Tensor> {
         if self.dtype() == DType::U8 { answer.to_dtype(DType::U8) } else { Ok(answer) }
     }
@@ -183,7 +183,8 @@ impl Tensor {
                 f64::INFINITY => x.abs()?.amax(dims)?,
                 f64::NEG_INFINITY => x.abs()?.amin(dims)?,
                 _ => {
-                    // A zero has no gradient, though its power may have an infinite slope.
+                    // Mask the zeros, so that their gradient is 0 even where `|x|^p` has an
+                    // infinite slope.
                     let zeros = &x.eq(0)?;
                     root(
                         &x.masked_fill(zeros, 1)?
@@ -228,8 +229,8 @@ fn root(power: &Tensor, p: f64) -> Result<Tensor> {
     power.masked_fill(zeros, 1)?.pow(1.0 / p)?.masked_fill(zeros, 0f64.powf(1.0 / p))
 }
 
-/// A tensor as `[outer, length, inner]`, where the middle is the innermost run of reduced
-/// dimensions.
+/// How to view a tensor as `[outer, length, inner]` for a reduction kernel. With the dimensions in
+/// memory order, `length` is the innermost run of adjacent reduced ones.
 pub(super) struct Collapsed {
     order: PerDim<usize>,
     sizes: [usize; 3],
@@ -258,9 +259,9 @@ impl Collapsed {
         Ok(Collapsed { order, sizes, partial, rest })
     }
 
-    /// Runs a kernel that gives two results for each line. Inputs of the full shape are folded, and
-    /// the others are broadcast to one value for each line. The results have the tensor's
-    /// dimensions.
+    /// Runs a kernel that reduces `length` to two results, or gives `None` if the device lacks it.
+    /// The `full` inputs have the tensor's shape, and `per_line` broadcasts to the results' shape.
+    /// The results have the tensor's dimensions, with size 1 on the reduced run.
     pub fn run(
         &self,
         op: Fused,
@@ -299,7 +300,7 @@ pub(super) fn moments(input: &Tensor, reduced: &[bool]) -> Result<[Tensor; 2]> {
     }
 }
 
-/// [`moments`] by their definition, and tracked.
+/// [`moments`] composed of differentiable operations.
 pub(super) fn composed_moments(input: &Tensor, dims: &Dims) -> Result<[Tensor; 2]> {
     let mean = input.mean(keep(dims.clone()))?;
     Ok([mean.clone(), input.sub(mean)?.square()?.mean(keep(dims.clone()))?])

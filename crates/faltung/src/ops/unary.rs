@@ -31,7 +31,8 @@ impl Tensor {
         })
     }
 
-    /// Tracks `output` as a function of each of these elements.
+    /// Records `output` as an elementwise function of this tensor, with the gradient
+    /// `rule(grad, saved)`.
     #[inline]
     pub(super) fn with_rule(
         &self,
@@ -49,7 +50,8 @@ impl Tensor {
             .finish()
     }
 
-    /// Applies `op`, which is constant between its steps and keeps the dtype.
+    /// Applies a piecewise constant `op`, such as `floor`. It keeps the dtype, and its gradient is
+    /// zero.
     fn stepwise(&self, name: &'static str, op: Map) -> Result<Tensor> {
         named(name, || {
             let changes = op == Map::Sign || self.dtype().is_float();

@@ -34,7 +34,7 @@ impl<const DECOUPLED: bool> Optimizer<AdamRule<DECOUPLED>> {
         )
     }
 
-    /// Sets how slowly the averages of the gradient and of its square forget.
+    /// Sets the decay rates of the running averages of the gradient and of its square.
     ///
     /// ```
     /// # use faltung::*;

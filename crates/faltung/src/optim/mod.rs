@@ -38,7 +38,7 @@ use crate::{Grads, Tensor};
 /// table with a [sparse](crate::Lookup::sparse) gradient, it touches only the rows that were looked
 /// up. The running averages of a 16-bit parameter are kept in `f32`.
 ///
-/// Without its parameter, this type stands for any optimizer:
+/// Without its type parameter, this type stands for any optimizer:
 ///
 /// ```
 /// # use faltung::*;
@@ -72,9 +72,9 @@ mod sealed {
     #[derive(Clone, Copy)]
     pub struct Step {
         pub rates: Rates,
-        /// It counts from 1, for each parameter.
+        /// The number of this step for this parameter, from 1 on.
         pub number: u64,
-        /// Whether these are only some rows of a table.
+        /// Whether the gradient is row-sparse, so that the rule sees only those rows of a table.
         pub sparse: bool,
     }
 
@@ -94,7 +94,7 @@ mod sealed {
     }
 }
 
-/// One parameter, and what an optimizer remembers of it.
+/// One parameter, with the optimizer's state for it.
 #[derive(Debug)]
 struct Entry {
     name: String,
@@ -185,8 +185,8 @@ impl<R: Rule + ?Sized> Optimizer<R> {
     }
 
     /// Updates each parameter that has a gradient in `grads`. It is an error if none has. After an
-    /// error nothing has changed, unless a device other than the CPU failed. A module's `state_dict` on
-    /// another thread has all of a step or none of it.
+    /// error nothing has changed, unless a device other than the CPU failed. A module's
+    /// `state_dict` on another thread has all of a step or none of it.
     ///
     /// ```
     /// # use faltung::*;

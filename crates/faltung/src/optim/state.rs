@@ -1,4 +1,4 @@
-//! What an optimizer has learned, as tensors.
+//! An optimizer's state dict.
 
 use faltung_core::{Result, bail, ensure};
 
@@ -15,14 +15,15 @@ impl Entry {
 }
 
 impl<R: Rule + ?Sized> Optimizer<R> {
-    /// The names in the state dict that hold only some rows of their table.
+    /// The state dict's keys for the tensors that are one rank's shard of a table.
     pub(crate) fn shard_names(&self) -> impl Iterator<Item = String> {
         let shards = self.entries.iter().filter(|entry| entry.param.is_shard);
         shards.flat_map(|entry| self.rule.moments().iter().map(|name| entry.key(name)))
     }
 
-    /// The learning rate as `lr`, and for each parameter that has had a step, their number and its
-    /// running averages under PyTorch's names. Other options are the program's to set.
+    /// The learning rate as `lr`, and for each parameter that has been updated, its step count and
+    /// its running averages under PyTorch's names. Other options, such as the betas, are not
+    /// included.
     ///
     /// ```
     /// # use faltung::*;

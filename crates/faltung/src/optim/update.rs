@@ -1,7 +1,7 @@
 //! A step that changes all of its parameters, or none.
 //!
-//! It has two phases. The first checks and allocates, and changes no value. The second only writes to
-//! memory that is there, which cannot fail on the CPU.
+//! It has two phases. `prepare` checks and allocates, and changes no value. `commit` only writes to
+//! memory that already exists, which cannot fail on the CPU.
 
 use faltung_core::{Result, ensure};
 
@@ -58,7 +58,8 @@ impl<R: Rule + ?Sized> Update<'_, R> {
         named(name, || {
             no_grad(|| {
                 let pending = updates.iter_mut().map(Self::prepare).collect::<Result<Vec<_>>>()?;
-                // The second phase keeps no memory, so no later check is the first to fail.
+                // Check for free memory now. Committing keeps no new memory, so the periodic checks
+                // inside it will pass too, and cannot fail halfway through the step.
                 headroom::check()?;
                 updates.into_iter().zip(pending).try_for_each(|(own, pending)| own.commit(pending))
             })
@@ -91,7 +92,8 @@ impl<R: Rule + ?Sized> Update<'_, R> {
         if self.ids.is_none() && !is_narrow {
             return Ok(Pending::InPlace(gradient));
         }
-        // The rule sees 16-bit values as `f32`, and rows as if they were the whole table.
+        // Run the rule on copies: in `f32` for a 16-bit parameter, and of just the touched rows for
+        // a sparse gradient.
         let part = |whole: &Tensor| match &self.ids {
             Some(ids) => whole.index_select(0, ids)?.widened(),
             None => whole.detach().widened(),
@@ -119,9 +121,9 @@ impl<R: Rule + ?Sized> Update<'_, R> {
     }
 }
 
-/// A running average for `value`, on its device and in its memory order, with the elements of `start`
-/// or zeros. It has at least 32 bits, since the square of a usual gradient is zero in `f16`, and
-/// `bf16` rounds a decay of 0.999 away.
+/// A running average for `value`, on its device and in its memory order, with the elements of
+/// `start` or zeros. It has at least 32 bits: in `f16` the square of a typical gradient underflows
+/// to zero, and in `bf16` multiplying by 0.999 changes nothing.
 pub(super) fn new_moment(value: &Tensor, start: Option<&Tensor>) -> Result<Tensor> {
     let mut moment = value.zeros_like()?.widened()?;
     start.map_or(Ok(()), |start| moment.copy_(start.detach()))?;

@@ -1,4 +1,4 @@
-//! Where the time and the memory go.
+//! The profiler, which measures each operation's time and memory.
 
 mod report;
 
@@ -14,7 +14,7 @@ use report::{Event, Label};
 
 use faltung_cpu::fork::{Guard, Lock};
 
-/// Beyond so many operations, the trace ends, and only the totals grow.
+/// The most operations in a trace. Later ones count only toward the totals.
 const MAX_EVENTS: usize = 1 << 20;
 
 /// Times the operations of this thread, and of those that it [`spawn`](crate::spawn)s, until it is
@@ -32,7 +32,7 @@ const MAX_EVENTS: usize = 1 << 20;
 #[must_use]
 pub struct Profiler(Recorder);
 
-/// When a profiler started, and its figures until it ends.
+/// A profiler's start time and its measurements. Those are `None` once it has ended.
 #[derive(Clone)]
 pub(crate) struct Recorder(Arc<(Instant, Lock<Option<Profile>>)>);
 
@@ -45,11 +45,12 @@ struct Frame {
     reads: u64,
 }
 
-/// The profilers in the process. Without one, an operation pays for no more than reading this.
+/// The number of running profilers in the process. While it is 0, reading it is all that profiling
+/// costs an operation.
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
-    /// The innermost is last. Those that have ended are dropped when they are next met.
+    /// This thread's recorders, the innermost last. Those that have ended are removed lazily.
     static RECORDERS: RefCell<Vec<Recorder>> = const { RefCell::new(Vec::new()) };
     static FRAMES: RefCell<Vec<Frame>> = const { RefCell::new(Vec::new()) };
     static THREAD: usize = {
@@ -84,7 +85,7 @@ impl Drop for Profiler {
 }
 
 impl Recorder {
-    /// Has this thread record here.
+    /// Makes the current thread record to this profiler.
     pub fn join(self) {
         RECORDERS.with_borrow_mut(|all| {
             all.retain(|own| own.profile().is_some());
@@ -116,13 +117,13 @@ fn is_running() -> bool {
 /// Times what happens until it is dropped.
 pub(crate) struct Span(Recorder, Instant);
 
-/// A public operation, unless it is part of another.
+/// Starts timing a public operation. One that is called by another counts toward that one.
 #[inline]
 pub(crate) fn operation(name: &'static str) -> Option<Span> {
     if is_running() { open(name, false) } else { None }
 }
 
-/// The gradient rule of an operation.
+/// Starts timing an operation's gradient rule.
 #[inline]
 pub(crate) fn rule(name: &'static str) -> Option<Span> {
     if is_running() { open(name, true) } else { None }
@@ -147,7 +148,7 @@ fn open(name: &'static str, is_backward: bool) -> Option<Span> {
     })
 }
 
-/// Says how the operation that is under way does its work.
+/// Adds a detail, such as a convolution's algorithm, to the current operation's label.
 #[inline]
 pub(crate) fn describe(detail: impl FnOnce() -> String) {
     if is_running() && FRAMES.with_borrow(|frames| !frames.is_empty()) {

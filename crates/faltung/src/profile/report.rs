@@ -68,7 +68,8 @@ impl Profile {
         self.counts(|row| row.fallbacks)
     }
 
-    /// For each operation that had to wait for another device than the CPU, how often it read there.
+    /// For each operation that had to wait for another device than the CPU, how often it read
+    /// there.
     ///
     /// ```
     /// # use faltung::*;

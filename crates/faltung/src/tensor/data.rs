@@ -21,7 +21,8 @@ mod sealed {
     pub trait Nested {
         type Element: Element;
 
-        /// Appends the sizes of the first item at each depth. Without an item, `Self` alone tells.
+        /// Appends the shape, as measured on the first item at each depth. Inside an empty sequence
+        /// there is no item, and the sizes come from the type: `N` for an array, and 0 otherwise.
         fn measure(first: Option<&Self>, shape: &mut Vec<usize>);
         fn flatten(&self, shape: &[usize], elements: &mut Vec<Self::Element>) -> Result<()>;
     }
@@ -193,8 +194,7 @@ fn upload(bytes: &[u8], dtype: DType, layout: Layout) -> Result<Array> {
 macro_rules! numbers {
     ($($type:ty as $element:ty),*) => {$(
         /// A plain number. With a tensor it takes on that tensor's dtype, unless that would lose
-        /// its
-        /// kind: a float with integers gives `f32`, and an integer with `bool`s gives `i64`.
+        /// its kind: a float with integers gives `f32`, and an integer with `bool`s gives `i64`.
         impl From<$type> for Tensor {
             fn from(number: $type) -> Tensor {
                 let array = upload(bytemuck::bytes_of(&(number as $element)), <$element>::DTYPE,

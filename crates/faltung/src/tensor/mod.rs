@@ -36,7 +36,8 @@ struct Inner {
     device: Device,
     /// Where the gradient goes, if it is tracked.
     edge: Option<Edge>,
-    /// Whether it stands for a plain number, whose dtype gives way to a tensor's.
+    /// Whether it was made from a plain number, which has the lowest priority in type promotion.
+    /// PyTorch calls this a wrapped number.
     is_number: bool,
 }
 
@@ -147,20 +148,22 @@ impl Tensor {
         &self.0.array
     }
 
-    /// The array for writing, if nothing else can see the change. All work in place goes through
-    /// here.
+    /// The array for writing, if no other tensor shares its memory and no two of its elements
+    /// overlap.
     #[inline]
     pub(crate) fn array_mut(&mut self) -> Option<&mut Array> {
         let array = &mut Arc::get_mut(&mut self.0)?.array;
         (array.buffer.is_unique() && !array.layout.may_overlap()).then_some(array)
     }
 
-    /// The array, for a kernel that replaces it, and itself sees whether the buffer is shared.
+    /// The array, for a kernel that replaces it. Its buffer may be shared, which the kernel must
+    /// check before it writes there.
     pub(crate) fn array_to_replace(&mut self) -> &mut Array {
         &mut Arc::make_mut(&mut self.0).array
     }
 
-    /// A stand-in with this tensor's place in the graph, and no share of its memory.
+    /// A scalar with this tensor's autograd edge, to record as an input. Unlike a clone it does not
+    /// share the memory, so this tensor can still be overwritten.
     pub(crate) fn graph_proxy(&self) -> Tensor {
         Tensor::from(0).with_edge(self.edge().cloned())
     }
@@ -181,7 +184,7 @@ impl Tensor {
         self.0.edge.as_ref()
     }
 
-    /// The same elements at another place in a graph, or in none.
+    /// The same elements with another autograd edge, or untracked.
     #[inline]
     pub(crate) fn with_edge(mut self, edge: Option<Edge>) -> Tensor {
         if edge.is_some() || self.edge().is_some() {

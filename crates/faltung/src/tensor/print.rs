@@ -10,7 +10,7 @@ use crate::Tensor;
 const THRESHOLD: usize = 1000;
 const EDGE: usize = 3;
 const LINE: usize = 80;
-/// Beyond this many elements at the edges alone, only the shape is shown.
+/// If even the shortened tensor has this many elements, it prints as `[...]`.
 const MOST_SHOWN: usize = 100_000;
 
 /// Floats show up to four decimals, or as many as the format's precision asks for.
@@ -76,8 +76,8 @@ fn text(tensor: &Tensor, precision: Option<usize>, separator: &str, indent: usiz
     page.text
 }
 
-/// The part that is shown. Each cut dimension becomes a view of two runs, so nothing else is
-/// copied.
+/// The elements that are shown. Each shortened dimension becomes two windows, at its start and its
+/// end, so the rest is never copied.
 fn edges(tensor: &Tensor, cut: &[bool]) -> Result<Tensor> {
     let mut layout = tensor.layout().clone();
     for dim in (0..cut.len()).rev().filter(|&dim| cut[dim]) {
@@ -167,7 +167,8 @@ impl Page<'_> {
         self.text.push(']');
     }
 
-    /// What stands between two items of `dim`, the second of which starts with a cell of `width`.
+    /// Writes the separator between two items of `dim`, and a space or line breaks. `width` is that
+    /// of the next item's first cell.
     fn gap(&mut self, dim: usize, width: usize) {
         self.text.push_str(self.separator);
         let column = self

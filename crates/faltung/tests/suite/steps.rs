@@ -51,8 +51,8 @@ fn a_state_loads_from_16_bits_and_is_not_rounded_to_them() -> Result<()> {
     Ok(())
 }
 
-/// Runs `observe` while two optimizers, which hold the parameters in opposite orders, take 1 from all
-/// of them at each step.
+/// Runs `observe` while two optimizers, which hold the parameters in opposite orders, take 1 from
+/// all of them at each step.
 fn beside_steps(observe: impl FnOnce(&Vec<Param>, &Grads) -> Result<()>) -> Result<()> {
     struct Stop<'a>(&'a AtomicBool);
 

@@ -10,7 +10,8 @@ use flate2::bufread::MultiGzDecoder;
 const MAX_BYTES: u64 = 1 << 32;
 const UNSIGNED_BYTE: u8 = 0x08;
 
-/// Browsers unpack files and keep their names, so the content tells whether this is gzip.
+/// Parses an IDX file, which may be compressed. Gzip is detected from the content, since browsers
+/// may decompress a download and keep its `.gz` name.
 pub fn parse(mut file: impl BufRead) -> Result<Tensor> {
     match file.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
         true => parse_plain(MultiGzDecoder::new(file)),

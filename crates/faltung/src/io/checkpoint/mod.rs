@@ -16,7 +16,7 @@ use crate::optim::Optimizer;
 use crate::ranks::share;
 use crate::{Generator, context};
 
-/// The note that marks a checkpoint, and holds the version of its format.
+/// The metadata key that marks a file as a checkpoint. Its value is the version of the format.
 const MARK: &str = "faltung.checkpoint";
 const VERSION: u32 = 1;
 const RANDOM: &str = "faltung.random";
@@ -45,15 +45,16 @@ const MODEL: &str = "model";
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Checkpoint {
-    /// Each is called `part/name`.
+    /// The tensors of all models and optimizers, under keys such as `model/fc.weight`.
     tensors: StateDict,
-    /// Those of them that are this process's rows of a table.
+    /// The keys of the tensors that hold only this rank's rows of a sharded table.
     shards: BTreeSet<String>,
     /// The rank that loaded it, and the number of ranks.
     part: [usize; 2],
     notes: Notes,
     generator: Generator,
-    /// A name that no part can have, which saving reports.
+    /// A model's or optimizer's name that was given twice or has a slash. The builder methods
+    /// cannot fail, so saving reports it.
     bad_name: Option<String>,
 }
 
@@ -145,7 +146,8 @@ impl Checkpoint {
         Checkpoint::load_part(path.as_ref(), [0, 1])
     }
 
-    /// With the rows and the generator of one among several processes.
+    /// Loads the checkpoint for `[rank, number of ranks]`, with that rank's generator and its rows
+    /// of the sharded tables.
     pub(crate) fn load_part(path: &Path, part: [usize; 2]) -> Result<Checkpoint> {
         in_file("Checkpoint::load", path, || {
             let (entries, notes) = safetensors::read(open(path)?)?;
@@ -198,7 +200,8 @@ impl Checkpoint {
         })
     }
 
-    /// Of the `shards` that were saved whole, it has this rank's rows.
+    /// The state dict that was saved under `name`. `shards` are the keys that the caller holds
+    /// sharded. If such a table was saved whole, it is cut down to this rank's rows.
     fn state(
         &self,
         name: &str,

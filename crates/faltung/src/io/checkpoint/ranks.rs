@@ -1,5 +1,6 @@
-//! A checkpoint that several processes write. Each puts its rows of the tables in a file of a new
-//! name. The first then replaces the main file, which names those, so that is the one step that counts.
+//! A checkpoint that several ranks write. Each rank writes its rows of the sharded tables to a file
+//! with a new random name. Rank 0 then atomically replaces the main file, which names those files.
+//! That is the commit point: until then, the old checkpoint stays whole.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -16,10 +17,11 @@ use crate::nn::StateDict;
 use crate::ranks::{Ranks, share};
 use crate::{Generator, Tensor};
 
-/// The note that holds a [`Manifest`].
+/// The metadata key of the [`Manifest`].
 const RANKS: &str = "faltung.ranks";
 
-/// The stamp in the shards' names, each rank's generator, and each rank's rows of each table.
+/// The random number in the shard files' names, each rank's generator state, and for each table the
+/// number of rows that each rank wrote.
 type Manifest = (u32, Vec<[u64; 4]>, BTreeMap<String, Vec<usize>>);
 
 fn folder(path: &Path) -> PathBuf {
@@ -67,13 +69,16 @@ impl Checkpoint {
         ranks.all_succeed(if ranks.rank() == 0 { in_file("save", path, commit) } else { Ok(()) })
     }
 
-    /// Adds a rank's rows of each table, from the one file at a time that has some.
+    /// Reads this rank's rows of each sharded table, and picks its generator. The checkpoint may
+    /// have been written by another number of ranks. Only the shard files that have some of those
+    /// rows are read, one at a time.
     pub(super) fn with_shards(mut self, path: &Path) -> Result<Checkpoint> {
         let part @ [rank, size] = self.part;
         let text = self.notes.remove(RANKS).unwrap_or("[0, [], {}]".into());
         crate::io::json::check(text.as_bytes())?;
         let (stamp, generators, tables): Manifest = serde_json::from_str(&text).map_err(damaged)?;
-        // For each table, the rows that this rank wants and those that earlier writers had.
+        // For each table, the range of rows that this rank needs, and the number of rows in the
+        // shard files before the current one.
         let mut plans = Vec::new();
         for (name, counts) in &tables {
             let total = counts.iter().try_fold(0usize, |sum, &count| sum.checked_add(count));
@@ -94,7 +99,7 @@ impl Checkpoint {
                 *earlier += count;
                 let [start, end] =
                     [wanted.start, wanted.end].map(|row| row.saturating_sub(first).min(count));
-                // A rank without rows still needs their width.
+                // A rank that gets no rows still reads the first shard, for the table's width.
                 if start == end && !(wanted.start == wanted.end && writer == 0) {
                     continue;
                 }

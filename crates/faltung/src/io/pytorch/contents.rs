@@ -12,11 +12,11 @@ use crate::io::elements::Stored;
 use crate::io::entries::{Entries, Entry};
 use crate::io::{about, damaged, too_large};
 
-/// It rebuilds a subclass of tensors, or a tensor with attributes.
+/// The function with which PyTorch pickles a tensor subclass, or a tensor with attributes.
 const WRAPPER: &str = "torch._tensor._rebuild_from_type_v2";
 const MODULE: &str = "a pickled module; save its state_dict() to load its tensors";
 
-/// What a pickle says, before any storage is read.
+/// The named values in a pickle, before any storage is read.
 pub(super) struct Contents<'a> {
     pickle: &'a Pickle,
     found: Vec<(String, Found<'a>)>,
@@ -26,7 +26,8 @@ pub(super) struct Contents<'a> {
     path: Vec<(Id, bool)>,
     /// The objects that are skipped whole, with their kinds. They are not walked again.
     opaque: HashMap<Id, &'a str>,
-    /// The summed length of the names so far. Shared lists could make endlessly many.
+    /// A measure of the walk's work so far, mostly the total length of the names. It is limited,
+    /// since lists that share their items can expand to exponentially many names.
     work: usize,
 }
 
@@ -175,7 +176,8 @@ impl<'a> Contents<'a> {
         Ok(())
     }
 
-    /// A file of which nothing would load is an error if it holds a model, which can be converted.
+    /// If nothing would load and the file holds a whole pickled module, fails with advice on how to
+    /// convert it.
     fn refuse_lone_model(&self) -> Result<()> {
         let is_module = |found: &Found| matches!(found, Found::Skipped(kind) if kind == MODULE);
         if self.found.iter().all(|(_, found)| matches!(found, Found::Skipped(_)))
@@ -192,6 +194,7 @@ impl<'a> Contents<'a> {
         Ok(())
     }
 
+    /// The entries, with each tensor as a view of its loaded storage.
     pub fn into_entries(self, storages: &BTreeMap<&str, Entry>) -> Result<Entries> {
         let mut entries = Entries::new();
         for (name, found) in self.found {

@@ -18,10 +18,10 @@ use super::archive::member;
 use super::entries::Entries;
 use super::{about, damaged, failed, read_bytes, read_number, skip_bytes};
 
-/// The pickle of protocol 2 that starts a legacy file has this number.
+/// The magic number in the first pickle of a legacy file.
 const MAGIC: [u8; 10] = [0x6c, 0xfc, 0x9c, 0x46, 0xf9, 0x20, 0x6a, 0xa8, 0x50, 0x19];
 
-/// The folder of an archive in which PyTorch put all, with its slash.
+/// The folder inside a zip archive that holds PyTorch's files, with a trailing slash.
 pub(super) fn folder_in(archive: &ZipArchive<impl Read + Seek>) -> Option<String> {
     let mut names = archive.file_names().flatten();
     names.find_map(|name| Some(format!("{}/", name.strip_suffix("/data.pkl")?)))
@@ -58,7 +58,7 @@ pub(super) fn read_legacy(mut file: impl BufRead) -> Result<Entries> {
         Format,
         "it is a pickle, but not one that torch.save wrote"
     );
-    // That number, a version and a description of the machine come first.
+    // Skip three pickles: the magic number, a version and a description of the machine.
     (0..3).try_for_each(|_| Pickle::read(&mut file).map(drop))?;
     let (pickle, root) = Pickle::read(&mut file)?;
     let (contents, (order, keys)) = (Contents::of(&pickle, root)?, Pickle::read(&mut file)?);

@@ -7,7 +7,8 @@ use faltung_core::{Error, Result, bail, ensure};
 
 use crate::io::{damaged, failed, read_bytes, read_number, skip_bytes};
 
-/// A place in [`Pickle::values`]. Values point at each other so, as they may be shared or cyclic.
+/// An index into [`Pickle::values`]. Values refer to each other by index, since they may be shared
+/// or cyclic.
 pub(super) type Id = usize;
 
 #[derive(Debug)]
@@ -21,15 +22,15 @@ pub(super) enum Value {
     Global(String),
     /// A list, a tuple or a set.
     List(Vec<Id>),
-    /// Keys and values in turn.
+    /// Keys and values, interleaved.
     Dict(Vec<Id>),
-    /// What calling `function` would give, and the `state` that it would then get.
+    /// A call of `function` that is not made, and the `state` that would be set on its result.
     Call {
         function: Id,
         arguments: Id,
         state: Option<Id>,
     },
-    /// Something that is stored outside the pickle, under this description.
+    /// A persistent id, which refers to data outside the pickle. PyTorch uses it for storages.
     Persistent(Id),
     /// A literal of which only the kind is kept.
     Other(&'static str),
@@ -42,7 +43,8 @@ pub(super) struct Pickle {
     /// The height of the stack at each open mark.
     marks: Vec<usize>,
     memo: HashMap<u64, Id>,
-    /// About the memory that all this takes. One byte of a file can stand for many.
+    /// An estimate of the memory used so far. It is limited, since one byte of a pickle can take
+    /// many.
     bytes: usize,
 }
 
@@ -58,7 +60,7 @@ fn broken() -> Error {
 }
 
 impl Pickle {
-    /// Reads one pickle of protocol 2 to 5, and tells which of its values is the whole.
+    /// Reads one pickle of protocol 2 to 5, and returns it with the id of its root value.
     pub fn read(file: &mut impl BufRead) -> Result<(Pickle, Id)> {
         let mut pickle = Pickle::default();
         loop {
@@ -143,7 +145,8 @@ impl Pickle {
         }
     }
 
-    /// Adds items to the container on top. An object that takes them is read as a `container`.
+    /// Appends items to the container on top of the stack. If that is an object, such as a subclass
+    /// of `dict`, it is replaced by a plain `container` of the items.
     fn extend(&mut self, items: Vec<Id>, container: fn(Vec<Id>) -> Value) -> Result<()> {
         let target = self.top()?;
         match &mut self.values[target] {
@@ -237,7 +240,7 @@ fn literal(code: u8, file: &mut impl BufRead) -> Result<Option<Value>> {
     }))
 }
 
-/// Passes over bytes that follow their count, which has this width.
+/// Reads a length of `width` bytes, and skips that many bytes.
 fn skip(file: &mut impl BufRead, width: u64) -> Result<()> {
     let len = read_number(&mut *file, width)?;
     skip_bytes(file, len)

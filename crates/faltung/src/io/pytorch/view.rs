@@ -29,7 +29,8 @@ pub(super) struct Storage<'a> {
     /// The name of its class, without the module.
     class: &'a str,
     len: usize,
-    /// In the oldest files a storage may be a window of another, which starts here.
+    /// The offset into the root storage. Only in the oldest files can a storage be a view of
+    /// another.
     start: usize,
 }
 
@@ -66,12 +67,13 @@ fn stored(name: &str) -> Option<Stored> {
 
 pub(super) struct View<'a> {
     pub storage: Storage<'a>,
-    /// The dtype, if the storage has none and counts bytes.
+    /// The dtype, if the storage is untyped. Its length is then in bytes.
     dtype: Option<&'a str>,
     offset: usize,
     shape: Vec<usize>,
     strides: Vec<usize>,
-    /// PyTorch negates lazily, as in the imaginary part of a conjugate.
+    /// PyTorch's negative bit, which marks a view that is negated lazily, such as the imaginary
+    /// part of a conjugate.
     is_negated: bool,
 }
 

@@ -1,4 +1,4 @@
-//! XLA's general convolution, as views around the three primitives.
+//! XLA's `conv_general_dilated`, built from views and the three convolution primitives.
 
 use faltung_core::{Axis, ConvGeometry, Pass, PerDim, Result, bail, ensure};
 
@@ -79,7 +79,8 @@ pub(super) fn convolve(
     }
 }
 
-/// The input with its groups of samples side by side as groups of channels.
+/// Turns batch groups into channel groups: `[groups * batch, channels, ..]` becomes
+/// `[batch, groups * channels, ..]`.
 fn batch_as_channels(input: &Tensor, options: &Conv) -> Result<Tensor> {
     let (groups, shape) = (options.batch_groups, input.shape());
     ensure!(options.groups == 1, Argument, "groups and batch_groups cannot both be more than 1");
@@ -128,8 +129,9 @@ fn with_dilated_input(
     )
 }
 
-/// Outputs that are a period apart meet pixels with the same taps, so each such phase is a plain
-/// convolution. This deals with one spatial axis, and leaves the later ones to itself.
+/// A strided convolution of a dilated input, by polyphase decomposition. Outputs whose indices are
+/// equal modulo `period` read real pixels through the same taps, so each such phase is a plain
+/// convolution. This splits the spatial axis `number`, and recurses for the later ones.
 fn by_phases(
     convolution: &Convolution,
     gaps: &[usize],

@@ -59,7 +59,7 @@ impl Tensor {
         Tensor::zeros_with([], Create::like(self))?.expanded(shape)
     }
 
-    /// The convolution that this is the gradient of.
+    /// Checks the operands, and returns the forward convolution whose output has this gradient.
     fn forward_convolution(
         &self,
         input: &Tensor,

@@ -206,11 +206,11 @@ impl Conv {
 
     /// Makes each result, and each gradient, a plain sum of products, so that small integers stay
     /// exact. Otherwise learned weights get Winograd's algorithm or an FFT where that is faster,
-    /// whose error is relative to the largest input in a tile, and not in the window. Kernels of one
-    /// sign or with a masked tap get a plain sum anyway.
+    /// whose error is relative to the largest input in a tile, and not in the window. Kernels of
+    /// one sign or with a masked tap get a plain sum anyway.
     ///
-    /// [`with_direct_conv`](crate::with_direct_conv) and [`set_direct_conv`](crate::set_direct_conv)
-    /// do the same for a scope and for the process.
+    /// [`with_direct_conv`](crate::with_direct_conv) and
+    /// [`set_direct_conv`](crate::set_direct_conv) do the same for a scope and for the process.
     ///
     /// ```
     /// # use faltung::*;

@@ -11,16 +11,17 @@ use crate::{Tensor, profile};
 #[derive(Clone)]
 pub(in crate::ops) struct Convolution {
     pub geometry: ConvGeometry,
-    /// The weight's, whose memory order its gradient gets.
+    /// The layout of the weight. Its gradient gets the same memory order.
     pub weight_layout: Layout,
     pub direct: bool,
-    /// Whether nothing is tracked, so that the weight is not being trained.
+    /// Whether the weight is taken to be constant, so that a device may cache its packed copy.
     pub lasting_weight: bool,
-    /// What its node is called, if it stands for another operation.
+    /// The name of the autograd node, if the convolution implements another operation, such as
+    /// `linear`.
     pub name: Option<&'static str>,
 }
 
-/// What is added to the sums of a pass, and what is then applied.
+/// What is fused into the end of a pass: `activation(result + bias + residual)`.
 #[derive(Clone, Copy, Default)]
 pub(in crate::ops) struct Epilogue<'a> {
     pub bias: Option<&'a Tensor>,
@@ -43,7 +44,7 @@ impl Convolution {
         call
     }
 
-    /// What the algorithm is called that [`run`](Self::run) would use.
+    /// The name of the algorithm that [`run`](Self::run) would use.
     pub fn algorithm(&self, pass: Pass, operands: [&Tensor; 2]) -> Result<String> {
         let (call, layout) = (self.call(pass, operands.map(Tensor::array)), self.layout(pass)?);
         operands[0].device().with_backend(|backend| Ok(backend.conv_algorithm(&call, &layout)))
@@ -80,7 +81,8 @@ impl Convolution {
             Pass::InputGrad => ("conv_input_grad", Pass::Forward, Pass::WeightGrad),
             Pass::WeightGrad => ("conv_weight_grad", Pass::InputGrad, Pass::Forward),
         };
-        // The gradient stands in for this pass's result, and the saved operand for itself.
+        // An operand's gradient is the pass `wanted`. Its operands are the saved other operand, and
+        // the upstream gradient in the place of this pass's result.
         let rule = |wanted: Pass, saved: Pass| {
             let convolution = self.clone();
             move |grad: &Tensor, [operand]: &[Tensor; 1]| {

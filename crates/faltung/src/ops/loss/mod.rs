@@ -211,7 +211,7 @@ impl Tensor {
 struct Classes<'a> {
     dim: usize,
     count: usize,
-    /// The weights, in a shape that lines up with the scores.
+    /// The weights of the classes, in a shape that broadcasts against the scores.
     weight: Option<Tensor>,
     options: &'a Loss,
 }

@@ -20,7 +20,7 @@ pub struct Norm {
     all_reduce: Option<AllReduce>,
 }
 
-/// The sum of a tensor over all processes that have a part of the batch, with a gradient.
+/// A differentiable sum of a tensor over all ranks, for synchronised batch norm.
 pub(crate) type AllReduce = fn(&Tensor) -> Result<Tensor>;
 
 impl Default for Norm {
@@ -96,7 +96,8 @@ impl Norm {
         Norm { momentum, ..self }
     }
 
-    /// The weight and the bias, or ones and zeros, which must have `shape`, in the dtype of `wide`.
+    /// The weight and the bias, which must have `shape`, in the dtype of `wide`. They default to
+    /// ones and zeros.
     fn affine(&self, input: &Tensor, wide: &Tensor, shape: &[usize]) -> Result<[Tensor; 2]> {
         same_floats([("input", input)])?;
         let get = |role: &str, given: &Option<Tensor>, default: f64| match given {
@@ -107,7 +108,8 @@ impl Norm {
     }
 }
 
-/// A checked parameter, widened. With sixteen-bit input it may be `f32` already.
+/// Checks a parameter's shape and dtype, and widens it from 16 bits to `f32`. It must have the
+/// input's dtype, or for a 16-bit input, may be `f32`.
 fn parameter(role: &str, given: &Tensor, input: &Tensor, shape: &[usize]) -> Result<Tensor> {
     if input.dtype().size() > 2 || given.dtype() != DType::F32 {
         same_floats([("input", input), (role, given)])?;

@@ -18,8 +18,9 @@ pub(super) fn mul_add(input: &Tensor, scale: &Tensor, shift: &Tensor) -> Result<
         .finish()
 }
 
-/// The gradients of the input, weight and bias of any normalisation over `dims`, by their
-/// definition.
+/// The gradients of the input, weight and bias of any normalisation over `dims`, composed of
+/// differentiable operations. This is the path for second derivatives, and for devices without the
+/// fused kernels.
 fn gradients(
     grad: &Tensor,
     input: &Tensor,
@@ -59,7 +60,8 @@ pub(super) fn standardise(
         move |mut ctx| {
             let (grad, [input, weight, mean, scale], dims) =
                 (ctx.take(), ctx.saved(), Dims::from_mask(&reduced));
-            // Where the weight is constant too, two sums stand for all of the gradient.
+            // Along the reduced dimensions on which the weight is constant, all three gradients
+            // need only two sums: `Σ grad` and `Σ grad (input - mean)`.
             let is_constant = |dim: usize| {
                 (dim + weight.rank())
                     .checked_sub(input.rank())
@@ -132,8 +134,8 @@ pub(super) fn normalise_rows(
     record.finish()
 }
 
-/// Like [`standardise`], over the `count` values that all peers have together. A peer may have none,
-/// and takes the same steps then.
+/// Like [`standardise`], with the statistics of all ranks, which together have `count` values for
+/// each channel. A rank with an empty batch must still call the same collectives.
 pub(super) fn standardise_across_ranks(
     sum: AllReduce,
     count: usize,

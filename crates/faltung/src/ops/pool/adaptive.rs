@@ -54,8 +54,8 @@ impl Tensor {
         Ok(means)
     }
 
-    /// Each axis is gathered into windows of one length, by repeating the end of the shorter ones,
-    /// and those are pooled.
+    /// Adaptive windows differ in length. So each axis is gathered into windows of the longest
+    /// length, where a shorter one repeats its last pixel, and plain max pooling runs on those.
     fn adaptive_max_pool(&self, rank: usize, size: PerAxis) -> Result<(Tensor, Tensor)> {
         let sizes = size.get("size", rank)?;
         let [maxima, positions] = batched(self, rank, |input| {

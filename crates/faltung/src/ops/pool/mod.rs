@@ -24,9 +24,8 @@ macro_rules! with_indices {
             })
         }
 
-        /// Puts these maxima back at their `indices` among zeros, which have the spatial `size`
-        /// that the
-        /// pooling's input had. [`Pool::unpooled_size`] gives the least such size.
+        /// Puts these maxima back at their `indices` among zeros, which have the spatial `size` of
+        /// the pooling's input. [`Pool::unpooled_size`] gives the least such size.
         #[doc = concat!("\n```\n# use faltung::*;\nlet (maxima, indices) = Tensor::ones(", $shape,
             ")?.", stringify!($pool), "(Pool::new(2))?;")]
         #[doc = concat!("assert_eq!(maxima.", stringify!($unpool), "(&indices, 2)?.shape(), ",
@@ -44,9 +43,9 @@ impl Tensor {
         3 "[1, 3, 2, 2, 2]": max_pool3d_with_indices max_unpool3d;
     }
 
-    /// Overlapping windows may name one position several times. It gets the mean of their values,
-    /// which after a pooling are all the same, and as in PyTorch each of them gets its whole
-    /// gradient.
+    /// With overlapping windows, an index may occur several times. That position gets the mean of
+    /// the values, which are all equal if they come from max pooling. As in PyTorch, each of them
+    /// gets the position's whole gradient.
     fn max_unpool(&self, rank: usize, indices: &Tensor, size: PerAxis) -> Result<Tensor> {
         let (shape, own, size) = (self.shape(), indices.shape(), size.get("size", rank)?);
         ensure!(

@@ -178,8 +178,9 @@ impl Pool {
         ])
     }
 
-    /// Average pooling of an input of `shape` that is `like` a tensor: a depthwise convolution, its
-    /// weight of ones, and what its sums are divided by.
+    /// Average pooling as a depthwise convolution, for an input of `shape` with the dtype and
+    /// device of `like`. Returns the convolution, its weight of ones, and the divisor of each
+    /// window.
     pub(super) fn averaging(
         &self,
         shape: &[usize],
@@ -218,7 +219,7 @@ impl Pool {
         ))
     }
 
-    /// What the sum of each window on one axis is divided by; one number if all are whole.
+    /// The divisor of each window on one axis, or a single one if no window is cut short.
     fn counts(&self, axis: &Axis) -> Result<Tensor> {
         let padded_end = axis.input as isize + axis.padding;
         let count = |output: usize| match self.count_include_pad {

@@ -1,4 +1,4 @@
-//! The weights that make each new pixel of an axis from the old ones.
+//! The interpolation weights of one axis, as a sparse matrix from input pixels to output pixels.
 //!
 //! Positions are rounded as in PyTorch's CPU kernels for a contiguous input, since that decides
 //! which pixel is nearest when a position falls on the edge between two.
@@ -14,11 +14,11 @@ use super::{Interpolation, Resize};
 /// PyTorch has another kernel for a picture whose new height and width add up to at most this.
 const SMALL_PICTURE: usize = 128;
 
-/// Old pixels and their weights.
+/// The input pixels that make up one output pixel, with their weights.
 type Row = SmallVec<[(usize, f64); 4]>;
 
-/// The matrix for one of the spatial axes, whose `sizes` become `targets`: each a size, with the
-/// factor that gave it. `dtype` is that of the input.
+/// The matrix for the spatial axis `axis`. `sizes` are the input's spatial sizes. `targets` has
+/// each output size, with the scale factor if the user gave one. `dtype` is the input's.
 pub(super) fn matrix(
     options: &Resize,
     sizes: &[usize],
@@ -29,7 +29,7 @@ pub(super) fn matrix(
     use Interpolation::*;
     let (from, (to, factor)) = (sizes[axis], targets[axis]);
     let is_small = matches!(targets, [(height, _), (width, _)] if height + width <= SMALL_PICTURE);
-    // PyTorch goes by the sizes alone in these cases, even if the factor was a little more.
+    // In these cases PyTorch computes the scale from the two sizes, and ignores a given factor.
     let by_sizes = match options.mode {
         Nearest => is_small && (to == from || to == 2 * from),
         Linear | Lanczos => to == from,
@@ -72,7 +72,8 @@ pub(super) fn matrix(
     if dtype != DType::U8 {
         return SparseRows::new(from, (0..to).map(row));
     }
-    // For bytes, the weights are 16-bit numbers with as many binary places as the largest allows.
+    // For `u8`, round the weights to 16-bit fixed point as PyTorch does, with as many fractional
+    // bits as the largest weight allows.
     let rows = (0..to).map(|index| merged(row(index)));
     let largest = rows.clone().flatten().fold(0.0, |largest, (_, weight)| weight.max(largest));
     let fits = |&one: &f64| (largest * one).round() <= f64::from(i16::MAX);
@@ -81,7 +82,7 @@ pub(super) fn matrix(
     SparseRows::new(from, rows.map(|row| row.into_iter().map(fixed).collect::<Row>()))
 }
 
-/// An axis of `from` old pixels, on which a new pixel is `scale` old ones wide.
+/// An axis of `from` input pixels, on which an output pixel is `scale` input pixels wide.
 struct ScaledAxis {
     from: usize,
     scale: f64,
@@ -99,7 +100,8 @@ impl ScaledAxis {
         pixel.clamp(0.0, self.from as f64 - 1.0) as usize
     }
 
-    /// The centre of a new pixel, where those of the old ones are the integers.
+    /// The centre of an output pixel, in coordinates where the input pixels' centres are the
+    /// integers.
     fn position(&self, index: usize) -> f64 {
         self.round(match self.align_corners {
             true => self.scale * index as f64,
@@ -111,7 +113,8 @@ impl ScaledAxis {
         smallvec![(self.clip(round_to_f32(distance_from_edge)), 1.0)]
     }
 
-    /// The filter at the old pixels within `radius`. The first and the last repeat beyond the ends.
+    /// The filter's weights for the input pixels within `radius`. Edge pixels are replicated beyond
+    /// the ends.
     fn filtered(&self, index: usize, radius: u8, filter: fn(f64) -> f64) -> Row {
         let at = self.position(index);
         let pixels = (1..=2 * radius).map(|tap| at.floor() - f64::from(radius) + f64::from(tap));
@@ -119,7 +122,8 @@ impl ScaledAxis {
         weights.filter(|&(_, weight)| weight != 0.0).collect()
     }
 
-    /// The filter, widened to the new pixels if they are larger, and cut off at the ends.
+    /// The filter's weights with antialiasing: it is stretched by the scale when downscaling, cut
+    /// off at the ends, and normalised.
     fn antialiased(&self, index: usize, radius: u8, filter: fn(f64) -> f64) -> Row {
         let (centre, stretch) =
             (self.round(self.scale * (index as f64 + 0.5)), self.scale.max(1.0));
@@ -130,7 +134,8 @@ impl ScaledAxis {
         normalised((first..end).map(|pixel| (pixel, weight(pixel))).collect())
     }
 
-    /// The share of a new pixel that each old one covers. As in OpenCV, slivers do not count.
+    /// OpenCV's `INTER_AREA` for downscaling: each input pixel is weighted by the share of the
+    /// output pixel that it covers. Overlaps below a thousandth of a pixel are dropped.
     fn area_downscale(&self, index: usize) -> Row {
         let start = self.scale * index as f64;
         let end = (start + self.scale).min(self.from as f64);
@@ -139,7 +144,8 @@ impl ScaledAxis {
         pixels.map(|pixel| (pixel, overlap(pixel) / (end - start))).collect()
     }
 
-    /// The old pixel in which a new one starts, and the next by how far it reaches into that.
+    /// OpenCV's `INTER_AREA` for upscaling: a blend of the input pixel in which the output pixel
+    /// starts and the next one, by how far it reaches into that.
     fn area_upscale(&self, index: usize) -> Row {
         let first = (self.scale * index as f64).floor();
         let share = round_to_f32(index as f64 + 1.0 - (first + 1.0) / self.scale).max(0.0).fract();
@@ -148,7 +154,7 @@ impl ScaledAxis {
     }
 }
 
-/// The pixels that one of `to` equal parts of `from` pixels touches.
+/// The window of adaptive pooling: the input pixels that part `index` of `to` equal parts touches.
 pub(in crate::ops) fn window(index: usize, from: usize, to: usize) -> Range<usize> {
     let [index, from, to] = [index, from, to].map(|n| n as u128);
     (index * from / to) as usize..((index + 1) * from).div_ceil(to) as usize
@@ -158,7 +164,7 @@ fn round_to_f32(x: f64) -> f64 {
     f64::from(x as f32)
 }
 
-/// With one weight for a pixel that repeats.
+/// Adds up the weights of a pixel that occurs several times in a row.
 fn merged(row: Row) -> Row {
     let runs = row.chunk_by(|a, b| a.0 == b.0);
     runs.map(|run| (run[0].0, run.iter().map(|(_, weight)| weight).sum())).collect()

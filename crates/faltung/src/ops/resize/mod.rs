@@ -15,7 +15,7 @@ use crate::autograd::Record;
 use crate::headroom::check_room;
 use crate::{PerAxis, Tensor};
 
-/// No axis is resized to more, since its matrix takes tens of bytes for each element.
+/// The longest axis that can be resized. Its matrix takes tens of bytes for each pixel.
 const MAX_SIZE: usize = 1 << 28;
 
 /// How [`Tensor::interpolate`] finds the values between pixels.
@@ -215,7 +215,8 @@ impl Tensor {
             "an axis may have 2^28 pixels, but {:?} would become {shape:?}",
             self.shape()
         );
-        // Each axis gets tables with a few entries for each pixel, before and after.
+        // Building an axis's matrix allocates a few entries for each input and output pixel, and
+        // would abort if memory ran out.
         let longest = shape[2..].iter().zip(&self.shape()[2..]).map(|(to, from)| to + from).max();
         check_room(longest.unwrap_or(0).saturating_mul(160))?;
         Layout::contiguous(&shape).map(drop)
@@ -229,7 +230,8 @@ impl Tensor {
         self.check_resizable(targets.iter().map(|target| target.0))?;
         let (mut result, place) =
             (self.widened()?, super::along_dim::inverse(&self.memory_order()?));
-        // The innermost axis is the slowest to resample, so it goes when the tensor is smallest.
+        // The innermost axis is the slowest to resample, so do it when the tensor is smallest: last
+        // of the axes that shrink, and first of those that grow.
         let mut dims: PerDim<usize> = (2..self.rank()).collect();
         dims.sort_by_key(|&dim| {
             if targets[dim - 2].0 > self.shape()[dim] {
@@ -245,8 +247,8 @@ impl Tensor {
         result.to_dtype(self.dtype())
     }
 
-    /// As in PyTorch and Pillow, a filter goes along the last axis first, and its result is bytes
-    /// again before the next axis. That cuts off the overshoot at sharp edges twice.
+    /// Resizes `u8` as PyTorch and Pillow do: the last axis first, with the result rounded and
+    /// clamped to bytes after each axis. The overshoot at sharp edges is thus clipped each time.
     fn resized_bytes(&self, options: &Resize, targets: &[(usize, Option<f64>)]) -> Result<Tensor> {
         let mut result = self.to_dtype(DType::F32)?;
         if !options.mode.is_smooth() {
