@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
-"""Check the register tile in the output of `objdump --disassemble` for AArch64, on standard input:
-its loops must use fused multiply-adds, and keep all their sums in registers."""
+"""Check the GEMM micro-kernel in the output of `objdump --disassemble` for AArch64, on standard
+input: its loops must use fused multiply-adds, and keep all their sums in registers."""
 
 import re
 import sys
@@ -26,7 +26,7 @@ def main() -> None:
     tiles: Counter[tuple[int, int]] = Counter()
     for loop in straight_loops():
         names = Counter(text.split()[0] for text in loop)
-        # Only the tile on NEON both prefetches and multiplies in such a loop.
+        # Only the micro-kernel on NEON both prefetches and multiplies in such a loop.
         if names["prfm"] and names["fmla"] + names["fmul"]:
             if names["fmul"] or any("[sp" in text or "[x29" in text for text in loop):
                 sys.exit("\n".join(["this loop spills, or does not fuse:", *loop]))

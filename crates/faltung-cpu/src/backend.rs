@@ -1,10 +1,15 @@
+//! Where each primitive of [`Backend`] finds its kernel.
+
 use faltung_core::{
     Array, Axis, Backend, Buffer, ConvCall, DType, Descent, Fused, Layout, Line, Map, Reduce,
     Result,
 };
 
-use crate::memory::{Output, Storage};
-use crate::{Cpu, conv, copy, descent, fused, index, lines, map, matmul, pool, rectify, reduce};
+use crate::conv;
+use crate::ops::{axis, elementwise, index, matmul, norm, optimizer, pool, reduce, relu_mask};
+use crate::runtime::Cpu;
+use crate::runtime::memory::Storage;
+use crate::view::{Output, copy};
 
 impl Backend for Cpu {
     fn name(&self) -> &str {
@@ -13,12 +18,7 @@ impl Backend for Cpu {
 
     fn upload(&self, dtype: DType, bytes: &[u8]) -> Result<Buffer> {
         assert!(bytes.len().is_multiple_of(dtype.size()));
-        let output = Output::of_bytes(bytes.len())?;
-        // SAFETY: the new output has as many bytes as the slice.
-        unsafe {
-            bytes.as_ptr().copy_to_nonoverlapping(output.address().cast(), bytes.len());
-            Ok(output.finish())
-        }
+        Output::copy_of(bytes)
     }
 
     fn download(
@@ -30,29 +30,29 @@ impl Backend for Cpu {
     ) -> Result<()> {
         let storage = Storage::of(buffer);
         // SAFETY: a storage is initialised, and is only written through its single owner.
-        let all = unsafe { std::slice::from_raw_parts(storage.start(), storage.len()) };
+        let all = unsafe { storage.start().slice(storage.len()) };
         bytes.copy_from_slice(&all[start * dtype.size()..][..bytes.len()]);
         Ok(())
     }
 
     fn map(&self, op: Map, inputs: &[&Array], dtype: DType, output: &Layout) -> Result<Buffer> {
-        map::map(*self, op, inputs, dtype, output)
+        elementwise::map(*self, op, inputs, dtype, output)
     }
 
     fn update(&self, op: Map, target: &mut Array, inputs: &[&Array]) -> Result<()> {
-        map::update(*self, op, target, inputs)
+        elementwise::update(*self, op, target, inputs)
     }
 
     fn rectify(&self, array: &mut Array, ceiling: f64) -> Result<Buffer> {
-        rectify::rectify(*self, array, ceiling)
+        relu_mask::forward(*self, array, ceiling)
     }
 
     fn mask(&self, array: &mut Array, bits: &Array, layout: &Layout) -> Result<()> {
-        rectify::mask(*self, array, bits, layout)
+        relu_mask::backward(*self, array, bits, layout)
     }
 
     fn descend(&self, op: Descent, targets: &mut [&mut Array], gradient: &Array) -> Result<()> {
-        descent::descend(*self, op, targets, gradient)
+        optimizer::update(*self, op, targets, gradient)
     }
 
     fn reduce(&self, op: Reduce, input: &Array, output: &Layout) -> Result<Buffer> {
@@ -88,11 +88,11 @@ impl Backend for Cpu {
     }
 
     fn along(&self, op: Line<'_>, input: &Array, output: &Layout) -> Result<Buffer> {
-        lines::along(*self, op, input, output)
+        axis::along(*self, op, input, output)
     }
 
     fn fused(&self, op: Fused, inputs: &[&Array], outputs: &[Layout]) -> Result<Vec<Buffer>> {
-        fused::fused(*self, op, inputs, outputs)
+        norm::run(*self, op, inputs, outputs)
     }
 
     fn matmul(&self, a: &Array, b: &Array, output: &Layout) -> Result<Buffer> {
@@ -100,7 +100,7 @@ impl Backend for Cpu {
     }
 
     fn conv(&self, call: &ConvCall<'_>, output: &Layout) -> Result<Buffer> {
-        conv::conv(*self, call, output)
+        self.conv_by(call, output, None)
     }
 
     fn conv_algorithm(&self, call: &ConvCall<'_>, output: &Layout) -> String {

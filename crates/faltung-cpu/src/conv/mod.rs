@@ -1,266 +1,220 @@
 //! The three passes of convolution.
 //!
-//! A call becomes a [`Problem`], the [`Planner`] picks an algorithm for it, and that runs on blocks
-//! sized for the cache. Most algorithms have only a forward pass and a weight gradient, since an
-//! input gradient is a few forward passes: see [`Problem::phases`].
+//! A call becomes a [`Problem`]. The [`Planner`] picks the algorithm that the cost model expects to
+//! end first, and makes a [`Plan`] with its blocking and thread split, which is then run.
+//!
+//! Most algorithms have only a forward pass and a weight gradient, since an input gradient is a few
+//! forward passes: see [`Problem::phases`].
 
-mod blocks;
+mod cost;
+mod depthwise;
 mod direct;
-mod epilogue;
-mod lanes;
-mod partial;
+mod fft;
 mod plan;
 mod problem;
 mod rounding;
-#[cfg(test)]
-mod tests;
-mod weights;
-mod window;
 mod winograd;
 
-use epilogue::Epilogue;
 use faltung_core::{Array, Buffer, ConvCall, DType, Layout, Pass, Result};
-use plan::{Algorithm, Planner};
+pub use plan::Algorithm;
+use plan::{Context, Plan, Planner};
 use problem::Problem;
 use rounding::{Doubt, FILL};
-use smallvec::SmallVec;
 
-use crate::Cpu;
-use crate::address::Address;
-use crate::copy;
-use crate::memory::{Output, Storage};
-use crate::number::{wide, with_float};
-use crate::simd::Float;
+use crate::gemm::Epilogue;
+use crate::ops::elementwise;
+use crate::runtime::Cpu;
+use crate::runtime::memory::{PackedCache, Storage};
+use crate::simd::wide;
+use crate::view::{Address, Output, copy};
 
-pub(crate) fn conv(cpu: Cpu, call: &ConvCall, layout: &Layout) -> Result<Buffer> {
-    conv_by(cpu, call, layout, Planner::choose)
-}
-
-/// The name of the algorithm that [`conv`] would use.
-pub(crate) fn describe(cpu: Cpu, call: &ConvCall, layout: &Layout) -> String {
-    let Some((pass, problem)) = restate(call, (Address::zero(call.operands[0].dtype), layout))
-    else {
-        return "none".into();
-    };
-    // SAFETY: the problem is the call's.
-    match unsafe { plan(cpu, call, pass, &problem, Planner::choose) } {
-        Ok((planner, _)) => planner.describe(pass, &problem),
-        Err(error) => error.to_string(),
-    }
-}
-
-/// What `choose` picks, unless that is a transform and the kernel needs a plain sum.
-///
-/// # Safety
-/// [`restate`] gave the pass and the problem for this call.
-unsafe fn plan(
-    cpu: Cpu,
-    call: &ConvCall,
+/// A call whose sums are not empty, as the kernels see it.
+struct Convolution<'a> {
+    call: ConvCall<'a>,
+    result: (Address, Layout),
+    /// The call's pass, except that an input gradient of stride 1 is a forward pass.
     pass: Pass,
-    problem: &Problem,
-    choose: impl Fn(Planner, Pass, &Problem) -> (Cpu, Algorithm),
-) -> Result<(Planner, (Cpu, Algorithm))> {
-    let planner = planner(cpu, call);
-    let plan = choose(planner, pass, problem);
-    // SAFETY: the caller's promise.
-    if plan.1.may_transform()
-        && unsafe { rounding::is_structured(cpu, pass, problem, call.operands[1])? }
-    {
-        let planner = Planner { transforms: false, ..planner };
-        return Ok((planner, planner.choose(pass, problem)));
-    }
-    Ok((planner, plan))
-}
-
-fn planner(cpu: Cpu, call: &ConvCall) -> Planner {
-    let dtype = wide(call.operands[0].dtype);
-    // Those who ask for `f64` want its precision more than its speed.
-    Planner {
-        cpu,
-        lanes: with_float!(dtype, |T| cpu.isa.lanes::<T>()),
-        transforms: !call.direct && dtype == DType::F32,
-    }
-}
-
-/// The pass and the problem that the kernels are given, or `None` if every sum is empty.
-fn restate(call: &ConvCall, result: (Address, &Layout)) -> Option<(Pass, Problem)> {
-    let ConvCall { pass, geometry, operands, .. } = *call;
-    assert!(
-        geometry.operand_shapes(pass).iter().map(|shape| &shape[..]).eq(operands.map(Array::shape))
-    );
-    assert!(*geometry.result_shape(pass) == *result.1.shape());
-    let [a, b] = operands.map(|operand| (Address::of(operand), &operand.layout));
-    if [a, b, result].iter().any(|(_, layout)| layout.numel() == 0) {
-        return None;
-    }
-    let mut problem = Problem::new(
-        geometry,
-        match pass {
-            Pass::Forward => [a, b, result],
-            Pass::InputGrad => [result, b, a],
-            Pass::WeightGrad => [a, result, b],
-        },
-    );
-    let weight = Storage::of(&operands[1].buffer);
-    if call.lasting_weight && pass != Pass::WeightGrad && !weight.is_shared() {
-        problem.w.home = Some(weights::Home::new(weight));
-    }
-    let mirror = (pass == Pass::InputGrad).then(|| problem.mirror()).flatten();
-    Some(mirror.map_or((pass, problem), |mirror| (Pass::Forward, mirror)))
-}
-
-fn conv_by(
-    cpu: Cpu,
-    call: &ConvCall,
-    layout: &Layout,
-    choose: impl Fn(Planner, Pass, &Problem) -> (Cpu, Algorithm),
-) -> Result<Buffer> {
-    let dtype = call.operands[0].dtype;
-    let bias = call.bias.map(|bias| {
-        assert!(bias.shape() == &layout.shape()[1..2]);
-        copy::arranged(cpu, bias, wide(dtype), &Layout::contiguous(bias.shape())?)
-    });
-    let (bias, output) = (bias.transpose()?, Output::new(dtype, layout)?);
-    let completed = |buffer| {
-        let mut result = Array::new(buffer, dtype, layout.clone());
-        epilogue::afterwards(cpu, &mut result, call.residual, call.activation)?;
-        Ok(result.buffer)
-    };
-    let Some((pass, problem)) = restate(call, (output.address(), layout)) else {
-        return completed(without_terms(cpu, bias.as_deref(), dtype, layout)?);
-    };
-    // SAFETY: the problem is the call's.
-    let (planner, plan) = unsafe { plan(cpu, call, pass, &problem, choose)? };
-    let fuses = plan.1.has_epilogue()
-        && dtype == wide(dtype)
-        && (problem.y.channel == 1 || layout.shape()[1] == 1)
-        && pass == Pass::Forward;
-    let residual = call
-        .residual
-        .filter(|_| fuses)
-        .map(|residual| copy::arranged(cpu, residual, dtype, layout));
-    let residual = residual.transpose()?;
-    let epilogue = Epilogue {
-        bias: bias.as_deref().map(Address::of),
-        residual: residual.as_deref().map(|residual| [output.address(), Address::of(residual)]),
-        activation: call.activation.filter(|_| fuses),
-    };
-    // SAFETY: the shapes are the geometry's, and each algorithm writes all of the new output.
-    let buffer = unsafe {
-        with_float!(dtype, |T| {
-            let doubt = run::<T>(planner, pass, plan, &problem, epilogue)?;
-            repair::<T>(plan.0, doubt, call, (output.address(), layout), epilogue)?;
-        });
-        output.finish()
-    };
-    if fuses { Ok(buffer) } else { completed(buffer) }
-}
-
-/// The result when every sum is empty: the bias, or zeros.
-fn without_terms(cpu: Cpu, bias: Option<&Array>, dtype: DType, layout: &Layout) -> Result<Buffer> {
-    let Some(bias) = bias else {
-        // SAFETY: zeros are written everywhere.
-        return Ok(unsafe { copy::zeroed(cpu, dtype, layout)?.finish() });
-    };
-    let mut shape = vec![1; layout.rank() - 1];
-    shape[0] = bias.shape()[0];
-    let column = bias.layout.reshape(&shape)?.expect("adding axes of size 1 takes no copy");
-    Ok(copy::copied(cpu, &bias.view(column), dtype, layout)?.buffer)
-}
-
-/// Computes those parts of a result again that the doubt turns out to be right about. Samples are
-/// redone one by one, so that the values of one never change how another rounds.
-///
-/// # Safety
-/// The result is the call's, and is writable.
-unsafe fn repair<T: Float>(
-    cpu: Cpu,
-    doubt: Doubt,
-    call: &ConvCall,
-    result @ (start, layout): (Address, &Layout),
-    epilogue: Epilogue,
-) -> Result<()> {
-    let ([input, kernel], is_weight_grad) = (call.operands, call.pass == Pass::WeightGrad);
-    let reaches = |array: &Array, limit| rounding::reaches(cpu, array, limit);
-    let redo = |call: &ConvCall, result: (Address, &Layout), skips_padding: bool| {
-        let (pass, mut problem) = restate(call, result).expect("the sums are not empty");
-        problem.w.home = None;
-        let planner = Planner { cpu, lanes: cpu.isa.lanes::<T>(), transforms: false };
-        let algorithm = match lanes::Packing::new(planner.lanes, &problem) {
-            Some(_) => Algorithm::Lanes,
-            None if skips_padding => Algorithm::Cropped,
-            None => Algorithm::Direct,
-        };
-        // SAFETY: the problem is all of the call or one sample of it.
-        unsafe { run::<T>(planner, pass, (cpu, algorithm), &problem, epilogue).map(drop) }
-    };
-    match doubt {
-        Doubt::None => Ok(()),
-        _ if reaches(kernel, f32::INFINITY) => redo(call, result, true),
-        // The mirrored weight gradient pads the other operand.
-        _ if is_weight_grad && reaches(input, FILL) => redo(call, result, false),
-        Doubt::Padding => Ok(()),
-        Doubt::Fill if reaches(kernel, FILL) => redo(call, result, false),
-        Doubt::Fill if is_weight_grad => Ok(()),
-        Doubt::Fill => (0..call.geometry.batch).try_for_each(|index| {
-            let sample = input.view(input.layout.slice(0, index, 1, 1));
-            if !reaches(&sample, FILL) {
-                return Ok(());
-            }
-            let (mut geometry, own) = (*call.geometry, layout.slice(0, index, 1, 1));
-            geometry.batch = 1;
-            let call = ConvCall::new(call.pass, &geometry, [&sample, kernel]);
-            redo(&call, (start.offset(own.offset() as isize), &own), false)
-        }),
-    }
-}
-
-/// # Safety
-/// The pass's two operands are readable, and its result is writable.
-unsafe fn run<T: Float>(
+    problem: Problem,
     planner: Planner,
-    pass: Pass,
-    (cpu, algorithm): (Cpu, Algorithm),
-    problem: &Problem,
-    epilogue: Epilogue,
-) -> Result<Doubt> {
-    use Algorithm::*;
-    use Pass::*;
+    cache: Option<&'a PackedCache>,
+}
 
-    let mirror = || problem.mirror().expect("the planner checks the strides");
-    let forwards = || -> SmallVec<[Problem; 1]> {
-        if pass == Forward { [*problem].into() } else { problem.phases().collect() }
-    };
-    let sure = |()| Doubt::None;
-    // SAFETY: the caller's promise; phases, mirrors and crops are views of the same elements.
-    unsafe {
-        match (pass, algorithm) {
-            (WeightGrad, Direct) => direct::weight_grad::<T>(cpu, problem),
-            (WeightGrad, Scatter) => direct::weight_grad::<T>(cpu, &mirror()),
-            (WeightGrad, Lanes) => lanes::weight_grad::<T>(cpu, problem).map(sure),
-            (WeightGrad, Winograd(schemes)) => winograd::weight_grad(cpu, problem, schemes),
-            (WeightGrad, Fourier(size)) => lanes::fourier::weight_grad(cpu, problem, size),
-            (WeightGrad, Cropped) => problem
-                .crops(pass)
-                .try_for_each(|crop| direct::weight_grad::<T>(cpu, &crop).map(drop))
-                .map(sure),
-            (_, Direct) => {
-                let problems = forwards();
-                direct::forward::<T>(cpu, &problems, epilogue)?;
-                let doubts = problems.iter().map(|problem| rounding::check_corners(problem));
-                Ok(doubts.fold(Doubt::None, Doubt::max))
+impl Cpu {
+    /// Runs a pass by the best algorithm, or for a test by one of its
+    /// [`conv_algorithms`](Cpu::conv_algorithms).
+    #[doc(hidden)]
+    pub fn conv_by(
+        self,
+        call: &ConvCall,
+        layout: &Layout,
+        algorithm: Option<Algorithm>,
+    ) -> Result<Buffer> {
+        let (dtype, output) =
+            (call.operands[0].dtype, Output::new(call.operands[0].dtype, layout)?);
+        let bias = call.bias.map(|bias| {
+            assert!(bias.shape() == &layout.shape()[1..2]);
+            copy::arranged(self, bias, wide(dtype), &Layout::contiguous(bias.shape())?)
+        });
+        let residual = call.residual.map(|residual| copy::arranged(self, residual, dtype, layout));
+        let (bias, residual) = (bias.transpose()?, residual.transpose()?);
+        let Some(convolution) = Convolution::new(self, call, output.address(), layout) else {
+            return without_terms(self, call, layout);
+        };
+        let [bias, residual] = [&bias, &residual].map(|array| array.as_deref().map(Address::of));
+        let (plan, epilogue) = (
+            convolution.plan(algorithm)?,
+            Epilogue { bias, residual, activation: call.activation },
+        );
+        // SAFETY: the shapes are the geometry's, and each plan writes all of the new output.
+        unsafe {
+            let doubt = plan.run(Context { epilogue, cache: convolution.cache })?;
+            convolution.repair(doubt, epilogue)?;
+            Ok(output.finish())
+        }
+    }
+
+    /// Each algorithm that can run the call, with its estimated cycles.
+    #[doc(hidden)]
+    pub fn conv_algorithms(self, call: &ConvCall, layout: &Layout) -> Vec<(Algorithm, f64)> {
+        let mut all = Vec::new();
+        if let Some(own) =
+            Convolution::new(self, call, Address::zero(call.operands[0].dtype), layout)
+        {
+            own.planner.each_candidate(own.pass, &own.problem, &mut |algorithm, work| {
+                all.push((algorithm, work.split(self).cycles))
+            });
+        }
+        all
+    }
+}
+
+/// What users are told of the plan for a call.
+pub(crate) fn describe(cpu: Cpu, call: &ConvCall, layout: &Layout) -> String {
+    let convolution = Convolution::new(cpu, call, Address::zero(call.operands[0].dtype), layout);
+    convolution.and_then(|own| own.plan(None).ok()).map_or("none".into(), |plan| plan.to_string())
+}
+
+/// The result when every sum is empty: the epilogue of zeros.
+fn without_terms(cpu: Cpu, call: &ConvCall, layout: &Layout) -> Result<Buffer> {
+    let dtype = call.operands[0].dtype;
+    // SAFETY: zeros are written everywhere.
+    let mut result =
+        Array::new(unsafe { copy::zeroed(cpu, dtype, layout)?.finish() }, dtype, layout.clone());
+    if let Some(bias) = call.bias {
+        let mut shape = vec![1; layout.rank() - 1];
+        shape[0] = bias.shape()[0];
+        let column = bias.layout.reshape(&shape)?.expect("adding axes of size 1 takes no copy");
+        elementwise::update(cpu, faltung_core::Map::Add, &mut result, &[&bias.view(column)])?;
+    }
+    call.residual.map_or(Ok(()), |own| {
+        elementwise::update(cpu, faltung_core::Map::Add, &mut result, &[own])
+    })?;
+    call.activation.map_or(Ok(()), |op| elementwise::update(cpu, op, &mut result, &[]))?;
+    Ok(result.buffer)
+}
+
+impl<'a> Convolution<'a> {
+    /// `None` if every sum is empty.
+    fn new(cpu: Cpu, call: &ConvCall<'a>, result: Address, layout: &Layout) -> Option<Self> {
+        let ConvCall { pass, geometry, operands, .. } = *call;
+        assert!(
+            geometry
+                .operand_shapes(pass)
+                .iter()
+                .map(|shape| &shape[..])
+                .eq(operands.map(Array::shape))
+        );
+        assert!(*geometry.result_shape(pass) == *layout.shape());
+        let ([a, b], c) =
+            (operands.map(|operand| (Address::of(operand), &operand.layout)), (result, layout));
+        if [a, b, c].iter().any(|(_, layout)| layout.numel() == 0) {
+            return None;
+        }
+        let (pass, problem) = match pass {
+            Pass::Forward => (pass, Problem::new(geometry, [a, b, c])),
+            Pass::WeightGrad => (pass, Problem::new(geometry, [a, c, b])),
+            Pass::InputGrad => {
+                let problem = Problem::new(geometry, [c, b, a]);
+                problem.mirror().map_or((pass, problem), |mirror| (Pass::Forward, mirror))
             }
-            (Forward, Scatter) => direct::input_grad::<T>(cpu, &mirror(), epilogue).map(sure),
-            (_, Scatter) => direct::input_grad::<T>(cpu, problem, epilogue).map(sure),
-            (_, Lanes) => lanes::forward::<T>(cpu, &forwards(), epilogue).map(sure),
-            (_, Winograd(schemes)) => winograd::forward(cpu, problem, schemes, epilogue),
-            (_, Fourier(size)) => lanes::fourier::forward(cpu, problem, size, epilogue),
-            (_, Cropped) => (forwards().iter().flat_map(|problem| problem.crops(Forward)))
-                .try_for_each(|crop| direct::forward::<T>(cpu, &[crop], epilogue))
-                .map(sure),
-            (_, Phases) => problem.phases().try_fold(Doubt::None, |doubt, phase| {
-                let plan = planner.choose(Forward, &phase);
-                Ok(doubt.max(run::<T>(planner, Forward, plan, &phase, epilogue)?))
+        };
+        let (weight, dtype) = (Storage::of(&operands[1].buffer), wide(result.dtype));
+        let is_cached = call.lasting_weight && pass != Pass::WeightGrad && !weight.is_shared();
+        // Those who ask for `f64` want its precision more than its speed.
+        let planner =
+            Planner { cpu, dtype, transforms: !call.direct && dtype == DType::F32, is_cached };
+        let cache = is_cached.then(|| weight.packed());
+        Some(Convolution {
+            call: *call,
+            result: (result, layout.clone()),
+            pass,
+            problem,
+            planner,
+            cache,
+        })
+    }
+
+    /// The plan by `algorithm` or the best one, unless that is a transform and the kernel needs a plain
+    /// sum.
+    fn plan(&self, algorithm: Option<Algorithm>) -> Result<Plan> {
+        let Convolution { pass, ref problem, planner, .. } = *self;
+        let plan = planner.plan(pass, problem, algorithm);
+        // SAFETY: the call's second operand is the problem's kernel.
+        let is_structured = || unsafe {
+            rounding::is_structured(planner.cpu, pass, problem, self.call.operands[1], self.cache)
+        };
+        if plan.has_transform() && is_structured()? {
+            return Ok(Planner { transforms: false, ..planner }.plan(pass, problem, None));
+        }
+        Ok(plan)
+    }
+
+    /// Computes those parts of the result again that the doubt turns out to be right about. Samples
+    /// are redone one by one, so that the values of one never change how another rounds.
+    ///
+    /// # Safety
+    /// The result is writable, and the epilogue is readable.
+    unsafe fn repair(&self, doubt: Doubt, epilogue: Epilogue) -> Result<()> {
+        let (cpu, [input, kernel], (start, layout)) =
+            (self.planner.cpu, self.call.operands, &self.result);
+        let reaches = |array: &Array, limit| rounding::reaches(cpu, array, limit);
+        let redo = |own: &Convolution, epilogue, skips_padding: bool| {
+            let algorithm =
+                match depthwise::LaneLayout::new(cpu.isa.lanes(own.planner.dtype), &own.problem) {
+                    Some(_) => Algorithm::Depthwise,
+                    None if skips_padding => Algorithm::Cropped,
+                    None => Algorithm::Direct,
+                };
+            let planner = Planner { transforms: false, is_cached: false, ..own.planner };
+            // SAFETY: the caller's promise, for all of the call or one sample of it.
+            unsafe {
+                planner
+                    .plan(own.pass, &own.problem, Some(algorithm))
+                    .run(Context { epilogue, cache: None })
+                    .map(drop)
+            }
+        };
+        match doubt {
+            Doubt::None => Ok(()),
+            _ if reaches(kernel, f32::INFINITY) => redo(self, epilogue, true),
+            // A mirrored weight gradient pads the other operand.
+            _ if self.pass == Pass::WeightGrad && reaches(input, FILL) => {
+                redo(self, epilogue, false)
+            }
+            Doubt::Padding => Ok(()),
+            Doubt::Fill if reaches(kernel, FILL) => redo(self, epilogue, false),
+            Doubt::Fill => (0..self.call.geometry.batch).try_for_each(|index| {
+                let sample = input.view(input.layout.slice(0, index, 1, 1));
+                if !reaches(&sample, FILL) {
+                    return Ok(());
+                }
+                let (mut geometry, layout) = (*self.call.geometry, layout.slice(0, index, 1, 1));
+                geometry.batch = 1;
+                let call = ConvCall::new(self.call.pass, &geometry, [&sample, kernel]);
+                let own = Convolution::new(cpu, &call, start.add(layout.offset()), &layout)
+                    .expect("it has terms");
+                let residual = epilogue.residual.map(|residual| residual.add(layout.offset()));
+                redo(&own, Epilogue { residual, ..epilogue }, false)
             }),
         }
     }

@@ -2,40 +2,11 @@
 
 use std::ops::Range;
 
-use faltung_core::{Axis, ConvGeometry, Layout, Pass};
+use faltung_core::{Axis, ConvGeometry, DType, Layout, Pass};
 
-use super::weights::Home;
-use crate::address::Address;
-
-/// The batch, depth, height and width. The batch is an axis whose kernel has one tap.
-pub(super) const AXES: usize = 4;
-
-/// A batch of images, with any strides.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Image {
-    pub start: Address,
-    pub strides: [isize; AXES],
-    pub channel: isize,
-}
-
-/// A weight, with any strides.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Filter {
-    pub start: Address,
-    pub group: isize,
-    pub output: isize,
-    pub input: isize,
-    pub taps: [isize; AXES],
-    /// Where packed forms of it are kept, if they are.
-    pub home: Option<Home>,
-}
-
-impl Filter {
-    pub fn at(&self, group: usize, output: usize, input: usize) -> Address {
-        let [group, output, input] = [group, output, input].map(|index| index as isize);
-        self.start.offset(group * self.group + output * self.output + input * self.input)
-    }
-}
+use crate::gemm::{Format, Key};
+use crate::runtime::Cpu;
+use crate::view::{AXES, Address, Filter, Image, Weights};
 
 /// `y = conv(x, w)`. A pass writes one of the three and reads the other two.
 #[derive(Clone, Copy, Debug)]
@@ -59,10 +30,8 @@ impl Problem {
             strides[AXES - geometry.rank..].copy_from_slice(&layout.strides()[2..]);
             strides
         };
-        let image = |(start, layout): (Address, &Layout)| Image {
-            start,
-            strides: along_axes(layout.strides()[0], layout),
-            channel: layout.strides()[1],
+        let image = |(start, layout): (Address, &Layout)| {
+            Image::new(start, along_axes(layout.strides()[0], layout), layout.strides()[1])
         };
         let ([depth, height, width], output) = (geometry.axes, w.1.strides()[0]);
         let group = output * geometry.out_channels as isize;
@@ -78,7 +47,6 @@ impl Problem {
                 output,
                 input: w.1.strides()[1],
                 taps: along_axes(0, w.1),
-                home: None,
             },
             y: image(y),
         };
@@ -134,19 +102,38 @@ impl Problem {
         self.axes.iter().map(|axis| axis.input).product()
     }
 
+    pub fn kernel(&self) -> [usize; AXES] {
+        self.axes.map(|axis| axis.kernel)
+    }
+
     pub fn taps(&self) -> usize {
         self.axes.iter().map(|axis| axis.kernel).product()
     }
 
-    /// The taps as dimensions of a copy, `(size, stride when packed, stride in w)`, where packed
-    /// taps lie `pitch` apart in row-major order.
-    pub fn tap_dims(&self, mut pitch: usize) -> [(usize, isize, isize); AXES] {
-        let mut dims = [(1, 0, 0); AXES];
-        for axis in (0..AXES).rev() {
-            dims[axis] = (self.axes[axis].kernel, pitch as isize, self.w.taps[axis]);
-            pitch *= self.axes[axis].kernel;
+    /// The weights of some groups, and of some channels in each.
+    pub fn weights(
+        &self,
+        groups: Range<usize>,
+        outputs: Range<usize>,
+        inputs: Range<usize>,
+    ) -> Weights {
+        let filter = self.w.at(groups.start, outputs.start, inputs.start);
+        Weights {
+            filter,
+            groups: groups.len(),
+            outputs: outputs.len(),
+            inputs: inputs.len(),
+            kernel: self.kernel(),
         }
-        dims
+    }
+
+    pub fn all_weights(&self) -> Weights {
+        self.weights(0..self.groups, 0..self.outputs, 0..self.inputs)
+    }
+
+    /// The key of its weights in the packed-weight cache, for sums of `dtype`.
+    pub fn key(&self, cpu: Cpu, dtype: DType, format: Format) -> Key {
+        Key { weights: [self.all_weights()].into(), format, lanes: cpu.isa.lanes(dtype) }
     }
 
     /// How many problems [`phases`](Self::phases) gives.
@@ -189,18 +176,11 @@ impl Problem {
         }
         // A step that overflows is never taken.
         self.w.taps[number] = self.w.taps[number].wrapping_mul(-(tap_step as isize));
-        self.y.start = self.y.start.offset(remainder as isize * self.y.strides[number]);
+        self.y = self.y.offset(remainder as isize * self.y.strides[number]);
         self.y.strides[number] = self.y.strides[number].wrapping_mul(stride);
     }
 
-    /// Whether a tap of some position lies in the padding.
-    pub fn reads_padding(&self) -> bool {
-        self.axes.iter().any(|axis| {
-            [0, axis.output - 1].iter().any(|&end| axis.taps_inside(end).len() < axis.kernel)
-        })
-    }
-
-    /// Whether the padding is wide beside the input, under a kernel that gives few crops.
+    /// Whether [`crops`](Self::crops) may pay: the padding is wide, and the kernel gives few of them.
     pub fn is_mostly_padded(&self) -> bool {
         let wide = |axis: &Axis| axis.padding > 0 && axis.padding as usize > axis.input / 8;
         (1..=27).contains(&self.taps()) && self.axes.iter().any(wide)
@@ -209,27 +189,34 @@ impl Problem {
     /// The problem in parts that read no padding. For the forward pass they share out the outputs
     /// by the taps that meet the input. For the weight gradient they share out the taps, and
     /// a tap that meets no input has no outputs.
-    pub fn crops(&self, pass: Pass) -> impl Iterator<Item = Problem> {
+    pub fn crops(self, pass: Pass) -> impl Iterator<Item = Problem> {
         let parts = self.axes.map(|axis| crops_of(&axis, pass));
         (0..parts.iter().map(Vec::len).product()).map(move |mut index: usize| {
-            let mut crop = *self;
+            let mut crop = self;
             for (number, parts) in parts.iter().enumerate() {
                 let (axis, (outputs, taps)) = (&mut crop.axes[number], &parts[index % parts.len()]);
                 index /= parts.len();
                 (axis.padding, axis.output, axis.kernel) =
                     (-axis.source(outputs.start, taps.start), outputs.len(), taps.len());
-                crop.y.start = crop.y.start.offset(outputs.start as isize * crop.y.strides[number]);
+                crop.y = crop.y.offset(outputs.start as isize * crop.y.strides[number]);
                 crop.w.start = crop.w.start.offset(taps.start as isize * crop.w.taps[number]);
             }
             crop
         })
     }
 
-    /// With strides of 1, the same sums with `x` and `y` in each other's place: its forward pass is
-    /// this one's input gradient, and the reverse, and both have the same weight gradient.
+    /// With strides of 1, the problem with `x` and `y` exchanged and the kernel reversed. Its forward
+    /// pass is this one's input gradient and the reverse, and both have the same weight gradient.
     pub fn mirror(&self) -> Option<Problem> {
         self.phases().next().filter(|_| self.axes.iter().all(|axis| axis.stride == 1))
     }
+}
+
+/// Whether a tap of some position lies in the padding.
+pub(super) fn reads_padding(axes: &[Axis; AXES]) -> bool {
+    axes.iter().any(|axis| {
+        [0, axis.output - 1].iter().any(|&end| axis.taps_inside(end).len() < axis.kernel)
+    })
 }
 
 pub(super) fn gcd(a: usize, b: usize) -> usize {

@@ -9,15 +9,15 @@
 //! - Padding never counts as a factor. The kernels that multiply it give NaN under a weight that is
 //!   not finite, and the pass is then computed again by kernels that skip it.
 
-use faltung_core::{Array, Pass, PerDim, Result};
+use faltung_core::{Array, Axis, DType, Pass, PerDim, Result};
 
-use super::problem::Problem;
-use super::weights;
-use crate::Cpu;
-use crate::address::Address;
-use crate::number::{Number, Stored, with_stored};
-use crate::simd::{Simd, Vector};
-use crate::stream::{BLOCK, Block, Stream};
+use super::problem::{Problem, reads_padding};
+use crate::gemm::Format;
+use crate::runtime::Cpu;
+use crate::runtime::memory::PackedCache;
+use crate::simd::{Number, Simd, Stored, Vector, with_stored};
+use crate::view::stream::{BLOCK, StackBuffer, Stream};
+use crate::view::{AXES, Address, Filter, Image};
 
 /// A value of this magnitude or more, or NaN, counts as a fill value such as -1e9: from here on,
 /// adding 1 no longer changes an `f32`.
@@ -66,6 +66,7 @@ pub(super) unsafe fn is_structured(
     pass: Pass,
     problem: &Problem,
     kernel: &Array,
+    cache: Option<&PackedCache>,
 ) -> Result<bool> {
     if pass == Pass::WeightGrad {
         let mut signs = Signs::NONE;
@@ -75,23 +76,26 @@ pub(super) unsafe fn is_structured(
         });
         return Ok(signs.is_single());
     }
-    let form = [3, usize::from(pass == Pass::Forward)];
-    // SAFETY: `kernel` keeps the weights alive.
-    unsafe {
-        let check = || Ok(has_structured_weights(pass, problem));
-        Ok(*weights::cached(cpu.isa, &[*problem], form, 0, check)?)
+    // An input gradient sums over the outputs.
+    let w = Filter { output: problem.w.input, input: problem.w.output, ..problem.w };
+    let transposed = Problem { inputs: problem.outputs, outputs: problem.inputs, w, ..*problem };
+    let problem = if pass == Pass::InputGrad { &transposed } else { problem };
+    // SAFETY: the caller's promise.
+    let check = || Ok(unsafe { has_structured_weights(problem) });
+    match cache {
+        Some(cache) => {
+            Ok(*cache.get_or_insert(problem.key(cpu, DType::F32, Format::Structure), 0, check)?)
+        }
+        None => check(),
     }
 }
 
 /// # Safety
 /// `w` is readable.
-unsafe fn has_structured_weights(pass: Pass, problem: &Problem) -> bool {
+unsafe fn has_structured_weights(problem: &Problem) -> bool {
     let Problem { groups, inputs, outputs, w, .. } = *problem;
-    let (mut summed, mut kept) = ((inputs, w.input), (outputs, w.output));
-    if pass == Pass::InputGrad {
-        (summed, kept) = (kept, summed);
-    }
-    let taps = problem.tap_dims(0).map(|(size, _, stride)| (size, stride));
+    let (summed, kept) = ((inputs, w.input), (outputs, w.output));
+    let taps = [0, 1, 2, 3].map(|axis| (problem.axes[axis].kernel, w.taps[axis]));
     let of_channel: PerDim<_> =
         [summed].into_iter().chain(taps).filter(|&(size, _)| size != 1).collect();
     let of_tap = [(groups, w.group), kept, summed];
@@ -111,18 +115,22 @@ unsafe fn has_structured_weights(pass: Pass, problem: &Problem) -> bool {
 /// anywhere does so at the first or the last position, and every activation keeps NaN.
 ///
 /// # Safety
-/// `y` is written.
-pub(super) unsafe fn check_corners(problem: &Problem) -> Doubt {
-    let Problem { groups, outputs, axes, y, .. } = *problem;
+/// `y` is written, with these channels.
+pub(super) unsafe fn check_corners(axes: &[Axis; AXES], y: Image, channels: usize) -> Doubt {
     let last = axes.iter().zip(y.strides).map(|(axis, stride)| (axis.output as isize - 1) * stride);
-    let corners = [(2, last.sum()), (groups * outputs, y.channel)];
-    let has_nan = || {
-        with_stored!(y.start.dtype, |T| any(y.start, &corners, &mut |element| {
-            // SAFETY: the caller's promise.
-            unsafe { *element.cast::<T>() }.widen().is_nan()
-        }))
-    };
-    Doubt::Padding.only_if(problem.reads_padding() && has_nan())
+    let corners = [(2, last.sum()), (channels, y.channel)];
+    // SAFETY: the caller's promise.
+    Doubt::Padding.only_if(
+        reads_padding(axes) && any(y.start(), &corners, &mut |at| unsafe { read(at) }.is_nan()),
+    )
+}
+
+/// # Safety
+/// The element is a float, and is readable.
+#[inline]
+unsafe fn read(element: Address) -> f32 {
+    // SAFETY: the caller's promise.
+    with_stored!(@match element.dtype, T, unsafe { element.cast::<T>().read() }.convert(), F32 f32, F64 f64, F16 half::f16, BF16 half::bf16)
 }
 
 /// The signs that occur among some values. Zero has none.
@@ -142,11 +150,11 @@ impl Signs {
     /// The elements of `dims` are readable.
     unsafe fn of(start: Address, dims: &[(usize, isize)]) -> Signs {
         let mut signs = Signs::NONE;
-        with_stored!(start.dtype, |T| any(start, dims, &mut |element| {
+        any(start, dims, &mut |element| {
             // SAFETY: the caller's promise.
-            signs.add(unsafe { *element.cast::<T>() }.convert());
+            signs.add(unsafe { read(element) });
             signs == Signs::BOTH
-        }));
+        });
         signs
     }
 
@@ -176,9 +184,9 @@ fn any(start: Address, dims: &[(usize, isize)], test: &mut impl FnMut(Address) -
 fn any_block<T: Number>(cpu: Cpu, array: &Array, mut test: impl FnMut(&[T]) -> bool) -> bool {
     let layout = &array.layout;
     let dims = layout.order().into_iter().map(|dim| (layout.shape()[dim], layout.strides()[dim]));
-    let dims = dims.filter(|&(size, stride)| size == 0 || stride != 0);
-    let len = dims.clone().map(|(size, _)| size).product();
-    let (stream, mut block) = (Stream::new(Address::of(array), dims), Block::EMPTY);
+    let dims: PerDim<_> = dims.filter(|&(size, stride)| size == 0 || stride != 0).collect();
+    let len = dims.iter().map(|(size, _)| size).product();
+    let (stream, mut block) = (Stream::new(Address::of(array), &dims), StackBuffer::EMPTY);
     (0..len).step_by(BLOCK).any(|first| {
         // SAFETY: these are elements of the array.
         test(unsafe { stream.read(cpu.isa, first, BLOCK.min(len - first), &mut block) })

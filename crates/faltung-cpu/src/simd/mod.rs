@@ -4,16 +4,24 @@
 //! calls, closures too, must be `#[inline(always)]`: code that is not inlined into the function
 //! that enables the instruction set calls each intrinsic as a function.
 
+mod formulas;
 pub(crate) mod halves;
+mod math;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+mod number;
 mod portable;
+mod ptr;
 mod vector;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
 use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
+use faltung_core::DType;
+pub(crate) use formulas::{Apply, MAX_OPERANDS};
+pub(crate) use number::{Flag, Number, Stored, wide, with_float, with_number, with_stored};
 pub(crate) use portable::PORTABLE;
+pub(crate) use ptr::Ptr;
 pub(crate) use vector::{Float, Permutation, Vector};
 
 /// An instruction set that this machine runs. Only detection can make one.
@@ -29,23 +37,49 @@ pub(crate) enum Isa {
 }
 
 /// Runs `body` with `simd` bound to the instruction set, in a function compiled for it.
+///
+/// Given an element type as well, it does so only for `f32`. Other types get the portable variant.
 macro_rules! vectorize {
     ($isa:expr, |$simd:pat_param| $body:expr) => {
+        $crate::simd::vectorize!($isa, f32, |$simd| $body)
+    };
+    ($isa:expr, $T:ty, |$simd:pat_param| $body:expr) => {
+        $crate::simd::vectorize!(@match $isa, true, $crate::simd::is_f32::<$T>(), $simd, $body)
+    };
+    (@match $isa:expr, $avx512:literal, $wanted:expr, $simd:pat_param, $body:expr) => {{
+        #[allow(unused_imports)]
+        use $crate::simd::{Isa, Simd};
         match $isa {
             #[cfg(target_arch = "x86_64")]
-            $crate::simd::Isa::Avx512(simd) => $crate::simd::vectorize!(@enter simd, $simd, $body),
+            Isa::Avx512(simd) if const { $avx512 && $wanted } => {
+                Simd::enter(simd, #[inline(always)] |$simd| $body)
+            }
             #[cfg(target_arch = "x86_64")]
-            $crate::simd::Isa::Avx2(simd) => $crate::simd::vectorize!(@enter simd, $simd, $body),
+            Isa::Avx2(simd) if const { $wanted } => Simd::enter(simd, #[inline(always)] |$simd| $body),
             #[cfg(target_arch = "aarch64")]
-            $crate::simd::Isa::Neon(simd) => $crate::simd::vectorize!(@enter simd, $simd, $body),
-            $crate::simd::Isa::Portable(simd) => $crate::simd::vectorize!(@enter simd, $simd, $body),
+            Isa::Neon(simd) if const { $wanted } => Simd::enter(simd, #[inline(always)] |$simd| $body),
+            _ => Simd::enter($crate::simd::PORTABLE, #[inline(always)] |$simd| $body),
         }
-    };
-    (@enter $token:ident, $simd:pat_param, $body:expr) => {
-        $crate::simd::Simd::enter($token, #[inline(always)] |$simd| $body)
+    }};
+}
+
+/// [`vectorize!`] for a loop that is bound by memory, in which AVX-512 would gain nothing over AVX2.
+macro_rules! vectorize_streaming {
+    ($isa:expr, $T:ty, |$simd:pat_param| $body:expr) => {
+        $crate::simd::vectorize!(@match $isa.without_avx512(), false, $crate::simd::is_f32::<$T>(),
+            $simd, $body)
     };
 }
-pub(crate) use vectorize;
+pub(crate) use {vectorize, vectorize_streaming};
+
+pub(crate) const fn is_f32<T: Stored>() -> bool {
+    matches!(T::DTYPE, DType::F32)
+}
+
+/// Whether a micro-kernel is compiled in all its sizes. Otherwise it has one plain variant.
+pub(crate) const fn is_tuned<T: Stored, S: Simd>() -> bool {
+    is_f32::<T>() && S::TUNED
+}
 
 impl Isa {
     /// The instruction sets of this machine, the widest first.
@@ -67,10 +101,10 @@ impl Isa {
         self.facts().0
     }
 
-    /// The elements of `T` in one vector.
+    /// The elements of `dtype` in one vector.
     #[inline]
-    pub fn lanes<T>(self) -> usize {
-        self.facts().1 / size_of::<T>()
+    pub fn lanes(self, dtype: DType) -> usize {
+        self.facts().1 >> dtype.size().trailing_zeros()
     }
 
     /// The number of vector registers.
@@ -79,15 +113,25 @@ impl Isa {
         self.facts().2
     }
 
+    /// [`is_tuned`] at run time.
     #[inline]
-    pub fn is_fused(self) -> bool {
-        !matches!(self, Isa::Portable(_))
+    pub fn is_tuned(self, dtype: DType) -> bool {
+        dtype == DType::F32 && self.facts().3
     }
 
     #[inline]
-    fn facts(self) -> (&'static str, usize, usize) {
-        fn of<S: Simd>(_: S) -> (&'static str, usize, usize) {
-            (S::NAME, size_of::<S::u32s>(), S::REGISTERS)
+    pub fn without_avx512(self) -> Isa {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512(simd) => Isa::Avx2(*simd),
+            other => other,
+        }
+    }
+
+    #[inline]
+    fn facts(self) -> (&'static str, usize, usize, bool) {
+        fn of<S: Simd>(_: S) -> (&'static str, usize, usize, bool) {
+            (S::NAME, size_of::<S::u32s>(), S::REGISTERS, S::TUNED)
         }
         match self {
             #[cfg(target_arch = "x86_64")]
@@ -112,6 +156,8 @@ pub(crate) trait Simd: pulp::Simd {
     /// Whether a load of some lanes is one instruction.
     const MASKS: bool = false;
     const REGISTERS: usize = Self::REGISTER_COUNT;
+    /// Whether machines are expected to run this, and not only to fall back on it.
+    const TUNED: bool = true;
 
     /// Calls `kernel` in a function that is compiled for this instruction set.
     #[inline(always)]
@@ -127,7 +173,7 @@ pub(crate) trait Simd: pulp::Simd {
     ///
     /// # Safety
     /// `count` words at `from` are readable.
-    #[inline(always)]
+    #[inline(never)]
     unsafe fn load_words(self, from: *const u32, count: usize) -> Self::u32s {
         let mut vector = [Self::u32s::zeroed()];
         for (lane, word) in cast_slice_mut::<_, u32>(&mut vector).iter_mut().enumerate() {
@@ -143,7 +189,7 @@ pub(crate) trait Simd: pulp::Simd {
     ///
     /// # Safety
     /// `count` words at `to` are writable.
-    #[inline(always)]
+    #[inline(never)]
     unsafe fn store_words(self, to: *mut u32, count: usize, vector: Self::u32s) {
         for (lane, &word) in cast_slice::<_, u32>(&[vector]).iter().enumerate() {
             if lane < count {

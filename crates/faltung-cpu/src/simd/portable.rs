@@ -22,6 +22,7 @@ impl Simd for Portable {
     const FUSED: bool = false;
     /// WebAssembly has any number, but the processor below it may have no more.
     const REGISTERS: usize = 16;
+    const TUNED: bool = cfg!(not(any(target_arch = "x86_64", target_arch = "aarch64")));
 
     /// Like the others, this keeps a kernel out of its caller, whose registers it would share.
     #[inline(never)]

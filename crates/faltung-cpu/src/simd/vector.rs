@@ -1,13 +1,15 @@
+//! One vector register, for any instruction set and either float type.
+
 use std::ops::{Add, Mul, Sub};
 
 use bytemuck::{Zeroable, cast};
+use faltung_core::DType;
 
-use super::{MAX_LANES, Simd};
-use crate::map::Apply;
-use crate::math::Real;
+use super::math::Real;
+use super::{MAX_LANES, Ptr, Simd};
 
 /// A type in which the vector kernels compute.
-pub(crate) trait Float: Real + Apply + bytemuck::Pod {
+pub(crate) trait Float: Real + bytemuck::Pod {
     fn splat<S: Simd>(simd: S, value: Self) -> S::u32s;
     fn add_lanes<S: Simd>(simd: S, a: S::u32s, b: S::u32s) -> S::u32s;
     fn sub_lanes<S: Simd>(simd: S, a: S::u32s, b: S::u32s) -> S::u32s;
@@ -77,17 +79,17 @@ impl<T: Float, S: Simd> Vector<T, S> {
     /// # Safety
     /// A whole vector at `from` is readable.
     #[inline(always)]
-    pub unsafe fn load(simd: S, from: *const T) -> Self {
+    pub unsafe fn load(simd: S, from: Ptr<T>) -> Self {
         // SAFETY: the caller's promise.
-        Self::new(simd, unsafe { from.cast::<S::u32s>().read_unaligned() })
+        Self::new(simd, unsafe { from.cast().read() })
     }
 
     /// # Safety
     /// A whole vector at `to` is writable.
     #[inline(always)]
-    pub unsafe fn store(self, to: *mut T) {
+    pub unsafe fn store(self, to: Ptr<T>) {
         // SAFETY: the caller's promise.
-        unsafe { to.cast::<S::u32s>().write_unaligned(self.words) }
+        unsafe { to.cast().write(self.words) }
     }
 
     /// Loads `count` elements, or a whole vector if there are more. Other lanes are zero.
@@ -95,13 +97,13 @@ impl<T: Float, S: Simd> Vector<T, S> {
     /// # Safety
     /// Those elements are readable.
     #[inline(always)]
-    pub unsafe fn load_up_to(simd: S, from: *const T, count: usize) -> Self {
+    pub unsafe fn load_up_to(simd: S, from: Ptr<T>, count: usize) -> Self {
         // SAFETY: either way, no more than `count` elements are read.
         unsafe {
             if count >= Self::LANES {
                 return Self::load(simd, from);
             }
-            Self::new(simd, simd.load_words(from.cast(), count * Self::WORDS))
+            Self::new(simd, simd.load_words(from.access(count).cast(), count * Self::WORDS))
         }
     }
 
@@ -111,11 +113,13 @@ impl<T: Float, S: Simd> Vector<T, S> {
     /// # Safety
     /// Those elements are readable.
     #[inline(always)]
-    pub unsafe fn load_first(simd: S, from: *const T, count: usize) -> Self {
+    pub unsafe fn load_first(simd: S, from: Ptr<T>, count: usize) -> Self {
         // SAFETY: the caller's promise.
         unsafe {
             match S::MASKS {
-                true => Self::new(simd, simd.load_words(from.cast(), count * Self::WORDS)),
+                true => {
+                    Self::new(simd, simd.load_words(from.access(count).cast(), count * Self::WORDS))
+                }
                 false => Self::load_up_to(simd, from, count),
             }
         }
@@ -126,13 +130,13 @@ impl<T: Float, S: Simd> Vector<T, S> {
     /// # Safety
     /// Those elements are writable.
     #[inline(always)]
-    pub unsafe fn store_up_to(self, to: *mut T, count: usize) {
+    pub unsafe fn store_up_to(self, to: Ptr<T>, count: usize) {
         // SAFETY: either way, no more than `count` elements are written.
         unsafe {
             if count >= Self::LANES {
                 return self.store(to);
             }
-            self.simd.store_words(to.cast(), count * Self::WORDS, self.words);
+            self.simd.store_words(to.access(count).cast(), count * Self::WORDS, self.words);
         }
     }
 
@@ -217,9 +221,9 @@ impl<T: Float, S: Simd> Vector<T, S> {
 pub(crate) struct Permutation([u32; MAX_LANES]);
 
 impl Permutation {
-    /// Fills each lane of `T` from `source(lane)`.
-    pub fn new<T>(source: impl Fn(usize) -> usize) -> Permutation {
-        let words = size_of::<T>() / 4;
+    /// Fills each lane of `dtype` from `source(lane)`.
+    pub fn new(dtype: DType, source: &dyn Fn(usize) -> usize) -> Permutation {
+        let words = dtype.size() / 4;
         Permutation(std::array::from_fn(|word| {
             (source(word / words) * words + word % words) as u32
         }))

@@ -1,32 +1,53 @@
-//! Convolution as a matrix product whose patch matrix is read in place, through tables of offsets.
+//! Convolution as an indirect GEMM: the im2col matrix is read in place, through tables of offsets.
 
-mod forward;
-mod scatter;
+mod col2im;
 mod weight_grad;
 
+pub(super) use col2im::Col2im;
 use faltung_core::Result;
-pub(super) use forward::forward;
-pub(super) use scatter::input_grad;
-pub(super) use weight_grad::weight_grad;
+pub(super) use weight_grad::WeightGrad;
 
-use crate::memory::Scratch;
-use crate::simd::Float;
+use super::plan::{Context, Step};
+use super::problem::Problem;
+use super::rounding::{self, Doubt};
+use crate::gemm::{Gemm, GemmPlan};
+use crate::runtime::{Cpu, Work};
+use crate::view::walk::Dim;
 
-/// What a thread keeps from one block to the next.
-pub(super) struct Worker<T> {
-    /// The three operands of a product, where they are not used in place.
-    left: Scratch<T>,
-    right: Scratch<T>,
-    sums: Scratch<T>,
-    /// The tables of the left operand and of the sums.
-    rows: Vec<isize>,
-    depth: Vec<isize>,
-    sum_rows: Vec<isize>,
+/// The forward pass of some problems, which have the same channels. None is larger than the first.
+/// Each group is a matrix of the driver's batch.
+pub(super) fn forward(cpu: Cpu, work: Work, problems: &[Problem], is_cached: bool) -> GemmPlan {
+    let Problem { groups, inputs, outputs, x, w, y, .. } = problems[0];
+    let batch = Dim {
+        size: groups,
+        strides: [inputs as isize * x.channel, w.group, outputs as isize * y.channel],
+    };
+    let gemm = |own: &Problem| Gemm {
+        axes: own.axes,
+        channels: inputs,
+        columns: outputs,
+        a: own.x,
+        b: own.w,
+        c: own.y,
+    };
+    GemmPlan::new(
+        cpu,
+        work,
+        problems.iter().map(gemm).collect(),
+        [batch].into_iter().collect(),
+        is_cached,
+    )
 }
 
-impl<T: Float> Worker<T> {
-    fn new() -> Result<Self> {
-        let (left, right, sums) = (Scratch::new(0)?, Scratch::new(0)?, Scratch::new(0)?);
-        Ok(Worker { left, right, sums, rows: Vec::new(), depth: Vec::new(), sum_rows: Vec::new() })
+impl Step for GemmPlan {
+    unsafe fn run(&self, Context { epilogue, cache }: Context) -> Result<Doubt> {
+        // SAFETY: the caller's promise, and the results are written before they are checked.
+        unsafe {
+            GemmPlan::run(self, epilogue, cache)?;
+            let check = |gemm: &Gemm| {
+                rounding::check_corners(&gemm.axes, gemm.c, self.matrices() * gemm.columns)
+            };
+            Ok(self.gemms.iter().map(check).fold(Doubt::None, Doubt::max))
+        }
     }
 }

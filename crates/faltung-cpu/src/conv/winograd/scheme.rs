@@ -4,36 +4,29 @@ use faltung_core::Axis;
 
 use crate::conv::problem::gcd;
 
-/// `F(outputs, taps)` along one axis.
+/// Winograd's `F(outputs, taps)` along one axis.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(in crate::conv) struct Scheme {
-    pub points: usize,
-    pub taps: usize,
+pub struct Scheme {
+    pub(in crate::conv) points: usize,
+    pub(in crate::conv) taps: usize,
+}
+
+const fn of(points: usize, taps: usize) -> Scheme {
+    Scheme { points, taps }
 }
 
 impl Scheme {
     /// Leaves the axis as it is.
-    pub const PLAIN: Scheme = Scheme { points: 1, taps: 1 };
+    pub const PLAIN: Scheme = of(1, 1);
     /// The most points whose rounding errors are small enough on two axes at once.
     pub const MOST_IN_A_PLANE: usize = 6;
 
-    pub fn all() -> impl Iterator<Item = Scheme> + Clone {
-        let sizes = [
-            (1, 1),
-            (4, 2),
-            (4, 3),
-            (5, 2),
-            (5, 3),
-            (6, 2),
-            (6, 3),
-            (6, 4),
-            (6, 5),
-            (8, 3),
-            (8, 4),
-            (8, 5),
-        ];
-        sizes.into_iter().map(|(points, taps)| Scheme { points, taps })
-    }
+    /// The larger ones come first, since they usually win.
+    #[rustfmt::skip]
+    pub const ALL: [Scheme; 12] = [
+        of(6, 3), of(6, 2), of(6, 4), of(6, 5), of(8, 3), of(8, 4), of(8, 5),
+        of(5, 2), of(5, 3), of(4, 2), of(4, 3), Scheme::PLAIN,
+    ];
 
     pub fn outputs(self) -> usize {
         self.points - self.taps + 1
@@ -42,7 +35,7 @@ impl Scheme {
 
 /// One axis under a scheme.
 #[derive(Clone, Copy, Debug)]
-pub(in crate::conv) struct Tiled {
+pub(in crate::conv) struct TiledAxis {
     pub axis: Axis,
     pub scheme: Scheme,
     /// A segment has every `tap_step`-th tap, and a tile has every `output_step`-th output.
@@ -52,10 +45,10 @@ pub(in crate::conv) struct Tiled {
     pub tiles: usize,
 }
 
-impl Tiled {
+impl TiledAxis {
     /// `None` unless the scheme saves multiplications on this axis, or is plain.
-    pub fn new(axis: &Axis, scheme: Scheme) -> Option<Tiled> {
-        let plain = Tiled {
+    pub fn new(axis: &Axis, scheme: Scheme) -> Option<TiledAxis> {
+        let plain = TiledAxis {
             axis: *axis,
             scheme,
             tap_step: 1,
@@ -75,7 +68,7 @@ impl Tiled {
         let period = scheme.outputs() * output_step;
         let tiles = axis.output / period * output_step + output_step.min(axis.output % period);
         let segments = tap_step * taps.div_ceil(scheme.taps);
-        (tiles * segments * scheme.points < axis.output * axis.kernel).then_some(Tiled {
+        (tiles * segments * scheme.points < axis.output * axis.kernel).then_some(TiledAxis {
             tap_step,
             output_step,
             segments,
@@ -101,14 +94,14 @@ impl Tiled {
         self.segments * self.scheme.taps
     }
 
-    /// The axis on which a tile's origin has all the tile's input under its taps.
+    /// An axis whose window at a tile's first output covers all of the tile's input.
     pub(super) fn input_axis(&self) -> Axis {
         let mut axis = self.axis;
         axis.kernel = self.padded_taps() + (self.scheme.outputs() - 1) * self.tap_step;
         axis
     }
 
-    /// The axis of the outputs on which a tile's origin has all of them under its taps.
+    /// An axis over the outputs, whose window at a tile's first output covers all of the tile's.
     pub(super) fn output_axis(&self) -> Axis {
         let mut axis = Axis::pointwise(self.axis.output);
         (axis.kernel, axis.dilation) = (self.scheme.outputs(), self.output_step);

@@ -1,9 +1,10 @@
-//! The three linear maps of Toom-Cook correlation, along one axis and over a tile.
+//! Winograd's transforms: the three matrices of Toom-Cook correlation, along one axis and over a tile.
 //!
-//! With `P` points, `P - r + 1` outputs of `r` taps take `P` multiplications:
+//! With `P` points, `P - r + 1` outputs of `r` taps take `P` multiplications. `G` evaluates a polynomial
+//! at the points, and `A` is the same for another degree. `Bᵀ` holds their Lagrange polynomials.
 //!
 //! ```text
-//! y = moments(evaluate(w) ⊙ basis(x))        dw = moments(evaluate(dy) ⊙ basis(x))
+//! y = Aᵀ (G w ⊙ Bᵀ x)        dw = Aᵀ (G dy ⊙ Bᵀ x)
 //! ```
 //!
 //! The points are pairs `±a`, then 0 if `P` is even, and last infinity. A pair shares its even and
@@ -12,9 +13,12 @@
 
 #![expect(clippy::needless_range_loop, reason = "constant indices keep the arrays in registers")]
 
+use std::mem::MaybeUninit;
+
 use crate::conv::rounding::may_have_fill;
-use crate::finish::Finish;
-use crate::simd::{Isa, MAX_LANES, Simd, Vector, vectorize};
+use crate::gemm::Sink;
+use crate::simd::{Isa, MAX_LANES, Ptr, Simd, Vector, vectorize};
+use crate::view::Address;
 
 type Lanes<S> = Vector<f32, S>;
 
@@ -77,7 +81,7 @@ impl<const P: usize> Points<P> {
         rows
     };
 
-    /// Weighs `P` pixels by the coefficients of each point's Lagrange polynomial.
+    /// `Bᵀ`: weighs `P` pixels by the coefficients of each point's Lagrange polynomial.
     #[inline(always)]
     fn basis<S: Simd>(simd: S, x: [Lanes<S>; P]) -> [Lanes<S>; P] {
         let mut result = x;
@@ -105,7 +109,7 @@ impl<const P: usize> Points<P> {
         result
     }
 
-    /// The polynomial with `N` coefficients at each point. At infinity that is the last of them.
+    /// `G`: the polynomial with `N` coefficients at each point. At infinity that is the last of them.
     #[inline(always)]
     fn evaluate<S: Simd, const N: usize>(simd: S, c: [Lanes<S>; N]) -> [Lanes<S>; P] {
         let mut result = [c[0]; P];
@@ -121,7 +125,7 @@ impl<const P: usize> Points<P> {
         result
     }
 
-    /// The transpose of [`evaluate`](Self::evaluate): the sums of `value * pointᵏ`.
+    /// `Aᵀ`, the transpose of [`evaluate`](Self::evaluate): the sums of `value * pointᵏ`.
     #[inline(always)]
     fn moments<S: Simd, const N: usize>(simd: S, values: [Lanes<S>; P]) -> [Lanes<S>; N] {
         let mut result = [values[P - 1]; N];
@@ -155,62 +159,58 @@ fn weigh<S: Simd>(simd: S, q: &[f32], x: &[Lanes<S>]) -> Lanes<S> {
 /// Pixels or points with adjacent channels, and the distances between rows and between columns.
 #[derive(Clone, Copy)]
 pub(super) struct Grid {
-    pub start: *mut f32,
+    pub start: Ptr<f32>,
     pub steps: [isize; 2],
 }
 
 impl Grid {
     #[inline(always)]
     pub fn offset(self, elements: isize) -> Grid {
-        Grid { start: self.start.wrapping_offset(elements), ..self }
-    }
-
-    #[inline(always)]
-    fn transposed(self) -> Grid {
-        Grid { steps: [self.steps[1], self.steps[0]], ..self }
-    }
-
-    #[inline(always)]
-    fn at(self, row: usize, column: usize) -> *mut f32 {
-        self.start.wrapping_offset(row as isize * self.steps[0] + column as isize * self.steps[1])
+        Grid { start: self.start.offset(elements), ..self }
     }
 }
 
-/// One map, applied to each of `rows` rows.
+/// One matrix, applied to each of `rows` rows of a grid.
 #[derive(Clone, Copy)]
 struct Rows {
-    to: Grid,
+    to: Sink,
+    to_steps: [isize; 2],
     from: Grid,
     rows: usize,
     channels: usize,
     /// Into the points: whether to look for fill values.
     checks: bool,
-    /// For moments: how many to keep, a value for each channel to add to them, and what follows.
+    /// Out of the points: how many results of each row to keep.
     kept: usize,
-    bias: Option<*const f32>,
-    finish: Finish<f32>,
 }
 
-/// Applies a map, and tells whether it may have read a fill value.
+/// Applies a matrix, and tells whether it may have read a fill value.
 type Kernel = unsafe fn(Isa, &Rows) -> bool;
 
 impl Rows {
-    /// Into the points: it reads just the channels, and writes whole vectors.
+    /// # Safety
+    /// The source has the rows, with `N` columns of the channels. The sink is plain, and has `P`
+    /// columns of whole vectors.
     #[inline(always)]
-    unsafe fn enter<S: Simd, const N: usize, const P: usize>(
+    unsafe fn into_points<S: Simd, const N: usize, const P: usize>(
         self,
         simd: S,
-        map: impl Fn([Lanes<S>; N]) -> [Lanes<S>; P],
+        matrix: impl Fn([Lanes<S>; N]) -> [Lanes<S>; P],
     ) -> bool {
         let mut squares = Lanes::zero(simd);
-        self.each_vector::<S>(
+        self.each_vector::<S, false>(
             #[inline(always)]
-            |to, from, _, count| {
-                let mut values = [Lanes::zero(simd); N];
-                // SAFETY: the caller's grids have these rows, columns and channels.
+            |row, from, channel, count| {
+                let (to, mut values) =
+                    (self.to.start.cast().offset(row).add(channel), [Lanes::zero(simd); N]);
+                // SAFETY: the caller's promise.
                 unsafe {
                     for i in 0..N {
-                        values[i] = Lanes::load_up_to(simd, from.at(0, i), count);
+                        values[i] = Lanes::load_first(
+                            simd,
+                            from.offset(i as isize * self.from.steps[1]),
+                            count,
+                        );
                     }
                     if self.checks {
                         let mut own = values[0] * values[0];
@@ -219,9 +219,9 @@ impl Rows {
                         }
                         squares = squares + own;
                     }
-                    let results = map(values);
+                    let results = matrix(values);
                     for i in 0..P {
-                        results[i].store(to.at(0, i));
+                        results[i].store(to.offset(i as isize * self.to_steps[1]));
                     }
                 }
             },
@@ -229,103 +229,98 @@ impl Rows {
         self.checks && may_have_fill(squares)
     }
 
-    /// Out of the points.
+    /// # Safety
+    /// The source has the rows, with `P` columns of the channels, and the sink has the kept columns.
     #[inline(always)]
-    unsafe fn leave<S: Simd, const P: usize, const N: usize>(self, simd: S) -> bool {
-        self.each_vector::<S>(
+    unsafe fn out_of_points<S: Simd, const P: usize, const N: usize>(self, simd: S) -> bool {
+        self.each_vector::<S, true>(
             #[inline(always)]
-            |to, from, channel, count| {
-                let mut values = [Lanes::zero(simd); P];
-                // SAFETY: the caller's grids and bias have these rows, columns and channels.
+            |row, from, channel, count| {
+                let (mut values, mut tile, mut pixels) =
+                    ([Lanes::zero(simd); P], [[Lanes::zero(simd)]; N], [0; N]);
+                // SAFETY: the caller's promise.
                 unsafe {
                     for i in 0..P {
-                        values[i] = Lanes::load_up_to(simd, from.at(0, i), count);
-                    }
-                    let mut results = Points::<P>::moments::<S, N>(simd, values);
-                    if let Some(bias) = self.bias {
-                        let bias = Lanes::load_up_to(simd, bias.add(channel), count);
-                        for i in 0..N {
-                            results[i] = results[i] + bias;
-                        }
-                    }
-                    if self.kept == N {
-                        self.finish.store(
+                        values[i] = Lanes::load_up_to(
                             simd,
-                            [results],
-                            #[inline(always)]
-                            |_, i| (to.at(0, i), count),
+                            from.offset(i as isize * self.from.steps[1]),
+                            count,
                         );
-                    } else {
-                        for i in 0..N - 1 {
-                            if i < self.kept {
-                                self.finish.store(
-                                    simd,
-                                    [[results[i]]],
-                                    #[inline(always)]
-                                    |_, _| (to.at(0, i), count),
-                                );
+                    }
+                    let results = Points::<P>::moments::<S, N>(simd, values);
+                    for i in 0..N {
+                        (tile[i], pixels[i]) = ([results[i]], row + i as isize * self.to_steps[1]);
+                    }
+                    // At an edge, the last result that is kept is stored in place of those beyond it.
+                    if self.kept < N {
+                        std::hint::cold_path();
+                        for i in 1..N {
+                            if i >= self.kept {
+                                (tile[i], pixels[i]) = (tile[i - 1], pixels[i - 1]);
                             }
                         }
                     }
+                    self.to.store(simd, tile, pixels, channel, count);
                 }
             },
         );
         false
     }
 
-    /// Calls `visit(to, from, channel, count)`. Only for the last vector is `count` not a constant.
+    /// Calls `visit(offset of the sink's row, source, channel, lanes)` for each vector of each row. With
+    /// `WHOLE`, whole vectors get a loop of their own, in which the lanes are a constant.
     #[inline(always)]
-    fn each_vector<S: Simd>(self, mut visit: impl FnMut(Grid, Grid, usize, usize)) {
+    fn each_vector<S: Simd, const WHOLE: bool>(
+        &self,
+        mut visit: impl FnMut(isize, Ptr<f32>, usize, usize),
+    ) {
+        if const { !S::TUNED } {
+            unreachable!("only tuned instruction sets are offered Winograd's algorithm");
+        }
         let lanes = Lanes::<S>::LANES;
-        let whole = self.channels - self.channels % lanes;
-        for row in 0..self.rows {
-            let [to, from] =
-                [self.to, self.from].map(|grid| grid.offset(row as isize * grid.steps[0]));
-            let mut channel = 0;
-            while channel < whole {
-                visit(to.offset(channel as isize), from.offset(channel as isize), channel, lanes);
+        for row in 0..self.rows as isize {
+            let (to, mut channel) = (row * self.to_steps[0], 0);
+            let from = self.from.start.offset(row * self.from.steps[0]);
+            while const { WHOLE } && channel + lanes <= self.channels {
+                visit(to, from.add(channel), channel, lanes);
                 channel += lanes;
             }
-            if whole < self.channels {
-                visit(
-                    to.offset(whole as isize),
-                    from.offset(whole as isize),
-                    whole,
-                    self.channels % lanes,
-                );
+            while channel < self.channels {
+                let count =
+                    if WHOLE { self.channels % lanes } else { lanes.min(self.channels - channel) };
+                visit(to, from.add(channel), channel, count);
+                channel += lanes;
             }
         }
     }
 }
 
-/// Which map to apply.
+/// The input, the filter and the output transform.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Map {
-    Basis,
-    Evaluate,
-    Moments,
+pub(super) enum Matrix {
+    B,
+    G,
+    A,
 }
 
-/// The kernel between `points` points and `len` pixels or coefficients.
-fn kernel(map: Map, points: usize, len: usize) -> Kernel {
+/// The kernel between `points` points and `len` pixels or taps.
+fn kernel(matrix: Matrix, points: usize, len: usize) -> Kernel {
     macro_rules! kernels {
         ($($P:literal: $($N:literal)*;)*) => {
             // SAFETY: each closure is as unsafe to call as a `Kernel` is.
             unsafe {
-                match (map, points, len) {
-                    $(
-                        (Map::Basis, $P, _) => |isa, &rows| vectorize!(isa, |simd| {
-                            rows.enter(simd, #[inline(always)] |x| Points::<$P>::basis(simd, x))
-                        }),
-                        $(
-                            (Map::Evaluate, $P, $N) => |isa, &rows| vectorize!(isa, |simd| {
-                                rows.enter(simd, #[inline(always)] |c| Points::<$P>::evaluate::<_,
-                                    $N>(simd, c))
-                            }),
-                            (Map::Moments, $P, $N) => |isa,
-                                &rows| vectorize!(isa, |simd| rows.leave::<_, $P, $N>(simd)),
-                        )*
-                    )*
+                match (matrix, points, len) {
+                    $((Matrix::B, $P, _) => |isa, &rows| vectorize!(isa, |simd| {
+                        rows.into_points(simd, #[inline(always)] |x| Points::<$P>::basis(simd, x))
+                    }),
+                    $((Matrix::G, $P, $N) => |isa, &rows| vectorize!(isa, |simd| {
+                        rows.into_points(simd, #[inline(always)] |w| {
+                            Points::<$P>::evaluate::<_, $N>(simd, w)
+                        })
+                    }),
+                    (Matrix::A, $P, $N) => |isa, &rows| vectorize!(isa, |simd| {
+                        rows.out_of_points::<_, $P, $N>(simd)
+                    }),)*)*
                     _ => unreachable!("no scheme has {points} points and {len} taps or outputs"),
                 }
             }
@@ -339,61 +334,68 @@ fn kernel(map: Map, points: usize, len: usize) -> Kernel {
     }
 }
 
-/// A map along both axes of a tile. Along an axis with one point, it changes nothing.
+/// A matrix along both axes of a tile. Along an axis with one point, it changes nothing.
 pub(super) struct Transform {
     isa: Isa,
-    /// The rows and columns that it reads, and those that it writes.
-    from: [usize; 2],
-    to: [usize; 2],
+    points: [usize; 2],
+    /// The columns that it reads.
+    columns: usize,
     kernels: [Option<Kernel>; 2],
 }
 
+/// A tile between the pass down its columns and the pass along its rows.
 #[repr(align(64))]
-struct Between([f32; MAX_POINTS * MAX_POINTS * PIECE]);
+struct Between(#[expect(dead_code)] [f32; MAX_POINTS * MAX_POINTS * PIECE]);
 
 impl Transform {
-    /// The map between `points` and `len` pixels or coefficients on each axis.
-    pub fn new(isa: Isa, map: Map, points: [usize; 2], len: [usize; 2]) -> Transform {
-        let (from, to) = if map == Map::Moments { (points, len) } else { (len, points) };
+    /// The transform between `points` and `len` pixels or taps on each axis.
+    pub fn new(isa: Isa, matrix: Matrix, points: [usize; 2], len: [usize; 2]) -> Transform {
         let kernels =
-            [0, 1].map(|axis| (points[axis] > 1).then(|| kernel(map, points[axis], len[axis])));
-        Transform { isa, from, to, kernels }
+            [0, 1].map(|axis| (points[axis] > 1).then(|| kernel(matrix, points[axis], len[axis])));
+        Transform {
+            isa,
+            points,
+            columns: if matrix == Matrix::A { points[1] } else { len[1] },
+            kernels,
+        }
     }
 
-    /// Takes one tile into the points, and tells whether it may hold a fill value.
+    /// Applies `Bᵀ` or `G` to one tile, and tells whether it may hold a fill value.
     ///
     /// # Safety
     /// `from` is readable for the channels, and `to` is writable for whole vectors of them.
     #[inline]
-    pub unsafe fn enter(&self, to: Grid, from: Grid, channels: usize) -> bool {
+    pub unsafe fn to_points(&self, to: Grid, from: Grid, channels: usize) -> bool {
         // SAFETY: the caller's promise.
-        unsafe { self.apply(to, from, channels, self.to, (None, Finish::NOTHING)) }
+        unsafe {
+            self.apply(Sink::plain(Address::new(to.start)), to.steps, from, channels, self.points)
+        }
     }
 
-    /// Takes one tile out of the points, as far as `kept` rows and columns.
+    /// Applies the transform to one tile, and stores as many rows and columns as are `kept`.
     ///
     /// # Safety
-    /// `from` and `bias` are readable for the channels, and `to` is writable.
-    #[inline]
+    /// `from` is readable for the channels, and the sink has them at these steps.
     pub unsafe fn apply(
         &self,
-        to: Grid,
+        to: Sink,
+        to_steps: [isize; 2],
         from: Grid,
         channels: usize,
         kept: [usize; 2],
-        (bias, finish): (Option<*const f32>, Finish<f32>),
     ) -> bool {
+        let swapped = |[rows, columns]: [isize; 2]| [columns, rows];
         let along_rows =
-            Rows { to, from, rows: kept[0], channels, checks: true, kept: kept[1], bias, finish };
+            Rows { to, to_steps, from, rows: kept[0], channels, checks: true, kept: kept[1] };
+        let from = Grid { steps: swapped(from.steps), ..from };
         let down_columns = Rows {
-            to: to.transposed(),
-            from: from.transposed(),
-            rows: self.from[1],
+            to_steps: swapped(to_steps),
+            from,
+            rows: self.columns,
             kept: kept[0],
             ..along_rows
         };
-        // SAFETY: the caller's promise. The first pass writes all of `between` that the second
-        // reads.
+        // SAFETY: the caller's promise. The first pass writes all of `between` that the second reads.
         unsafe {
             let (first, second) = match self.kernels {
                 [Some(first), Some(second)] => (first, second),
@@ -401,32 +403,31 @@ impl Transform {
                 [None, Some(only)] => return only(self.isa, &along_rows),
                 [None, None] => unreachable!("a scheme transforms at least one axis"),
             };
-            let mut between = std::mem::MaybeUninit::<Between>::uninit();
-            let start = (&raw mut (*between.as_mut_ptr()).0).cast();
-            let between = Grid { start, steps: [(self.from[1] * PIECE) as isize, PIECE as isize] };
-            let mut has_fill = false;
+            let (mut room, mut has_fill) = (MaybeUninit::<Between>::uninit(), false);
+            let between = Grid {
+                start: Ptr::new(room.as_mut_ptr(), 1).cast(),
+                steps: [(self.columns * PIECE) as isize, PIECE as isize],
+            };
             for channel in (0..channels).step_by(PIECE) {
-                let (channels, bias) =
-                    (PIECE.min(channels - channel), bias.map(|bias| bias.add(channel)));
-                let from = down_columns.from.offset(channel as isize);
+                let (channels, from) =
+                    (PIECE.min(channels - channel), from.offset(channel as isize));
+                let inner = Sink::plain(Address::new(between.start));
                 has_fill |= first(
                     self.isa,
                     &Rows {
-                        to: between.transposed(),
+                        to: inner,
+                        to_steps: swapped(between.steps),
                         from,
                         channels,
-                        bias: None,
-                        finish: Finish::NOTHING,
                         ..down_columns
                     },
                 );
                 second(
                     self.isa,
                     &Rows {
-                        to: to.offset(channel as isize),
+                        to: to.at(0, channel),
                         from: between,
                         channels,
-                        bias,
                         checks: false,
                         ..along_rows
                     },

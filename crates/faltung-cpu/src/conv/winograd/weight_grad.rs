@@ -2,236 +2,245 @@
 
 use std::ops::Range;
 
-use faltung_core::{DType, Result};
+use faltung_core::{DType::F32, Result};
 
-use super::transform::{Map, Transform};
-use super::{STAGED, Scheme, Source, Stack, Tiling, Worker, across, chunks};
-use crate::Cpu;
-use crate::address::Address;
-use crate::conv::blocks::{self, Block, Blocks};
-use crate::conv::partial::{self, Summand};
+use super::transform::{Matrix, Transform};
+use super::{STAGED, Scheme, Source, Stack, Tiling, across, chunks};
+use crate::conv::plan::{Context, Step};
 use crate::conv::problem::Problem;
 use crate::conv::rounding::Doubt;
-use crate::copy::copy_strided;
-use crate::finish::Finish;
-use crate::threads::share;
-use crate::tile::{self, Addend, Left, Panels, Right, Sums};
-use crate::walk::fill_offsets;
+use crate::gemm::microkernel::{A, B, C, multiply};
+use crate::gemm::{Panels, Sink, SplitK, Workspace};
+use crate::runtime::{Cpu, Work, share};
+use crate::view::Address;
+use crate::view::blocks::{self, Block, Blocks};
+use crate::view::copy::copy_strided;
+use crate::view::walk::fill_offsets;
 
 /// The tiles that one product sums, whose panel of `y` then stays in L1.
 const DEPTH: usize = 64;
 
-/// Computes `w`.
-///
-/// # Safety
-/// `x` and `y` are readable, and `w` is writable.
-pub(in crate::conv) unsafe fn weight_grad(
-    cpu: Cpu,
-    problem: &Problem,
-    schemes: [Scheme; 2],
-) -> Result<Doubt> {
-    let tiling = &Tiling::new(cpu, problem, schemes);
-    let panels = Panels::new::<f32>(cpu.isa, problem.outputs);
-    // Each unit transforms its own part of both operands, so it is about square.
-    let side = (cpu.cache / 4 / tiling.points).isqrt();
-    let chunks = chunks(problem.inputs, (side / tiling.segments).max(STAGED / 2));
-    let slices = panels.count.div_ceil(
-        (side * side
-            / (tiling.segments * chunks[0].len()).max(side)
-            / Panels::widest::<f32>(cpu.isa))
-        .max(1),
-    );
-    let units = problem.groups.div_ceil(tiling.bundle) * chunks.len() * slices;
-    let blocks = tiling.blocks(cpu.with_threads(partial::parts(cpu, units)), DEPTH, 1);
-    let job = Job {
-        tiling,
-        panels,
-        chunks,
-        slices,
-        blocks,
-        evaluate: tiling.transform(Map::Evaluate, Scheme::outputs),
-        moments: tiling.transform(Map::Moments, |scheme| scheme.taps),
-    };
-    // SAFETY: the caller's promise.
-    unsafe { partial::sum_units::<f32>(cpu, &job, units, blocks.count())? };
-    Ok(tiling.doubt())
-}
-
-/// A unit is a chunk of the inputs and a slice of the panels of one bundle. Its sums are a stack of
-/// weights for each panel of each group.
-struct Job<'a> {
-    tiling: &'a Tiling<'a>,
+/// A tile of split-K is called a *unit* here, since Winograd has tiles of its own. It is a chunk of the inputs and a slice of the
+/// panels of one bundle. Its sums are a stack for each panel of each group.
+pub(in crate::conv) struct WeightGrad {
+    tiling: Tiling,
+    split_k: SplitK,
+    blocks: Blocks,
     panels: Panels,
     chunks: Vec<Range<usize>>,
     slices: usize,
-    blocks: Blocks,
-    evaluate: Transform,
-    moments: Transform,
+    /// `x` and `y` with their transforms, and the transform from the points to the taps.
+    input: Source,
+    gradient: Source,
+    output: Transform,
 }
 
-impl Job<'_> {
-    /// The groups of a unit, and its inputs and panels in each.
-    fn unit(&self, unit: usize) -> (Range<usize>, &Range<usize>, Range<usize>) {
-        let (bundle, chunk) =
-            (unit / self.slices / self.chunks.len(), unit / self.slices % self.chunks.len());
-        (
-            self.tiling.members(bundle),
-            &self.chunks[chunk],
-            share(self.panels.count, self.slices, unit % self.slices),
-        )
+impl WeightGrad {
+    pub fn new(cpu: Cpu, work: Work, problem: Problem, schemes: [Scheme; 2]) -> WeightGrad {
+        let (tiling, panels) =
+            (Tiling::new(cpu, problem, schemes), Panels::new(cpu.isa, F32, problem.outputs));
+        // Each unit transforms its own channels of both images, so it is about square.
+        let side = (cpu.cache / 4 / tiling.points).isqrt();
+        let mut inputs = chunks(problem.inputs, (side / tiling.segments).max(STAGED / 2));
+        let columns = side * side / (tiling.segments * inputs[0].len()).max(side);
+        let slices = panels.count.div_ceil((columns / Panels::nr(cpu.isa, F32)).max(1));
+        let split = work.blocked([1, tiling.bundles() * slices, inputs.len()]).split(cpu);
+        let (parts, slices) = (split.counts[0], split.counts[1].div_ceil(tiling.bundles()));
+        if split.counts[2] > inputs.len() {
+            inputs = chunks(
+                problem.inputs,
+                problem.inputs.div_ceil(split.counts[2]).next_multiple_of(16),
+            );
+        }
+        let blocks = tiling.blocks(DEPTH, &mut |blocks, axes| blocks.for_parts(parts, axes));
+        let (axes, transform) = (
+            tiling.axes.map(|axis| axis.output_axis()),
+            tiling.transform(Matrix::G, Scheme::outputs),
+        );
+        WeightGrad {
+            split_k: SplitK {
+                cpu: split.cpu,
+                dtype: F32,
+                tiles: tiling.bundles() * inputs.len() * slices,
+                blocks: blocks.count(),
+                parts,
+            },
+            blocks,
+            panels,
+            chunks: inputs,
+            slices,
+            input: tiling.input(),
+            gradient: Source {
+                image: problem.y,
+                axes,
+                steps: [1, 1],
+                transform,
+                is_segmented: false,
+            },
+            output: tiling.transform(Matrix::A, |scheme| scheme.taps),
+            tiling,
+        }
     }
 
-    /// Takes some channels of `y` in a block to the points. The last of `several` groups is read in
-    /// whole vectors from wherever it starts, so rows then end in one more, of zeros.
-    unsafe fn outputs(
+    /// The groups of a unit, and its inputs in each.
+    fn unit(&self, unit: usize) -> (Range<usize>, &Range<usize>) {
+        let index = unit / self.slices;
+        (self.tiling.groups(index / self.chunks.len()), &self.chunks[index % self.chunks.len()])
+    }
+
+    /// The group, the outputs and the stack of each panel of a unit whose sums are at `sums`.
+    fn stacks(&self, unit: usize, sums: Address) -> Vec<(usize, Range<usize>, Stack)> {
+        let (tiling, (groups, inputs), mut start) = (&self.tiling, self.unit(unit), sums.cast());
+        let mut stacks = Vec::new();
+        for outputs in share(self.panels.count, self.slices, unit % self.slices)
+            .map(|panel| self.panels.columns(panel))
+        {
+            for group in groups.clone() {
+                let stack = tiling.stack(
+                    start,
+                    tiling.segments * inputs.len(),
+                    tiling.padded(outputs.len()),
+                );
+                start = start.add(tiling.points * stack.point);
+                stacks.push((group, outputs.clone(), stack));
+            }
+        }
+        stacks
+    }
+
+    /// Transforms some channels of a block of `y`. With several groups, the last is read in whole
+    /// vectors from wherever it starts, so rows then end in one more vector, of zeros.
+    ///
+    /// # Safety
+    /// `y` is readable.
+    unsafe fn gradient(
         &self,
-        worker: &mut Worker,
-        source: &Source,
+        workspace: &mut Workspace,
         block: &Block,
         channels: Range<usize>,
-        several: bool,
+        groups: usize,
     ) -> Result<Stack> {
-        let (tiling, tiles) = (self.tiling, blocks::volume(blocks::size(block)));
-        let (width, spare) =
-            (tiling.padded(channels.len()), usize::from(several) * tiling.padded(1));
-        let y = tiling.reserve(&mut worker.y, tiles, width + spare, several)?;
-        // SAFETY: `y` is readable, and the stack has these rows.
+        let (tiling, tiles) = (&self.tiling, blocks::volume(blocks::size(block)));
+        let (width, lanes) = (tiling.padded(channels.len()), tiling.padded(1));
+        let y = tiling.reserve(
+            &mut workspace.b,
+            tiles,
+            if groups > 1 { tiling.cpu.pitch(F32, width + lanes) } else { width },
+        )?;
+        // SAFETY: the caller's promise, and the stack has these rows.
         unsafe {
-            tiling.enter(source, block, channels, y, &mut worker.staged)?;
-            if !tiling.problem.outputs.is_multiple_of(tiling.padded(1)) {
-                let (size, zero) = (
-                    [(tiling.points, y.point), (tiles, y.row), (spare, 1)],
-                    Address::zero(DType::F32),
-                );
-                copy_strided(
-                    tiling.cpu.isa,
-                    Address::new(y.start.add(width)),
-                    zero,
-                    size.map(|(size, step)| (size, step as isize, 0)),
-                );
+            tiling.transform_block(&self.gradient, block, channels, y, 0, &mut workspace.staged)?;
+            if groups > 1 && !tiling.problem.outputs.is_multiple_of(lanes) {
+                let dims = [
+                    (tiling.points, y.point as isize, 0),
+                    (tiles, y.row as isize, 0),
+                    (lanes, 1, 0),
+                ];
+                copy_strided(tiling.cpu.isa, y.at(0, width), Address::zero(F32), &dims);
             }
         }
         Ok(y)
     }
 
-    /// Each group and its outputs for each of a unit's panels, with their stack among the `sums`.
-    fn stacks(
-        &self,
-        unit: usize,
-        mut sums: *mut f32,
-    ) -> impl Iterator<Item = (usize, Range<usize>, Stack)> {
-        let (groups, inputs, panels) = self.unit(unit);
-        panels
-            .flat_map(move |panel| {
-                groups.clone().map(move |group| (group, self.panels.columns(panel)))
-            })
-            .map(move |(group, outputs)| {
-                let (len, stack) =
-                    self.tiling.stack(self.tiling.segments * inputs.len(), outputs.len(), false);
-                let stack = Stack { start: sums, ..stack };
-                sums = sums.wrapping_add(len);
-                (group, outputs, stack)
-            })
-    }
-}
-
-impl Summand<f32> for Job<'_> {
-    type Worker = Worker;
-
-    fn worker(&self) -> Result<Worker> {
-        Worker::new()
-    }
-
-    fn len(&self, unit: usize) -> usize {
-        self.stacks(unit, std::ptr::null_mut())
-            .map(|(.., stack)| self.tiling.points * stack.point)
-            .sum()
-    }
-
+    /// # Safety
+    /// `x` and `y` are readable, and `sums` has room for the unit.
     unsafe fn sum(
         &self,
-        worker: &mut Worker,
+        workspace: &mut Workspace,
         unit: usize,
         blocks: Range<usize>,
-        sums: *mut f32,
+        sums: Address,
     ) -> Result<()> {
-        let (tiling @ Tiling { problem, .. }, (groups, inputs, _)) = (self.tiling, self.unit(unit));
-        let all_inputs = across(&groups, problem.inputs, inputs);
-        let axes = tiling.axes.map(|axis| axis.output_axis());
-        let source = Source {
-            image: &problem.y,
-            axes,
-            steps: [1, 1],
-            transform: &self.evaluate,
-            segmented: false,
-        };
-        tiling.channel_offsets(&mut worker.rows, inputs.len(), all_inputs.len());
-        let mut first = true;
+        let (tiling @ Tiling { cpu, problem, .. }, (groups, inputs)) =
+            (&self.tiling, self.unit(unit));
+        let (channels, stacks, mut is_first) =
+            (across(&groups, problem.inputs, inputs), self.stacks(unit, sums), true);
+        tiling.channel_offsets(&mut workspace.a_rows, inputs.len(), channels.len());
         // SAFETY: each stack is written before it is read, and the tables stay within the stacks.
         unsafe {
             for block in blocks.filter_map(|index| self.blocks.get_within(index, tiling.extent())) {
                 let tiles = blocks::volume(blocks::size(&block));
-                let (x, mut y) = (tiling.inputs(worker, &block, all_inputs.clone())?, None);
-                fill_offsets(&mut worker.depth, [(tiles, x.row as isize)]);
-                for (group, outputs, w) in self.stacks(unit, sums) {
-                    let member = group - groups.start;
-                    if member == 0 {
-                        y = Some(self.outputs(
-                            worker,
-                            &source,
-                            &block,
-                            across(&groups, problem.outputs, &outputs),
-                            groups.len() > 1,
-                        )?);
-                    }
-                    let y = y.expect("the first group transforms for all");
-                    fill_offsets(&mut worker.sum_rows, [(worker.rows.len(), w.row as isize)]);
-                    for point in 0..tiling.points {
-                        let left = Left {
-                            start: x.at(point).add(member * problem.inputs),
-                            rows: &worker.rows,
-                            depth: &worker.depth,
-                        };
-                        let right = Right::new(y.at(point).add(member * problem.outputs), y.row)
-                            .then(w.at(point + 1), w.point);
-                        let sums = Sums {
-                            start: w.at(point),
-                            rows: &worker.sum_rows,
-                            columns: w.row,
-                            addend: Addend::of_term(first, None),
-                            finish: Finish::NOTHING,
-                        };
-                        tile::multiply(tiling.cpu.isa, left, right, sums);
+                let x =
+                    tiling.reserve(&mut workspace.a, tiles, tiling.input_pitch(channels.len()))?;
+                tiling.transform_block(
+                    &self.input,
+                    &block,
+                    channels.clone(),
+                    x,
+                    tiling.padded(channels.len()),
+                    &mut workspace.staged,
+                )?;
+                fill_offsets(&mut workspace.a_depth, &[tiles], &[x.row as isize]);
+                for panel in stacks.chunks(groups.len()) {
+                    let y = self.gradient(
+                        workspace,
+                        &block,
+                        across(&groups, problem.outputs, &panel[0].1),
+                        groups.len(),
+                    )?;
+                    fill_offsets(
+                        &mut workspace.c_rows,
+                        &[workspace.a_rows.len()],
+                        &[panel[0].2.row as isize],
+                    );
+                    for (member, (.., w)) in panel.iter().enumerate() {
+                        for point in 0..tiling.points {
+                            let a = A {
+                                start: x.at(point, member * problem.inputs),
+                                rows: &workspace.a_rows,
+                                depth: &workspace.a_depth,
+                            };
+                            let b = B::new(y.at(point, member * problem.outputs), y.row)
+                                .prefetching((w.at(point + 1, 0), 4 * w.point));
+                            let sink = Sink::plain(w.at(point, 0)).for_terms(is_first, true);
+                            multiply(
+                                cpu.isa,
+                                usize::MAX,
+                                a,
+                                b,
+                                C { sink, rows: &workspace.c_rows, columns: w.row },
+                            );
+                        }
                     }
                 }
-                first = false;
+                is_first = false;
             }
-            for (.., w) in self.stacks(unit, sums) {
-                // What no product writes: all, if every block was empty, or else each point's
-                // padding.
-                let written = if first { 0 } else { worker.rows.len() * w.row };
-                (0..tiling.points)
-                    .for_each(|point| w.at(point).add(written).write_bytes(0, w.point - written));
+            for (.., w) in stacks {
+                // What no product writes: all, if every block was empty, or else each point's padding.
+                let written = if is_first { 0 } else { workspace.a_rows.len() * w.row };
+                (0..tiling.points).for_each(|point| w.at(point, written).clear(w.point - written));
             }
         }
         Ok(())
     }
+}
 
-    unsafe fn finish(&self, worker: &mut Worker, unit: usize, sums: *mut f32) -> Result<()> {
-        let (tiling, (_, inputs, _)) = (self.tiling, self.unit(unit));
-        let taps = tiling.plane(|axis| axis.scheme.taps);
-        for (group, outputs, w) in self.stacks(unit, sums) {
-            let kernels = tiling.kernels(&mut worker.staged, group, inputs, &outputs)?;
-            // SAFETY: the stack has a row for each kernel, and these weights are this unit's own.
-            unsafe {
-                tiling.each_kernel(&kernels, inputs.len(), |to, segment, input| {
-                    let from = tiling.grid(w, segment * inputs.len() + input);
-                    self.moments.apply(to, from, outputs.len(), taps, (None, Finish::NOTHING));
-                });
-                let dims = kernels.dims.map(|(size, packed, own)| (size, own, packed));
-                copy_strided(tiling.cpu.isa, kernels.home, Address::new(kernels.start), dims);
-            }
+impl Step for WeightGrad {
+    unsafe fn run(&self, _: Context) -> Result<Doubt> {
+        let tiling = &self.tiling;
+        let len = |unit| {
+            self.stacks(unit, Address::zero(F32))
+                .iter()
+                .map(|(.., stack)| tiling.points * stack.point)
+                .sum()
+        };
+        // SAFETY: the caller's promise; split-K gives each unit its room, and its weights are its own.
+        unsafe {
+            self.split_k.run(
+                &len,
+                &|workspace, unit, blocks, sums| self.sum(workspace, unit, blocks, sums),
+                &|workspace, unit, sums| {
+                    self.stacks(unit, sums).into_iter().try_for_each(|(group, outputs, stack)| {
+                        let weights = tiling.problem.weights(
+                            group..group + 1,
+                            outputs,
+                            self.unit(unit).1.clone(),
+                        );
+                        tiling.write_weights(&self.output, &weights, stack, &mut workspace.staged)
+                    })
+                },
+            )?;
         }
-        Ok(())
+        Ok(tiling.doubt())
     }
 }

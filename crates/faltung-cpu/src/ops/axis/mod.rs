@@ -1,0 +1,177 @@
+//! Scan, sort, FFT and resampling, which map each line along the middle of `[outer, length, inner]`.
+
+mod fft;
+mod sort;
+
+use std::ops::Range;
+
+use faltung_core::{Array, Buffer, Layout, Line, Result, SparseRows};
+
+use crate::runtime::Cpu;
+use crate::simd::{Float, Number, Ptr, Stored, vectorize_streaming, wide, with_float, with_number};
+use crate::view::copy::{self, GRAIN};
+use crate::view::{Address, Output};
+
+pub(crate) fn along(cpu: Cpu, op: Line, input: &Array, layout: &Layout) -> Result<Buffer> {
+    let (&[outer, from, inner], &[same_outer, to, same_inner]) = (input.shape(), layout.shape())
+    else {
+        panic!("lines have three dimensions")
+    };
+    assert!((outer, inner) == (same_outer, same_inner) && layout.is_contiguous());
+    let (dtype, result_dtype) = (wide(input.dtype), op.result_dtype(input.dtype));
+    let source = copy::arranged(cpu, input, dtype, &Layout::contiguous(input.shape())?)?;
+    let output = Output::new(wide(result_dtype), layout)?;
+    let lines =
+        Lines { cpu, source: Address::of(&source), sink: output.address(), outer, from, to, inner };
+    // SAFETY: both arrays are contiguous with these sizes, and each kernel writes every line whole.
+    let result = unsafe {
+        match op {
+            _ if layout.numel() == 0 => {}
+            Line::CumSum if dtype.is_float() => {
+                with_float!(dtype, |T| lines.cumsum::<T, f64>()?)
+            }
+            Line::CumSum => lines.cumsum::<i64, i64>()?,
+            Line::Select { largest, sorted } => {
+                with_number!(dtype, |T| lines.select::<T>(largest, sorted)?)
+            }
+            Line::Rfft => with_float!(dtype, |T| lines.rfft::<T>()?),
+            Line::Irfft => with_float!(dtype, |T| lines.irfft::<T>()?),
+            Line::Resample(rows) => with_float!(dtype, |T| lines.resample::<T>(rows)?),
+            _ => faltung_core::bail!(Unsupported, "the CPU has no kernel for {op:?}"),
+        }
+        Array::new(output.finish(), wide(result_dtype), layout.clone())
+    };
+    Ok(copy::arranged(cpu, &result, result_dtype, layout)?.buffer.clone())
+}
+
+struct Lines {
+    cpu: Cpu,
+    source: Address,
+    sink: Address,
+    outer: usize,
+    /// The length of a line in the source, and in the sink.
+    from: usize,
+    to: usize,
+    inner: usize,
+}
+
+impl Lines {
+    /// Shares the lines out. `job` gets their numbers.
+    fn split(&self, job: &(dyn Fn(Range<usize>) -> Result<()> + Sync)) -> Result<()> {
+        self.cpu.split(self.outer * self.inner, (GRAIN / 4).div_ceil(self.from.max(self.to)), job)
+    }
+
+    /// # Safety
+    /// The line exists, and the source holds `T`.
+    unsafe fn read<T: Stored>(&self, line: usize) -> impl Iterator<Item = T> {
+        let start = self
+            .source
+            .cast::<T>()
+            .add(line / self.inner * self.from * self.inner + line % self.inner);
+        // SAFETY: the caller's promise.
+        (0..self.from).map(move |i| unsafe { start.add(i * self.inner).read() })
+    }
+
+    /// # Safety
+    /// The line exists and is this thread's, the sink holds `T`, and there are enough values.
+    unsafe fn write<T: Stored>(&self, line: usize, values: impl Iterator<Item = T>) {
+        let start =
+            self.sink.cast::<T>().add(line / self.inner * self.to * self.inner + line % self.inner);
+        // SAFETY: the caller's promise.
+        (0..self.to)
+            .zip(values)
+            .for_each(|(i, value)| unsafe { start.add(i * self.inner).write(value) });
+    }
+
+    /// Running sums, kept in `Total`. Neighbouring lines advance together.
+    ///
+    /// # Safety
+    /// Both arrays hold `T` and have the sizes of the lines, and the sink is writable.
+    unsafe fn cumsum<T: Number, Total: Number>(&self) -> Result<()> {
+        assert!(self.from == self.to);
+        let strips = self.inner.div_ceil(256);
+        self.cpu.split(
+            self.outer * strips,
+            GRAIN.div_ceil(self.from * self.inner.min(256)),
+            &|items| {
+                for (block, column) in items.map(|item| (item / strips, item % strips * 256)) {
+                    if self.inner == 1 {
+                        let add = |total: &mut Total, value: T| {
+                            *total = total.plus(value.convert());
+                            Some(total.convert::<T>())
+                        };
+                        // SAFETY: the line is this item's.
+                        unsafe { self.write(block, self.read(block).scan(Total::ZERO, add)) };
+                        continue;
+                    }
+                    let totals = &mut [Total::ZERO; 256][..256.min(self.inner - column)];
+                    for row in block * self.from..(block + 1) * self.from {
+                        for (at, total) in (row * self.inner + column..).zip(&mut *totals) {
+                            // SAFETY: the strip is this item's.
+                            unsafe {
+                                *total =
+                                    total.plus(self.source.cast::<T>().add(at).read().convert());
+                                self.sink.cast::<T>().add(at).write(total.convert());
+                            }
+                        }
+                    }
+                }
+                Ok(())
+            },
+        )
+    }
+
+    /// # Safety
+    /// Both arrays hold `T` and have the sizes of the lines, and the sink is writable.
+    unsafe fn resample<T: Float>(&self, rows: &SparseRows) -> Result<()> {
+        let Lines { from, to, inner, .. } = *self;
+        assert!(rows.rows() == to && rows.columns() == from);
+        let work = (rows.entries() * inner).div_ceil(to).max(inner);
+        self.cpu.split(self.outer * to, GRAIN.div_ceil(work), &|items| {
+            let (mut block, mut row) = (items.start / to, items.start % to);
+            vectorize_streaming!(self.cpu.isa, T, |_| for item in items.clone() {
+                let (source, entries) =
+                    (self.source.cast::<T>().add(block * from * inner), rows.row(row));
+                let (sink, mut done) = (self.sink.cast::<T>().add(item * inner), 0);
+                while done < inner {
+                    // SAFETY: the columns lie in the source, and no branch takes more than is left.
+                    done += unsafe {
+                        match inner - done {
+                            64.. => {
+                                weigh::<T, 64>(sink.add(done), source.add(done), inner, entries)
+                            }
+                            8.. => weigh::<T, 8>(sink.add(done), source.add(done), inner, entries),
+                            _ => weigh::<T, 1>(sink.add(done), source.add(done), inner, entries),
+                        }
+                    };
+                }
+                (block, row) = if row + 1 == to { (block + 1, 0) } else { (block, row + 1) };
+            });
+            Ok(())
+        })
+    }
+}
+
+/// Writes the weighted sum of runs of `N` elements whose starts are `pitch` apart, and returns `N`.
+///
+/// # Safety
+/// `from` has a run for each entry, and `to` has room for one.
+#[inline(always)]
+unsafe fn weigh<T: Float, const N: usize>(
+    to: Ptr<T>,
+    from: Ptr<T>,
+    pitch: usize,
+    entries: &[(usize, f64)],
+) -> usize {
+    let mut sums = [T::ZERO; N];
+    for &(column, weight) in entries {
+        // SAFETY: the caller has a run for each entry.
+        let (values, weight) = (unsafe { from.add(column * pitch).slice(N) }, T::narrow(weight));
+        for (sum, &value) in sums.iter_mut().zip(values) {
+            *sum = *sum + weight * value;
+        }
+    }
+    // SAFETY: the caller has room for them.
+    unsafe { to.cast::<[T; N]>().write(sums) };
+    N
+}

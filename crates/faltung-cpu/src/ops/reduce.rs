@@ -1,0 +1,241 @@
+//! Reductions, as `[outer, length, inner]` to `[outer, inner]` in the input's memory order.
+
+use faltung_core::{Array, Buffer, Layout, PerDim, Reduce, Result};
+
+use crate::runtime::Cpu;
+use crate::runtime::memory::Scratch;
+use crate::simd::{Isa, Number, Simd, vectorize_streaming, with_number};
+use crate::view::copy::GRAIN;
+use crate::view::stream::{BLOCK, StackBuffer, Stream};
+use crate::view::{Address, Output};
+
+/// No accumulator takes more terms than this. Longer sums are cut into parts, which are then
+/// reduced in turn: that keeps them accurate, and gives threads work whatever the shape.
+const MAX_TERMS: usize = 128;
+/// Narrow rows are taken several at a time, up to this many elements, to fill the vectors.
+const WIDE_ROW: usize = 256;
+/// The prefetch distance in bytes.
+const AHEAD: usize = 8192;
+
+pub(crate) fn reduce(cpu: Cpu, op: Reduce, input: &Array, layout: &Layout) -> Result<Buffer> {
+    let (shape, kept_shape) = (input.shape(), layout.shape());
+    assert!(shape.len() == kept_shape.len());
+    assert!(shape.iter().zip(kept_shape).all(|(&size, &kept)| kept == size || kept == 1));
+    let count = |dims: &[usize]| dims.iter().map(|&dim| shape[dim]).product::<usize>();
+    let order = input.layout.order();
+    let is_reduced = |dim: &usize| shape[*dim] != kept_shape[*dim];
+    let (reduced, kept): (PerDim<usize>, PerDim<usize>) =
+        order.iter().copied().partition(is_reduced);
+    let inside = order.iter().rev().take_while(|dim| !is_reduced(dim)).count();
+    let (mut outer, mut inner) = kept.split_at(kept.len() - inside);
+    if count(&reduced) * count(inner) < 32 {
+        // Gathering across many short rows costs less than starting a loop for each.
+        (outer, inner) = (&[], &kept);
+    }
+
+    let output = Output::new(op.result_dtype(input.dtype), layout)?;
+    let in_input = |&dim: &usize| (shape[dim], input.layout.strides()[dim]);
+    let in_output = |&dim: &usize| (shape[dim], layout.strides()[dim]);
+    let reduction = Reduction {
+        source: &Stream::new(
+            Address::of(input),
+            &[outer, &reduced, inner].into_iter().flatten().map(in_input).collect::<PerDim<_>>(),
+        ),
+        sink: &Stream::new(output.address(), &kept.iter().map(in_output).collect::<PerDim<_>>()),
+        outer: count(outer),
+        length: count(&reduced),
+        inner: count(inner),
+    };
+    // SAFETY: the streams have the sizes that the reduction states, and the sink is all the output.
+    unsafe {
+        if layout.numel() > 0 {
+            with_number!(input.dtype, |T| match op {
+                Reduce::ArgMax | Reduce::ArgMin =>
+                    reduction.search::<T>(cpu, op == Reduce::ArgMax)?,
+                _ => reduction.fold::<T>(cpu, op, reduction.length)?,
+            });
+        }
+        Ok(output.finish())
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Reduction<'a> {
+    source: &'a Stream,
+    sink: &'a Stream,
+    outer: usize,
+    length: usize,
+    inner: usize,
+}
+
+impl Reduction<'_> {
+    /// Combines the rows. A mean is over `terms` elements.
+    ///
+    /// # Safety
+    /// The source is readable and the sink writable, at the reduction's sizes.
+    unsafe fn fold<T: Number>(self, cpu: Cpu, op: Reduce, terms: usize) -> Result<()> {
+        let parts = self.length.div_ceil(MAX_TERMS * self.rows_at_once()).max(1);
+        // SAFETY: the caller's promise, and the scratch has one row for each part.
+        unsafe {
+            if parts == 1 {
+                return self.fold_parts::<T>(cpu, op, 1, (op == Reduce::Mean).then_some(terms));
+            }
+            let len = self.outer * parts * self.inner;
+            let mut scratch = Scratch::default();
+            let partial = &Stream::line(Address::reserve(&mut scratch, T::DTYPE, len)?, len, 1);
+            Reduction { sink: partial, ..self }.fold_parts::<T>(cpu, op, parts, None)?;
+            Reduction { source: partial, length: parts, ..self }.fold::<T>(cpu, op, terms)
+        }
+    }
+
+    /// How many narrow rows share the accumulators, which is a power of two.
+    fn rows_at_once(self) -> usize {
+        1 << (WIDE_ROW / self.inner).min(self.length.min(16).max(self.length / 16)).max(1).ilog2()
+    }
+
+    /// Writes `[outer, parts, inner]` to the sink.
+    ///
+    /// # Safety
+    /// As for [`fold`](Self::fold), with a sink of that size.
+    unsafe fn fold_parts<T: Number>(
+        self,
+        cpu: Cpu,
+        op: Reduce,
+        parts: usize,
+        divisor: Option<usize>,
+    ) -> Result<()> {
+        let Reduction { source, sink, outer, length, inner } = self;
+        let (at_once, strips) = (self.rows_at_once(), inner.div_ceil(BLOCK));
+        let part_len = MAX_TERMS * at_once;
+        let work = length.clamp(1, part_len) * inner.min(BLOCK);
+        cpu.split(outer * parts * strips, GRAIN.div_ceil(work), &|items| {
+            let (mut block, mut totals) = (StackBuffer::<T>::EMPTY, StackBuffer::<T>::EMPTY);
+            for item in items {
+                let (result_row, column) = (item / strips, item % strips * BLOCK);
+                let (first, width) = (result_row % parts * part_len, BLOCK.min(inner - column));
+                let start = (result_row / parts * length + first) * inner + column;
+                let rows = part_len.min(length - first);
+                let totals = totals.filled(at_once * width, identity(op));
+                // Whole rows follow each other in the stream, so one read can take many.
+                let step = if strips == 1 { BLOCK / totals.len() * at_once } else { 1 };
+                for row in (0..rows).step_by(step) {
+                    let len = step.min(rows - row) * width;
+                    // SAFETY: these rows belong to the part.
+                    let values =
+                        unsafe { source.read(cpu.isa, start + row * inner, len, &mut block) };
+                    accumulate(cpu.isa, op, totals, values, width, row + step >= rows);
+                }
+                let totals = &mut totals[..width];
+                if let Some(divisor) = divisor {
+                    totals
+                        .iter_mut()
+                        .for_each(|total| *total = T::narrow(total.to_f64() / divisor as f64));
+                }
+                // SAFETY: no other item has this strip of this row.
+                unsafe { sink.write(cpu.isa, result_row * inner + column, totals) };
+            }
+            Ok(())
+        })
+    }
+
+    /// Writes the row of each column's first extreme, or first NaN.
+    ///
+    /// # Safety
+    /// As for [`fold`](Self::fold).
+    unsafe fn search<T: Number>(self, cpu: Cpu, largest: bool) -> Result<()> {
+        let Reduction { source, sink, outer, length, inner } = self;
+        let strips = inner.div_ceil(BLOCK);
+        let op = if largest { Reduce::Max } else { Reduce::Min };
+        cpu.split(outer * strips, GRAIN.div_ceil(length.max(1) * inner.min(BLOCK)), &|items| {
+            let (mut block, mut bests, mut rows) =
+                (StackBuffer::<T>::EMPTY, StackBuffer::EMPTY, StackBuffer::EMPTY);
+            for item in items {
+                let (result_row, column) = (item / strips, item % strips * BLOCK);
+                let width = BLOCK.min(inner - column);
+                let (bests, rows) = (bests.filled(width, identity(op)), rows.filled(width, 0));
+                let step = if strips == 1 { BLOCK / width } else { 1 };
+                for row in (0..length).step_by(step) {
+                    let start = (result_row * length + row) * inner + column;
+                    let len = step.min(length - row) * width;
+                    // SAFETY: these rows belong to the item.
+                    let values = unsafe { source.read(cpu.isa, start, len, &mut block) };
+                    vectorize_streaming!(cpu.isa, T, |_| improve(
+                        largest, bests, rows, values, row
+                    ));
+                }
+                // SAFETY: no other item has this strip of this row.
+                unsafe { sink.write(cpu.isa, result_row * inner + column, rows) };
+            }
+            Ok(())
+        })
+    }
+}
+
+fn identity<T: Number>(op: Reduce) -> T {
+    match op {
+        Reduce::Max => T::LOWEST,
+        Reduce::Min => T::HIGHEST,
+        _ => T::ZERO,
+    }
+}
+
+/// Combines `values` into `totals`, again and again from its start. After the `last` values, the
+/// totals are combined in pairs until the first `width` hold them all.
+fn accumulate<T: Number>(
+    isa: Isa,
+    op: Reduce,
+    totals: &mut [T],
+    values: &[T],
+    width: usize,
+    last: bool,
+) {
+    #[inline(always)]
+    fn run<T: Number>(
+        simd: impl Simd,
+        mut totals: &mut [T],
+        values: &[T],
+        until: usize,
+        combine: impl Fn(T, T) -> T,
+    ) {
+        for chunk in values.chunks(totals.len()) {
+            // Memory would idle while one row is finished and the next begun.
+            for line in (0..size_of_val(chunk)).step_by(64) {
+                simd.prefetch(chunk.as_ptr().wrapping_byte_add(AHEAD + line));
+            }
+            for (total, &value) in totals.iter_mut().zip(chunk) {
+                *total = combine(*total, value);
+            }
+        }
+        while totals.len() > until {
+            let (low, high) = totals.split_at_mut(totals.len() / 2);
+            for (total, &value) in low.iter_mut().zip(&*high) {
+                *total = combine(*total, value);
+            }
+            totals = low;
+        }
+    }
+    let until = if last { width } else { totals.len() };
+    vectorize_streaming!(isa, T, |simd| match op {
+        Reduce::Max => run(simd, totals, values, until, T::maximum),
+        Reduce::Min => run(simd, totals, values, until, T::minimum),
+        _ => run(simd, totals, values, until, T::plus),
+    })
+}
+
+/// Notes where the rows in `values`, which start at `first`, beat the best so far.
+#[inline(always)]
+fn improve<T: Number>(
+    largest: bool,
+    bests: &mut [T],
+    rows: &mut [i64],
+    values: &[T],
+    first: usize,
+) {
+    for (row, values) in (first as i64..).zip(values.chunks(bests.len())) {
+        for ((best, best_row), &value) in bests.iter_mut().zip(&mut *rows).zip(values) {
+            let beyond = if largest { value > *best } else { value < *best };
+            let better = beyond | (value.is_nan() & !best.is_nan());
+            (*best, *best_row) = if better { (value, row) } else { (*best, *best_row) };
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! The formula of each elementwise operation.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::mem::MaybeUninit;
+
+use faltung_core::{Map, Result, ensure};
+
+use super::math::Real;
+use super::{Isa, Number, Simd, vectorize, vectorize_streaming};
+
+pub(crate) const MAX_OPERANDS: usize = 5;
+
+type Operands<'a, T> = [&'a [T]; MAX_OPERANDS];
+
+pub(crate) trait Apply: Number {
+    /// Fills `results` with `op` of the operands, which are as long.
+    fn apply(
+        isa: Isa,
+        op: Map,
+        operands: &Operands<Self>,
+        results: &mut [MaybeUninit<Self>],
+    ) -> Result<()>;
+}
+
+/// Turns each row into a loop that the compiler vectorises. Is `false` if no row matches.
+macro_rules! table {
+    ($op:ident, $operands:ident, $results:ident; $($row:pat => |$($x:ident),+| $formula:expr,)*)
+        => {
+        match $op {
+            $($row => {
+                let &[$($x,)+ ..] = $operands;
+                $(let $x = &$x[..$results.len()];)+
+                for i in 0..$results.len() {
+                    $(let $x = $x[i];)+
+                    $results[i].write($formula);
+                }
+                true
+            })*
+            _ => false,
+        }
+    };
+}
+
+#[inline(always)]
+fn flag<T: Number>(condition: bool) -> T {
+    if condition { T::ONE } else { T::ZERO }
+}
+
+#[inline(always)]
+fn on_numbers<T: Number>(op: Map, operands: &Operands<T>, results: &mut [MaybeUninit<T>]) -> bool {
+    table! { op, operands, results;
+        Map::Relu => |a| if a < T::ZERO { T::ZERO } else { a },
+        Map::Relu6 => |a| if a < T::ZERO { T::ZERO } else if a > T::narrow(6.0) { T::narrow(6.0) } else { a },
+        Map::Sign => |a| flag::<T>(a > T::ZERO).minus(flag(a < T::ZERO)),
+        Map::Add => |a, b| a.plus(b),
+        Map::AddScaled(factor) => |a, b| a.plus(T::narrow(factor).times(b)),
+        Map::Sub => |a, b| a.minus(b),
+        Map::Mul => |a, b| a.times(b),
+        Map::Maximum => |a, b| a.maximum(b),
+        Map::Minimum => |a, b| a.minimum(b),
+        Map::Clamp => |a, b, c| a.maximum(b).minimum(c),
+        Map::Eq => |a, b| flag(a == b),
+        Map::Ne => |a, b| flag(a != b),
+        Map::Lt => |a, b| flag(a < b),
+        Map::Le => |a, b| flag(a <= b),
+        Map::Where => |a, b, c| if a != T::ZERO { b } else { c },
+    }
+}
+
+#[inline(always)]
+fn on_reals<T: Real>(op: Map, operands: &Operands<T>, results: &mut [MaybeUninit<T>]) -> bool {
+    let (of, zero, one) = (T::narrow::<f64>, T::ZERO, T::ONE);
+    table! { op, operands, results;
+        Map::Neg => |a| -a,
+        Map::Abs => |a| a.abs(),
+        Map::Sqrt => |a| a.sqrt(),
+        Map::Rsqrt => |a| one / a.sqrt(),
+        Map::Floor => |a| a.floor(),
+        Map::Ceil => |a| -(-a).floor(),
+        Map::Round => |a| a.round(),
+        Map::Hardswish => |a| a * (a + of(3.0)).maximum(zero).minimum(of(6.0)) / of(6.0),
+        Map::LeakyRelu(slope) => |a| if a > zero { a } else { of(slope) * a },
+        Map::LeakyReluGrad(slope) => |a, b| if b > zero { a } else { of(slope) * a },
+        Map::Div => |a, b| a / b,
+        Map::MulScaled(factor) => |a, b| a * b * of(factor),
+        Map::MulAdd => |a, b, c| a * b + c,
+        Map::MulAddMulAdd => |a, b, c, d, e| a * b + (c * d + e),
+        Map::ReluGrad => |a, b| if b <= zero { zero } else { a },
+        Map::Relu6Grad => |a, b| if (b <= zero) | (b >= of(6.0)) { zero } else { a },
+        Map::TanhGrad => |a, b| a * (one - b * b),
+        Map::SigmoidGrad => |a, b| a * (one - b) * b,
+        Map::HardswishGrad => |a, b| if b <= of(-3.0) { zero }
+            else if b < of(3.0) { a * (b / of(3.0) + of(0.5)) } else { a },
+    }
+}
+
+/// These are bound by arithmetic, so they gain from the widest vectors.
+#[inline(always)]
+fn transcendental<T: Real>(
+    simd: impl Simd,
+    op: Map,
+    operands: &Operands<T>,
+    results: &mut [MaybeUninit<T>],
+) -> bool {
+    let &[a, b, ..] = operands;
+    match op {
+        Map::Gelu => with_normal(simd, [a, a], results, |_, x, (cdf, _)| x * cdf),
+        Map::GeluGrad => with_normal(simd, [a, b], results, |a, x, (cdf, pdf)| a * (cdf + x * pdf)),
+        _ => table! { op, operands, results;
+            Map::Exp => |a| a.exp(simd),
+            Map::Log => |a| a.log(simd),
+            Map::Log1p => |a| a.log1p(simd),
+            Map::Tanh => |a| a.tanh(simd),
+            Map::Sigmoid => |a| sigmoid(simd, a),
+            Map::Erf => |a| a.erf(simd),
+            Map::Elu(alpha) => |a| if a <= T::ZERO { T::narrow(alpha) * a.expm1(simd) } else { a },
+            Map::GeluTanh => |a| a * sigmoid(simd, gelu_argument(a).0),
+            Map::Silu => |a| a * sigmoid(simd, a),
+            Map::GeluTanhGrad => |a, b| a * gate_slope(simd, b, gelu_argument(b)),
+            Map::SiluGrad => |a, b| a * gate_slope(simd, b, (b, T::ONE)),
+        },
+    }
+}
+
+/// These call the system's library for each element, so they are compiled only once.
+fn on_reals_slowly<T: Real>(
+    op: Map,
+    operands: &Operands<T>,
+    results: &mut [MaybeUninit<T>],
+) -> bool {
+    table! { op, operands, results;
+        Map::Sin => |a| a.sin(),
+        Map::Cos => |a| a.cos(),
+        Map::Tan => |a| a.tan(),
+        Map::Pow => |a, b| a.pow(b),
+        Map::Fmod => |a, b| a.fmod(b),
+        Map::Remainder => |a, b| with_sign_of(a.fmod(b), b),
+        Map::TruncDiv => |a, b| (a / b).trunc(),
+        Map::FloorDiv => |a, b| floor_div(a, b),
+    }
+}
+
+/// No divisor is zero.
+fn on_integers(op: Map, operands: &Operands<i64>, results: &mut [MaybeUninit<i64>]) -> bool {
+    table! { op, operands, results;
+        Map::Neg => |a| a.wrapping_neg(),
+        Map::Abs => |a| a.wrapping_abs(),
+        Map::Pow => |a, b| power(a, b),
+        Map::Fmod => |a, b| a.wrapping_rem(b),
+        Map::Remainder => |a, b| with_sign_of(a.wrapping_rem(b), b),
+        Map::TruncDiv => |a, b| a.wrapping_div(b),
+        Map::FloorDiv
+            => |a, b| a.wrapping_div(b) - i64::from(a.wrapping_rem(b) != 0 && (a < 0) != (b < 0)),
+    }
+}
+
+#[inline(always)]
+fn sigmoid<T: Real>(simd: impl Simd, x: T) -> T {
+    T::ONE / (T::ONE + (-x).exp(simd))
+}
+
+/// Writes `formula` of `a`, `x`, and the standard normal distribution's function and density at
+/// `x`. Two short loops are faster than a long one, since the processor overlaps more iterations.
+#[inline(always)]
+fn with_normal<T: Real>(
+    simd: impl Simd,
+    [a, x]: [&[T]; 2],
+    results: &mut [MaybeUninit<T>],
+    formula: impl Fn(T, T, (T, T)) -> T,
+) -> bool {
+    let (a, x) = (&a[..results.len()], &x[..results.len()]);
+    for (bell, &x) in results.iter_mut().zip(x) {
+        bell.write((T::narrow(-0.5) * x * x).exp(simd));
+    }
+    // SAFETY: all were just written.
+    for ((result, &a), &x) in unsafe { results.assume_init_mut() }.iter_mut().zip(a).zip(x) {
+        let tail = T::narrow(0.5) * (x.abs() * T::narrow(FRAC_1_SQRT_2)).erfc(simd, *result);
+        let density = *result * T::narrow(FRAC_2_SQRT_PI * FRAC_1_SQRT_2 / 2.0);
+        *result = formula(a, x, (if x < T::ZERO { tail } else { T::ONE - tail }, density));
+    }
+    true
+}
+
+/// The argument of the sigmoid that stands in for the normal distribution, and its slope.
+#[inline(always)]
+fn gelu_argument<T: Real>(x: T) -> (T, T) {
+    let (scale, cubic) =
+        (T::narrow(2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2), T::narrow(0.044715) * x * x);
+    (scale * x * (T::ONE + cubic), scale * (T::ONE + T::narrow(3.0) * cubic))
+}
+
+/// The slope of `x sigmoid(argument)`, from the argument and its slope.
+#[inline(always)]
+fn gate_slope<T: Real>(simd: impl Simd, x: T, (argument, slope): (T, T)) -> T {
+    let gate = sigmoid(simd, argument);
+    gate * (T::ONE + x * (T::ONE - gate) * slope)
+}
+
+/// The remainder of a division that rounds down, from that of one that rounds toward zero.
+fn with_sign_of<T: Number>(remainder: T, divisor: T) -> T {
+    if remainder != T::ZERO && (remainder < T::ZERO) != (divisor < T::ZERO) {
+        remainder.plus(divisor)
+    } else {
+        remainder
+    }
+}
+
+/// Agrees with the remainder even where `a / b` rounds up to a whole number.
+fn floor_div<T: Real>(a: T, b: T) -> T {
+    let remainder = a.fmod(b);
+    let below = remainder != T::ZERO && (remainder < T::ZERO) != (b < T::ZERO);
+    if b == T::ZERO { a / b } else { ((a - remainder) / b - flag(below)).round() }
+}
+
+/// A negative exponent rounds toward zero.
+fn power(base: i64, exponent: i64) -> i64 {
+    if exponent < 0 && base.unsigned_abs() != 1 {
+        return 0;
+    }
+    let bits = (0..64 - exponent.unsigned_abs().leading_zeros())
+        .rev()
+        .map(|bit| exponent.unsigned_abs() >> bit & 1 == 1);
+    bits.fold(1i64, |result, set| {
+        result.wrapping_mul(result).wrapping_mul(if set { base } else { 1 })
+    })
+}
+
+impl Apply for i64 {
+    fn apply(
+        _: Isa,
+        op: Map,
+        operands: &Operands<i64>,
+        results: &mut [MaybeUninit<i64>],
+    ) -> Result<()> {
+        let divides = matches!(op, Map::Fmod | Map::Remainder | Map::TruncDiv | Map::FloorDiv);
+        ensure!(!(divides && operands[1].contains(&0)), Argument, "an integer is divided by zero");
+        let is_done = on_numbers(op, operands, results) || on_integers(op, operands, results);
+        ensure!(is_done, Unsupported, "{op:?} is not defined on i64");
+        Ok(())
+    }
+}
+
+impl<T: Real> Apply for T {
+    fn apply(
+        isa: Isa,
+        op: Map,
+        operands: &Operands<T>,
+        results: &mut [MaybeUninit<T>],
+    ) -> Result<()> {
+        let is_done = vectorize_streaming!(isa, T, |_| on_numbers(op, operands, results)
+            || on_reals(op, operands, results))
+            || vectorize!(isa, T, |simd| transcendental(simd, op, operands, results))
+            || on_reals_slowly(op, operands, results);
+        ensure!(is_done, Unsupported, "{op:?} is not defined on {}", T::DTYPE);
+        Ok(())
+    }
+}
