@@ -2,14 +2,17 @@
 
 use faltung_core::{Array, Layout, PerDim, Result, broadcast_shapes, ensure};
 
+use super::conv::is_inference;
 use super::{named, same_floats};
-use crate::Tensor;
 use crate::autograd::Record;
 use crate::device::dispatch;
+use crate::{Device, Tensor};
 
 /// `linear` may run as a pointwise convolution from this many rows on, where the time to plan one
 /// is negligible.
 const MANY_ROWS: usize = 512;
+/// From so many weights on, a cached packed copy saves more time than that planning takes.
+const MANY_WEIGHTS: usize = 1 << 14;
 
 impl Tensor {
     /// The matrix product over the last two dimensions; those before them broadcast. A vector on
@@ -91,13 +94,15 @@ impl Tensor {
                 Shape,
                 "the input {input:?} must end in {inputs} features for the weight {shape:?}"
             );
-            // A tall product runs as a pointwise convolution, which fuses the bias and divides many
-            // rows among threads better.
+            // A pointwise convolution fuses the bias, and caches a constant weight's packed copy.
+            let is_worth_caching = weight.numel() >= MANY_WEIGHTS
+                && self.device() == Device::cpu()
+                && is_inference(self, weight);
             if let &[outputs, _] = shape
                 && inputs > 0
                 && let rows = self.numel() / inputs
                 && outputs > 0
-                && rows >= inputs.max(outputs).max(MANY_ROWS)
+                && (is_worth_caching || rows >= inputs.max(outputs).max(MANY_ROWS))
                 && bias.is_none_or(|bias| bias.shape() == [outputs])
             {
                 let sums = self.reshaped(&[rows, inputs])?.pointwise(weight, bias)?;

@@ -139,15 +139,15 @@ impl Tensor {
     pub(super) fn pointwise(&self, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
         let (pixels, weight) = (&self.transpose(0, 1)?.unsqueeze(0)?, &weight.unsqueeze(2)?);
         let own = checked(Pass::Forward, pixels, weight, bias, &Conv::new())?;
-        let convolution = Convolution { lasting_weight: false, name: Some("linear"), ..own };
+        let convolution = Convolution { name: Some("linear"), ..own };
         convolution.run(Pass::Forward, [pixels, weight], bias)?.squeeze(0)?.transpose(0, 1)
     }
 
     /// `activation(convolution + bias + residual)`, in the rank that the weight has, and in one
     /// pass unless a gradient is recorded.
     ///
-    /// Like any convolution, it keeps the weight in a packed form for the next call if neither the
-    /// weight nor the input is tracked. So [`freeze`](crate::nn::Module::freeze) a network to serve it.
+    /// Like any convolution, it keeps the packed weight for the next call under
+    /// [`no_grad`](crate::no_grad), or if neither the weight nor the input is tracked.
     ///
     /// ```
     /// # use faltung::*;
@@ -268,14 +268,19 @@ fn checked(
             "the result has {channels} channels, but the bias has the shape {shape:?}"
         );
     }
-    let lasting_weight = !input.is_tracked() && !weight.is_tracked();
     Ok(Convolution {
         geometry,
         weight_layout: weight.layout().clone(),
         direct: options.direct || is_direct_conv(),
-        lasting_weight,
+        lasting_weight: is_inference(input, weight),
         name: None,
     })
+}
+
+/// Whether no gradient is recorded for either operand. The weight is then expected to meet more inputs
+/// before it changes, so its packed copy is cached.
+pub(super) fn is_inference(input: &Tensor, weight: &Tensor) -> bool {
+    !is_grad_enabled() || (!input.is_tracked() && !weight.is_tracked())
 }
 
 /// The geometry in which the batch `input` meets `weight`: as its input, or its output if
