@@ -119,11 +119,13 @@ test("gradients add up in grad, and can be changed there", () => {
 
 test("the switch for plain sums holds for a scope or for good", () => {
   const [x, w] = [faltung.randn(4, 64, 20, 20), faltung.randn(64, 64, 3, 3)];
-  const algorithm = () => F.convAlgorithms(x, w)[0];
-  assert.equal(faltung.directConv(algorithm), "direct");
-  assert.match(algorithm(), /winograd/);
+  // Winograd's algorithm rounds differently from a plain sum.
+  const run = () => F.conv2d(x, w);
+  const differs = (a, b) => a.sub(b).abs().sum().item() > 0;
+  const plain = faltung.directConv(run);
+  assert.ok(differs(plain, run()));
   faltung.setDirectConv(true);
-  assert.equal(algorithm(), "direct");
+  assert.ok(!differs(plain, run()));
   faltung.setDirectConv(false);
 });
 
