@@ -1,8 +1,8 @@
 //! The cost model: which algorithms can run a pass, and the [`Work`] of each.
 //!
-//! The constants are the cycles that one vector takes through a step. `docs/kernels.md` says how they
-//! are fitted. The three cuts of a forward pass are blocks of positions and slices of output channels.
-//! Those of a weight gradient are parts of the positions (split-K), slices of output channels, and
+//! The constants are the cycles that one vector takes through a step. `docs/kernels.md` says how
+//! they are fitted. A forward pass is cut into blocks of positions and slices of output channels.
+//! A weight gradient is cut into parts of the positions (split-K), slices of output channels, and
 //! chunks of input channels.
 
 use std::array;
@@ -10,10 +10,9 @@ use std::array;
 use faltung_core::{Axis, Pass};
 
 use super::depthwise::LaneLayout;
-use super::fft;
 use super::plan::{Algorithm, Planner};
 use super::problem::Problem;
-use super::winograd;
+use super::{fft, winograd};
 use crate::gemm::{Costs, GemmSize};
 use crate::runtime::{Cut, Work};
 use crate::view::AXES;
@@ -27,12 +26,14 @@ const MAX_PHASES: usize = 16;
 pub(super) type Offer<'a> = &'a mut dyn FnMut(Algorithm, Work);
 
 impl Planner {
-    /// Calls `offer` with each algorithm that can run the pass, and its work.
-    pub fn each_candidate(self, pass: Pass, problem: &Problem, offer: Offer) {
+    /// Each algorithm that can run the pass, with its work. The first is the direct one.
+    pub fn candidates(self, pass: Pass, problem: &Problem) -> Vec<(Algorithm, Work)> {
+        let mut all = Vec::new();
+        let offer: Offer = &mut |algorithm, work| all.push((algorithm, work));
         offer(Algorithm::Direct, self.direct(pass, problem));
         if problem.taps() == 0 {
             // A phase that no tap meets is only the epilogue.
-            return;
+            return all;
         }
         if let Some(layout) = LaneLayout::new(self.costs().lanes, problem) {
             offer(Algorithm::Depthwise, self.depthwise(pass, problem, layout));
@@ -40,12 +41,10 @@ impl Planner {
         if pass == Pass::InputGrad {
             offer(Algorithm::Col2im, self.col2im(problem));
             if self.transforms && problem.phase_count() <= MAX_PHASES {
-                let cycles = problem
-                    .phases()
-                    .map(|phase| START + self.fastest(Pass::Forward, &phase).cycles);
-                offer(Algorithm::Phases, Work::serial(cycles.sum()));
+                let cycles = |phase| START + self.fastest(Pass::Forward, &phase).cycles;
+                offer(Algorithm::Phases, Work::serial(problem.phases().map(cycles).sum()));
             }
-            return;
+            return all;
         }
         match problem.mirror() {
             Some(mirror) if pass == Pass::Forward => offer(Algorithm::Col2im, self.col2im(&mirror)),
@@ -56,15 +55,14 @@ impl Planner {
             None => {}
         }
         if problem.is_mostly_padded() {
-            let cycles = problem
-                .crops(pass)
-                .map(|crop| START + self.direct(pass, &crop).split(self.cpu).cycles);
-            offer(Algorithm::Cropped, Work::serial(cycles.sum()));
+            let cycles = |crop| START + self.direct(pass, &crop).split(self.cpu).cycles;
+            offer(Algorithm::Cropped, Work::serial(problem.crops(pass).map(cycles).sum()));
         }
         if self.transforms && problem.taps() > 1 {
             winograd::cost::candidates(self, pass, problem, offer);
             self.fft(pass, problem, offer);
         }
+        all
     }
 
     pub fn costs(self) -> Costs {
@@ -72,115 +70,83 @@ impl Planner {
     }
 
     pub fn direct(self, pass: Pass, problem: &Problem) -> Work {
-        let (Problem { groups, inputs, outputs, .. }, costs) = (*problem, self.costs());
-        let (positions, taps) = (problem.positions(), problem.taps());
-        let (pixels, depth) =
-            (problem.pixels().min(positions.saturating_mul(taps)) as f64, taps * inputs);
-        let size = match pass {
-            Pass::WeightGrad => {
-                let [x, y, w] =
-                    [(pixels, inputs), (positions as f64, outputs), (depth as f64, outputs)]
-                        .map(|(rows, channels)| rows * costs.vectors(channels));
-                let of_group = 1.05 * costs.product(depth as f64, positions as f64, outputs)
-                    + Costs::MOVE * (x + y)
-                    + Costs::PACK * w
-                    + 500.0;
-                let cuts = [
-                    Cut::new(
-                        positions.div_ceil(16),
-                        groups as f64 * w * (self.costs().handed_over()),
-                    ),
-                    Cut {
-                        least: groups,
-                        ..Cut::new(groups * outputs.div_ceil(costs.nr), Costs::MOVE * x)
-                    },
-                    Cut::new(inputs.div_ceil(16), groups as f64 * Costs::MOVE * y),
-                ];
-                return Work::new(START, groups as f64 * of_group, cuts);
-            }
-            Pass::Forward => GemmSize {
-                matrices: groups,
-                rows: positions,
-                columns: outputs,
-                pixels,
-                channels: inputs,
-                terms: depth as f64,
-                depth,
-            },
-            Pass::InputGrad => {
-                let (rows, pixels, depth) = (problem.pixels(), positions as f64, taps * outputs);
-                GemmSize {
-                    matrices: groups,
-                    rows,
-                    columns: inputs,
-                    pixels,
-                    channels: outputs,
-                    terms: depth as f64 * pixels / rows as f64,
-                    depth,
-                }
-            }
+        let Problem { groups, inputs, outputs, .. } = *problem;
+        let (rows, columns, pixels, channels) = match pass {
+            Pass::Forward => (problem.positions(), outputs, pixels_read(problem), inputs),
+            Pass::InputGrad => (problem.pixels(), inputs, problem.positions() as f64, outputs),
+            Pass::WeightGrad => return self.direct_weight_grad(problem),
         };
-        let mut work = costs.gemm(&size, self.is_cached);
-        work.cuts[1].most *= phases(pass, problem) as usize;
-        work.cuts[1].step.0 *= phases(pass, problem) as usize;
-        Work { setup: START, cycles: work.cycles + START * (phases(pass, problem) - 1.0), ..work }
+        let depth = problem.taps() * channels;
+        let terms =
+            if pass == Pass::Forward { depth as f64 } else { depth as f64 * pixels / rows as f64 };
+        let size = GemmSize { matrices: groups, rows, columns, pixels, channels, terms, depth };
+        let (mut work, phases) = (self.costs().gemm(&size, self.is_cached), phases(pass, problem));
+        work.cuts[1].most *= phases;
+        work.cuts[1].step.0 *= phases;
+        Work { setup: START, cycles: work.cycles + START * (phases as f64 - 1.0), ..work }
+    }
+
+    fn direct_weight_grad(self, problem: &Problem) -> Work {
+        let (Problem { groups, inputs, outputs, .. }, costs) = (*problem, self.costs());
+        let (positions, rows) = (problem.positions() as f64, (problem.taps() * inputs) as f64);
+        // The vectors of one group in each operand.
+        let x = pixels_read(problem) * costs.vectors(inputs);
+        let (y, w) = (positions * costs.vectors(outputs), rows * costs.vectors(outputs));
+        let product = 1.05 * costs.product(rows, positions, outputs);
+        let of_group = product + Costs::MOVE * (x + y) + Costs::PACK * w + 500.0;
+        let partial_sums = groups as f64 * w * costs.handed_over();
+        let parts = Cut::new(problem.positions().div_ceil(16), partial_sums);
+        let slices = Cut::new(groups * outputs.div_ceil(costs.nr), Costs::MOVE * x);
+        let chunks = Cut::new(inputs.div_ceil(16), groups as f64 * Costs::MOVE * y);
+        Work::new(START, groups as f64 * of_group, [parts, Cut { least: groups, ..slices }, chunks])
     }
 
     /// The input gradient by a GEMM and col2im.
     fn col2im(self, problem: &Problem) -> Work {
-        let (Problem { groups, inputs, outputs, axes: [.., along], .. }, costs) =
-            (*problem, self.costs());
+        let Problem { groups, inputs, outputs, axes: [.., along], .. } = *problem;
+        let costs = self.costs();
         let (positions, columns) = (problem.positions() as f64, problem.taps() * inputs);
-        let run = inputs
-            * if along.dilation == 1 && groups == 1 { along.stride.min(along.kernel) } else { 1 };
+        let is_adjacent = along.dilation == 1 && groups == 1;
+        let run = if is_adjacent { inputs * along.stride.min(along.kernel) } else { inputs };
         let pieces = run / costs.lanes + run % costs.lanes / 4 + (run % 4).count_ones() as usize;
         let adding = 2.0 * positions * columns as f64 * pieces as f64 / run as f64;
-        let moving = Costs::MOVE
-            * (problem.pixels() as f64 * inputs as f64 / costs.lanes as f64
-                + positions * costs.vectors(outputs));
+        let x = problem.pixels() as f64 * inputs as f64 / costs.lanes as f64;
+        let moving = Costs::MOVE * (x + positions * costs.vectors(outputs));
         let packing = outputs as f64 * (200.0 + columns as f64);
-        let cycles = groups as f64
-            * (1.1 * costs.product(positions, outputs as f64, columns)
-                + adding
-                + moving
-                + packing
-                + 500.0);
-        // A block reads all weights, and repeats the positions whose windows it shares with the next.
-        let shared =
-            (along.span() - 1) / along.stride * problem.positions().div_ceil(along.output).min(16);
-        let each = (groups * outputs) as f64 * costs.vectors(columns) * costs.reread()
-            + cycles * shared as f64 / positions;
-        Work::new(
-            START,
-            cycles,
-            [Cut::new(problem.positions().div_ceil(12), each), Cut::NONE, Cut::NONE],
-        )
+        let product = 1.1 * costs.product(positions, outputs as f64, columns);
+        let cycles = groups as f64 * (product + adding + moving + packing + 500.0);
+        // A block reads all weights, and recomputes the positions that it shares with the next.
+        let weights = (groups * outputs) as f64 * costs.vectors(columns);
+        let rows = problem.positions().div_ceil(along.output).min(16);
+        let shared = (along.span() - 1) / along.stride * rows;
+        let each = weights * costs.reread() + cycles * shared as f64 / positions;
+        let blocks = Cut::new(problem.positions().div_ceil(12), each);
+        Work::new(START, cycles, [blocks, Cut::NONE, Cut::NONE])
     }
 
     fn depthwise(self, pass: Pass, problem: &Problem, layout: LaneLayout) -> Work {
-        let (positions, pixels, taps) =
-            (problem.positions() as f64, problem.pixels() as f64, problem.taps() as f64);
+        let (positions, pixels) = (problem.positions() as f64, problem.pixels() as f64);
+        let (taps, phases) = (problem.taps() as f64, phases(pass, problem) as f64);
         let (summed, read, written) = match pass {
-            Pass::InputGrad => (problem.outputs, positions * phases(pass, problem), pixels),
+            Pass::InputGrad => (problem.outputs, positions * phases, pixels),
             _ => (problem.inputs, pixels.min(positions * taps), positions),
         };
         let weights = (layout.vectors * summed) as f64 * taps;
-        // The last few positions of a row go one by one, and each waits as long as a strip of four.
+        // The last few positions of a row go one by one, and each takes as long as a strip of four.
         let width = problem.axes[AXES - 1].output;
         let slowdown =
             if width.is_multiple_of(7) { 0.0 } else { (3 * (width % 4)) as f64 / width as f64 };
         let cycles = weights * (0.7 * positions * (1.0 + slowdown) + Costs::PACK)
             + layout.vectors as f64 * Costs::MOVE * (read + written);
-        let for_block = if pass == Pass::WeightGrad {
-            self.costs().handed_over()
-        } else {
-            self.costs().reread()
-        };
+        let blocks = Cut::new(problem.positions().div_ceil(16), weights * self.per_block(pass));
         // Each slice walks over all strips. It has whole cache lines, which no other thread writes.
         let slices = Cut::new(layout.vectors.div_ceil(16 / layout.lanes.min(16)), 10.0 * written);
-        let cuts =
-            [Cut::new(problem.positions().div_ceil(16), weights * for_block), slices, Cut::NONE];
-        Work::new(START, cycles + START * (phases(pass, problem) - 1.0), cuts)
+        Work::new(START, cycles + START * (phases - 1.0), [blocks, slices, Cut::NONE])
+    }
+
+    /// What each further block of positions costs for one vector of weights, or of their sums.
+    fn per_block(self, pass: Pass) -> f64 {
+        if pass == Pass::WeightGrad { self.costs().handed_over() } else { self.costs().reread() }
     }
 
     fn fft(self, pass: Pass, problem: &Problem, offer: Offer) {
@@ -194,8 +160,8 @@ impl Planner {
             let doublings = |axis: usize| choice >> (2 * (AXES - 1 - axis)) & 3;
             let size =
                 array::from_fn(|axis| axes[axis].span().next_power_of_two() << doublings(axis));
-            let (len, is_idle) =
-                (volume(size), |axis: usize| axes[axis].kernel == 1 && size[axis] > 1);
+            let len = volume(size);
+            let is_idle = |axis: usize| axes[axis].kernel == 1 && size[axis] > 1;
             if len.saturating_mul(inputs) > fft::MAX_LEN || (0..AXES).any(is_idle) {
                 continue;
             }
@@ -205,10 +171,7 @@ impl Planner {
             let moving = if len * lanes * 4 * (1 + inputs) > self.cpu.cache { 20.0 } else { 12.0 };
             let transform = (len / 2) as f64 * (2.2 * f64::from(len.ilog2()) + moving) + 1000.0;
             let transforms = vectors as f64 * (blocks as f64 * (inputs + 1) as f64 + inputs as f64);
-            let for_signal = match pass {
-                Pass::WeightGrad => self.costs().handed_over() * len as f64,
-                _ => self.costs().reread() * len as f64,
-            };
+            let for_signal = self.per_block(pass) * len as f64;
             let blocks = Cut::new(blocks, (vectors * inputs) as f64 * for_signal);
             let cuts = [blocks, Cut { least: vectors, ..Cut::NONE }, Cut::NONE];
             offer(Algorithm::Fft(size), Work::new(START, transforms * transform, cuts));
@@ -217,6 +180,11 @@ impl Planner {
 }
 
 /// The forward problems that a pass consists of.
-fn phases(pass: Pass, problem: &Problem) -> f64 {
-    if pass == Pass::InputGrad { problem.phase_count() as f64 } else { 1.0 }
+fn phases(pass: Pass, problem: &Problem) -> usize {
+    if pass == Pass::InputGrad { problem.phase_count() } else { 1 }
+}
+
+/// The pixels of `x` that some tap reads, at most.
+fn pixels_read(problem: &Problem) -> f64 {
+    problem.pixels().min(problem.positions().saturating_mul(problem.taps())) as f64
 }

@@ -15,11 +15,11 @@ mod problem;
 mod rounding;
 mod winograd;
 
-use faltung_core::{Array, Buffer, ConvCall, DType, Layout, Pass, Result};
+use faltung_core::{Array, Buffer, ConvCall, DType, Layout, Map, Pass, Result};
 pub use plan::Algorithm;
 use plan::{Context, Plan, Planner};
 use problem::Problem;
-use rounding::{Doubt, FILL};
+use rounding::{Doubt, FILL, is_structured};
 
 use crate::gemm::Epilogue;
 use crate::ops::elementwise;
@@ -31,7 +31,8 @@ use crate::view::{Address, Output, copy};
 /// A call whose sums are not empty, as the kernels see it.
 struct Convolution<'a> {
     call: ConvCall<'a>,
-    result: (Address, Layout),
+    result: Address,
+    layout: &'a Layout,
     /// The call's pass, except that an input gradient of stride 1 is a forward pass.
     pass: Pass,
     problem: Problem,
@@ -49,8 +50,8 @@ impl Cpu {
         layout: &Layout,
         algorithm: Option<Algorithm>,
     ) -> Result<Buffer> {
-        let (dtype, output) =
-            (call.operands[0].dtype, Output::new(call.operands[0].dtype, layout)?);
+        let dtype = call.operands[0].dtype;
+        let output = Output::new(dtype, layout)?;
         let bias = call.bias.map(|bias| {
             assert!(bias.shape() == &layout.shape()[1..2]);
             copy::arranged(self, bias, wide(dtype), &Layout::contiguous(bias.shape())?)
@@ -61,10 +62,8 @@ impl Cpu {
             return without_terms(self, call, layout);
         };
         let [bias, residual] = [&bias, &residual].map(|array| array.as_deref().map(Address::of));
-        let (plan, epilogue) = (
-            convolution.plan(algorithm)?,
-            Epilogue { bias, residual, activation: call.activation },
-        );
+        let epilogue = Epilogue { bias, residual, activation: call.activation };
+        let plan = convolution.plan(algorithm)?;
         // SAFETY: the shapes are the geometry's, and each plan writes all of the new output.
         unsafe {
             let doubt = plan.run(Context { epilogue, cache: convolution.cache })?;
@@ -76,19 +75,14 @@ impl Cpu {
     /// Each algorithm that can run the call, with its estimated cycles.
     #[doc(hidden)]
     pub fn conv_algorithms(self, call: &ConvCall, layout: &Layout) -> Vec<(Algorithm, f64)> {
-        let mut all = Vec::new();
-        if let Some(own) =
-            Convolution::new(self, call, Address::zero(call.operands[0].dtype), layout)
-        {
-            own.planner.each_candidate(own.pass, &own.problem, &mut |algorithm, work| {
-                all.push((algorithm, work.split(self).cycles))
-            });
-        }
-        all
+        let result = Address::zero(call.operands[0].dtype);
+        let Some(own) = Convolution::new(self, call, result, layout) else { return Vec::new() };
+        let candidates = own.planner.candidates(own.pass, &own.problem);
+        candidates.iter().map(|(algorithm, work)| (*algorithm, work.split(self).cycles)).collect()
     }
 }
 
-/// What users are told of the plan for a call.
+/// The name of the plan for a call, as the profiler shows it.
 pub(crate) fn describe(cpu: Cpu, call: &ConvCall, layout: &Layout) -> String {
     let convolution = Convolution::new(cpu, call, Address::zero(call.operands[0].dtype), layout);
     convolution.and_then(|own| own.plan(None).ok()).map_or("none".into(), |plan| plan.to_string())
@@ -98,35 +92,29 @@ pub(crate) fn describe(cpu: Cpu, call: &ConvCall, layout: &Layout) -> String {
 fn without_terms(cpu: Cpu, call: &ConvCall, layout: &Layout) -> Result<Buffer> {
     let dtype = call.operands[0].dtype;
     // SAFETY: zeros are written everywhere.
-    let mut result =
-        Array::new(unsafe { copy::zeroed(cpu, dtype, layout)?.finish() }, dtype, layout.clone());
+    let zeros = unsafe { copy::zeroed(cpu, dtype, layout)?.finish() };
+    let mut result = Array::new(zeros, dtype, layout.clone());
+    let mut update = |op, inputs: &[&Array]| elementwise::update(cpu, op, &mut result, inputs);
     if let Some(bias) = call.bias {
         let mut shape = vec![1; layout.rank() - 1];
         shape[0] = bias.shape()[0];
         let column = bias.layout.reshape(&shape)?.expect("adding axes of size 1 takes no copy");
-        elementwise::update(cpu, faltung_core::Map::Add, &mut result, &[&bias.view(column)])?;
+        update(Map::Add, &[&bias.view(column)])?;
     }
-    call.residual.map_or(Ok(()), |own| {
-        elementwise::update(cpu, faltung_core::Map::Add, &mut result, &[own])
-    })?;
-    call.activation.map_or(Ok(()), |op| elementwise::update(cpu, op, &mut result, &[]))?;
+    call.residual.map_or(Ok(()), |residual| update(Map::Add, &[residual]))?;
+    call.activation.map_or(Ok(()), |op| update(op, &[]))?;
     Ok(result.buffer)
 }
 
 impl<'a> Convolution<'a> {
     /// `None` if every sum is empty.
-    fn new(cpu: Cpu, call: &ConvCall<'a>, result: Address, layout: &Layout) -> Option<Self> {
+    fn new(cpu: Cpu, call: &ConvCall<'a>, result: Address, layout: &'a Layout) -> Option<Self> {
         let ConvCall { pass, geometry, operands, .. } = *call;
-        assert!(
-            geometry
-                .operand_shapes(pass)
-                .iter()
-                .map(|shape| &shape[..])
-                .eq(operands.map(Array::shape))
-        );
+        let shapes = geometry.operand_shapes(pass);
+        assert!(shapes.iter().map(|shape| &shape[..]).eq(operands.map(Array::shape)));
         assert!(*geometry.result_shape(pass) == *layout.shape());
-        let ([a, b], c) =
-            (operands.map(|operand| (Address::of(operand), &operand.layout)), (result, layout));
+        let [a, b] = operands.map(|operand| (Address::of(operand), &operand.layout));
+        let c = (result, layout);
         if [a, b, c].iter().any(|(_, layout)| layout.numel() == 0) {
             return None;
         }
@@ -141,66 +129,53 @@ impl<'a> Convolution<'a> {
         let (weight, dtype) = (Storage::of(&operands[1].buffer), wide(result.dtype));
         let is_cached = call.lasting_weight && pass != Pass::WeightGrad && !weight.is_shared();
         // Those who ask for `f64` want its precision more than its speed.
-        let planner =
-            Planner { cpu, dtype, transforms: !call.direct && dtype == DType::F32, is_cached };
+        let transforms = !call.direct && dtype == DType::F32;
+        let planner = Planner { cpu, dtype, transforms, is_cached };
         let cache = is_cached.then(|| weight.packed());
-        Some(Convolution {
-            call: *call,
-            result: (result, layout.clone()),
-            pass,
-            problem,
-            planner,
-            cache,
-        })
+        Some(Convolution { call: *call, result, layout, pass, problem, planner, cache })
     }
 
-    /// The plan by `algorithm` or the best one, unless that is a transform and the kernel needs a plain
-    /// sum.
+    /// The plan by `algorithm` or the best one, unless that is a transform and the kernel needs a
+    /// plain sum.
     fn plan(&self, algorithm: Option<Algorithm>) -> Result<Plan> {
-        let Convolution { pass, ref problem, planner, .. } = *self;
+        let Convolution { call, pass, ref problem, planner, cache, .. } = *self;
         let plan = planner.plan(pass, problem, algorithm);
+        let (cpu, kernel) = (planner.cpu, call.operands[1]);
         // SAFETY: the call's second operand is the problem's kernel.
-        let is_structured = || unsafe {
-            rounding::is_structured(planner.cpu, pass, problem, self.call.operands[1], self.cache)
-        };
+        let is_structured = || unsafe { is_structured(cpu, pass, problem, kernel, cache) };
         if plan.has_transform() && is_structured()? {
             return Ok(Planner { transforms: false, ..planner }.plan(pass, problem, None));
         }
         Ok(plan)
     }
 
-    /// Computes those parts of the result again that the doubt turns out to be right about. Samples
-    /// are redone one by one, so that the values of one never change how another rounds.
+    /// Checks the operands for the values that `doubt` suspects, and recomputes what they have
+    /// spoiled by a plain sum. Samples are redone one by one, so that the values of one never
+    /// change how another rounds.
     ///
     /// # Safety
     /// The result is writable, and the epilogue is readable.
     unsafe fn repair(&self, doubt: Doubt, epilogue: Epilogue) -> Result<()> {
-        let (cpu, [input, kernel], (start, layout)) =
-            (self.planner.cpu, self.call.operands, &self.result);
+        let (cpu, [input, kernel]) = (self.planner.cpu, self.call.operands);
+        let lanes = cpu.isa.lanes(self.planner.dtype);
         let reaches = |array: &Array, limit| rounding::reaches(cpu, array, limit);
         let redo = |own: &Convolution, epilogue, skips_padding: bool| {
-            let algorithm =
-                match depthwise::LaneLayout::new(cpu.isa.lanes(own.planner.dtype), &own.problem) {
-                    Some(_) => Algorithm::Depthwise,
-                    None if skips_padding => Algorithm::Cropped,
-                    None => Algorithm::Direct,
-                };
+            let algorithm = match depthwise::LaneLayout::new(lanes, &own.problem) {
+                Some(_) => Algorithm::Depthwise,
+                None if skips_padding => Algorithm::Cropped,
+                None => Algorithm::Direct,
+            };
             let planner = Planner { transforms: false, is_cached: false, ..own.planner };
+            let plan = planner.plan(own.pass, &own.problem, Some(algorithm));
             // SAFETY: the caller's promise, for all of the call or one sample of it.
-            unsafe {
-                planner
-                    .plan(own.pass, &own.problem, Some(algorithm))
-                    .run(Context { epilogue, cache: None })
-                    .map(drop)
-            }
+            unsafe { plan.run(Context { epilogue, cache: None }).map(drop) }
         };
+        let is_weight_grad = self.pass == Pass::WeightGrad;
         match doubt {
             Doubt::None => Ok(()),
             _ if reaches(kernel, f32::INFINITY) => redo(self, epilogue, true),
             // A mirrored weight gradient pads the other operand.
-            _ if self.pass == Pass::WeightGrad && reaches(input, FILL) => {
-                redo(self, epilogue, false)
-            }
+            _ if is_weight_grad && reaches(input, FILL) => redo(self, epilogue, false),
             Doubt::Padding => Ok(()),
             Doubt::Fill if reaches(kernel, FILL) => redo(self, epilogue, false),
             Doubt::Fill => (0..self.call.geometry.batch).try_for_each(|index| {
@@ -208,11 +183,12 @@ impl<'a> Convolution<'a> {
                 if !reaches(&sample, FILL) {
                     return Ok(());
                 }
-                let (mut geometry, layout) = (*self.call.geometry, layout.slice(0, index, 1, 1));
+                let mut geometry = *self.call.geometry;
                 geometry.batch = 1;
                 let call = ConvCall::new(self.call.pass, &geometry, [&sample, kernel]);
-                let own = Convolution::new(cpu, &call, start.add(layout.offset()), &layout)
-                    .expect("it has terms");
+                let layout = self.layout.slice(0, index, 1, 1);
+                let result = self.result.add(layout.offset());
+                let own = Convolution::new(cpu, &call, result, &layout).expect("it has terms");
                 let residual = epilogue.residual.map(|residual| residual.add(layout.offset()));
                 redo(&own, Epilogue { residual, ..epilogue }, false)
             }),

@@ -24,8 +24,8 @@ pub enum Algorithm {
     Direct,
     /// The same, in parts that leave out the taps in the padding.
     Cropped,
-    /// A GEMM with taps and channels together as its columns, and then col2im. For a weight gradient,
-    /// the direct algorithm with the two images exchanged.
+    /// A GEMM with taps and channels together as its columns, and then col2im. For a weight
+    /// gradient, the direct algorithm with the two images exchanged.
     Col2im,
     /// A channel in each lane, for depthwise layers and small groups.
     Depthwise,
@@ -72,13 +72,11 @@ impl Plan {
     /// As for [`Step::run`].
     pub unsafe fn run(&self, context: Context) -> Result<Doubt> {
         // SAFETY: the caller's promise; crops and phases are views of the same elements.
-        unsafe {
-            match self {
-                Plan::Step(_, step) => step.run(context),
-                Plan::Parts(_, parts) => parts
-                    .iter()
-                    .try_fold(Doubt::None, |doubt, part| Ok(doubt.max(part.run(context)?))),
-            }
+        let run_part = |doubt: Doubt, part: &Plan| Ok(doubt.max(unsafe { part.run(context)? }));
+        match self {
+            // SAFETY: the caller's promise.
+            Plan::Step(_, step) => unsafe { step.run(context) },
+            Plan::Parts(_, parts) => parts.iter().try_fold(Doubt::None, run_part),
         }
     }
 
@@ -110,14 +108,14 @@ pub(super) struct Choice {
     pub cycles: f64,
 }
 
-/// All that a [`Choice`] depends on: the pass, the axes, the channels, the processor and the options.
-type Question = (Pass, [Axis; AXES], [usize; 3], (&'static str, [usize; 2]), DType, [bool; 3]);
+/// All that a [`Choice`] depends on: the pass, axes, channels, processor, dtype and options.
+type ChoiceKey = (Pass, [Axis; AXES], [usize; 3], (&'static str, [usize; 2]), DType, [bool; 3]);
 
 /// A thread remembers this many choices, since making one takes as long as a small layer does.
 const REMEMBERED: usize = 1024;
 
 thread_local! {
-    static CHOICES: RefCell<HashMap<Question, Choice>> = RefCell::default();
+    static CHOICES: RefCell<HashMap<ChoiceKey, Choice>> = RefCell::default();
 }
 
 impl Planner {
@@ -125,10 +123,10 @@ impl Planner {
     pub fn fastest(self, pass: Pass, problem: &Problem) -> Choice {
         let Planner { cpu, dtype, transforms, is_cached } = self;
         let channels = [problem.groups, problem.inputs, problem.outputs];
-        let (processor, options) =
-            ((cpu.isa(), [cpu.threads, cpu.cache]), [cpu.is_eager, transforms, is_cached]);
-        let question = (pass, problem.axes, channels, processor, dtype, options);
-        if let Ok(Some(choice)) = CHOICES.try_with(|known| known.borrow().get(&question).copied()) {
+        let processor = (cpu.isa(), [cpu.threads, cpu.cache]);
+        let options = [cpu.is_eager, transforms, is_cached];
+        let key = (pass, problem.axes, channels, processor, dtype, options);
+        if let Ok(Some(choice)) = CHOICES.try_with(|known| known.borrow().get(&key).copied()) {
             return choice;
         }
         let choice = self.choose(pass, problem);
@@ -137,20 +135,17 @@ impl Planner {
             if known.len() == REMEMBERED {
                 known.clear();
             }
-            known.insert(question, choice)
+            known.insert(key, choice)
         });
         choice
     }
 
     fn choose(self, pass: Pass, problem: &Problem) -> Choice {
-        let mut candidates = Vec::new();
-        self.each_candidate(pass, problem, &mut |algorithm, work| {
-            candidates.push((algorithm, work))
-        });
+        let candidates = self.candidates(pass, problem);
         let unsplit = candidates.iter().map(|(_, work)| work.cycles).filter(|&cycles| cycles > 0.0);
         let cheapest = unsplit.fold(f64::INFINITY, f64::min);
-        let mut best =
-            Choice { algorithm: Algorithm::Direct, work: candidates[0].1, cycles: f64::INFINITY };
+        let (algorithm, work) = candidates[0];
+        let mut best = Choice { algorithm, work, cycles: f64::INFINITY };
         for (algorithm, work) in candidates {
             let work = Work { cheapest, ..work };
             if work.lower_bound(self.cpu) < best.cycles
@@ -169,11 +164,8 @@ impl Planner {
             let Choice { algorithm, work, .. } = self.fastest(pass, problem);
             return self.build(pass, problem, algorithm, work);
         };
-        let mut work = Work::serial(0.0);
-        self.each_candidate(pass, problem, &mut |candidate, own| {
-            work = if candidate == algorithm { own } else { work }
-        });
-        self.build(pass, problem, algorithm, work)
+        let own = self.candidates(pass, problem).into_iter().rfind(|own| own.0 == algorithm);
+        self.build(pass, problem, algorithm, own.map_or(Work::serial(0.0), |(_, work)| work))
     }
 
     fn build(self, pass: Pass, problem: &Problem, algorithm: Algorithm, work: Work) -> Plan {
@@ -189,22 +181,16 @@ impl Planner {
             (_, Cropped) => {
                 let pass = if pass == InputGrad { Forward } else { pass };
                 let crops = forwards().into_iter().flat_map(|problem| problem.crops(pass));
-                return Plan::Parts(
-                    algorithm,
-                    crops
-                        .map(|crop| self.build(pass, &crop, Direct, self.direct(pass, &crop)))
-                        .collect(),
-                );
+                let plan = |crop| self.build(pass, &crop, Direct, self.direct(pass, &crop));
+                return Plan::Parts(algorithm, crops.map(plan).collect());
             }
             (_, Phases) => {
                 let mut phases = forwards();
                 // The phase with the most taps comes first, and gives the plan its name.
                 let richest = (0..phases.len()).max_by_key(|&index| phases[index].taps());
                 phases.swap(0, richest.expect("there is a phase"));
-                return Plan::Parts(
-                    algorithm,
-                    phases.iter().map(|phase| self.plan(Forward, phase, None)).collect(),
-                );
+                let plans = phases.iter().map(|phase| self.plan(Forward, phase, None));
+                return Plan::Parts(algorithm, plans.collect());
             }
             (WeightGrad, Direct) => Box::new(direct::WeightGrad::new(cpu, dtype, work, *problem)),
             (WeightGrad, Col2im) => Box::new(direct::WeightGrad::new(cpu, dtype, work, mirror())),
@@ -242,12 +228,8 @@ impl fmt::Display for Plan {
             Plan::Parts(Algorithm::Phases, phases) => write!(f, "phases by {}", phases[0]),
             Plan::Parts(..) => f.write_str("cropped"),
             Plan::Step(Algorithm::Winograd(schemes) | Algorithm::WinogradNonfused(schemes), _) => {
-                write!(
-                    f,
-                    "winograd F({}, {})",
-                    by(&schemes.map(Scheme::outputs)),
-                    by(&schemes.map(|scheme| scheme.taps))
-                )
+                let outputs = by(&schemes.map(Scheme::outputs));
+                write!(f, "winograd F({outputs}, {})", by(&schemes.map(|scheme| scheme.taps)))
             }
             Plan::Step(Algorithm::Fft(size), _) => write!(f, "fft {}", by(size)),
             Plan::Step(Algorithm::Col2im, _) => f.write_str("scatter"),

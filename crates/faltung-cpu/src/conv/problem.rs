@@ -33,7 +33,8 @@ impl Problem {
         let image = |(start, layout): (Address, &Layout)| {
             Image::new(start, along_axes(layout.strides()[0], layout), layout.strides()[1])
         };
-        let ([depth, height, width], output) = (geometry.axes, w.1.strides()[0]);
+        let [depth, height, width] = geometry.axes;
+        let (output, input) = (w.1.strides()[0], w.1.strides()[1]);
         let group = output * geometry.out_channels as isize;
         let mut problem = Problem {
             groups: geometry.groups,
@@ -41,20 +42,15 @@ impl Problem {
             outputs: geometry.out_channels,
             axes: [Axis::pointwise(geometry.batch), depth, height, width],
             x: image(x),
-            w: Filter {
-                start: w.0,
-                group,
-                output,
-                input: w.1.strides()[1],
-                taps: along_axes(0, w.1),
-            },
+            w: Filter { start: w.0, group, output, input, taps: along_axes(0, w.1) },
             y: image(y),
         };
         problem.simplify();
         problem
     }
 
-    /// Drops steps that are never taken, joins pointwise axes, and makes the last axis a real one.
+    /// Sets unused strides and dilations to 1, merges adjacent pointwise axes, and moves axes of
+    /// size 1 to the front.
     fn simplify(&mut self) {
         for axis in &mut self.axes {
             axis.stride = if axis.output == 1 { 1 } else { axis.stride };
@@ -63,9 +59,9 @@ impl Problem {
         let mut inner = AXES - 1;
         for outer in (0..AXES - 1).rev() {
             let [outside, inside] = [outer, inner].map(|axis| self.axes[axis]);
-            let adjacent = [self.x, self.y]
-                .iter()
-                .all(|image| image.strides[outer] == image.strides[inner] * inside.input as isize);
+            let size = inside.input as isize;
+            let is_dense = |image: Image| image.strides[outer] == image.strides[inner] * size;
+            let adjacent = is_dense(self.x) && is_dense(self.y);
             let pointwise = |axis: Axis| axis == Axis::pointwise(axis.input);
             if outside == Axis::pointwise(1) {
                 continue;
@@ -93,6 +89,11 @@ impl Problem {
         self.axes.map(|axis| axis.output)
     }
 
+    /// The axes of `y` as the input of a pointwise convolution, to read it through a `Region`.
+    pub fn y_axes(&self) -> [Axis; AXES] {
+        self.extent().map(Axis::pointwise)
+    }
+
     pub fn positions(&self) -> usize {
         self.extent().iter().product()
     }
@@ -118,13 +119,8 @@ impl Problem {
         inputs: Range<usize>,
     ) -> Weights {
         let filter = self.w.at(groups.start, outputs.start, inputs.start);
-        Weights {
-            filter,
-            groups: groups.len(),
-            outputs: outputs.len(),
-            inputs: inputs.len(),
-            kernel: self.kernel(),
-        }
+        let (groups, outputs, inputs) = (groups.len(), outputs.len(), inputs.len());
+        Weights { filter, groups, outputs, inputs, kernel: self.kernel() }
     }
 
     pub fn all_weights(&self) -> Weights {
@@ -134,6 +130,12 @@ impl Problem {
     /// The key of its weights in the packed-weight cache, for sums of `dtype`.
     pub fn key(&self, cpu: Cpu, dtype: DType, format: Format) -> Key {
         Key { weights: [self.all_weights()].into(), format, lanes: cpu.isa.lanes(dtype) }
+    }
+
+    /// The problem with the input and output channels of `w` exchanged.
+    pub fn transposed(&self) -> Problem {
+        let w = Filter { output: self.w.input, input: self.w.output, ..self.w };
+        Problem { inputs: self.outputs, outputs: self.inputs, w, ..*self }
     }
 
     /// How many problems [`phases`](Self::phases) gives.
@@ -147,9 +149,7 @@ impl Problem {
     /// zeros are inserted. A phase may have no taps. The first is as large as any other.
     pub fn phases(&self) -> impl Iterator<Item = Problem> {
         (0..self.phase_count()).map(|mut index| {
-            let w = Filter { output: self.w.input, input: self.w.output, ..self.w };
-            let (inputs, outputs) = (self.outputs, self.inputs);
-            let mut phase = Problem { inputs, outputs, x: self.y, w, y: self.x, ..*self };
+            let mut phase = Problem { x: self.y, y: self.x, ..self.transposed() };
             for (number, axis) in self.axes.iter().enumerate().rev() {
                 let count = axis.stride.min(axis.input);
                 phase.take_phase(number, axis, index % count);
@@ -180,24 +180,25 @@ impl Problem {
         self.y.strides[number] = self.y.strides[number].wrapping_mul(stride);
     }
 
-    /// Whether [`crops`](Self::crops) may pay: the padding is wide, and the kernel gives few of them.
+    /// Whether [`crops`](Self::crops) may pay: the padding is wide, and the kernel is small.
     pub fn is_mostly_padded(&self) -> bool {
         let wide = |axis: &Axis| axis.padding > 0 && axis.padding as usize > axis.input / 8;
         (1..=27).contains(&self.taps()) && self.axes.iter().any(wide)
     }
 
-    /// The problem in parts that read no padding. For the forward pass they share out the outputs
-    /// by the taps that meet the input. For the weight gradient they share out the taps, and
-    /// a tap that meets no input has no outputs.
+    /// The problem in parts that read no padding. A crop of a forward pass is a box of outputs that
+    /// all have the same taps inside the input. A crop of a weight gradient is one tap, with the
+    /// outputs for which it lies inside the input. There may be none.
     pub fn crops(self, pass: Pass) -> impl Iterator<Item = Problem> {
         let parts = self.axes.map(|axis| crops_of(&axis, pass));
         (0..parts.iter().map(Vec::len).product()).map(move |mut index: usize| {
             let mut crop = self;
             for (number, parts) in parts.iter().enumerate() {
-                let (axis, (outputs, taps)) = (&mut crop.axes[number], &parts[index % parts.len()]);
+                let (outputs, taps) = &parts[index % parts.len()];
                 index /= parts.len();
-                (axis.padding, axis.output, axis.kernel) =
-                    (-axis.source(outputs.start, taps.start), outputs.len(), taps.len());
+                let axis = &mut crop.axes[number];
+                axis.padding = -axis.source(outputs.start, taps.start);
+                (axis.output, axis.kernel) = (outputs.len(), taps.len());
                 crop.y = crop.y.offset(outputs.start as isize * crop.y.strides[number]);
                 crop.w.start = crop.w.start.offset(taps.start as isize * crop.w.taps[number]);
             }
@@ -205,8 +206,8 @@ impl Problem {
         })
     }
 
-    /// With strides of 1, the problem with `x` and `y` exchanged and the kernel reversed. Its forward
-    /// pass is this one's input gradient and the reverse, and both have the same weight gradient.
+    /// With strides of 1, the problem with `x` and `y` exchanged and the kernel reversed. The
+    /// forward pass of each is the other's input gradient, and both have the same weight gradient.
     pub fn mirror(&self) -> Option<Problem> {
         self.phases().next().filter(|_| self.axes.iter().all(|axis| axis.stride == 1))
     }
@@ -214,9 +215,8 @@ impl Problem {
 
 /// Whether a tap of some position lies in the padding.
 pub(super) fn reads_padding(axes: &[Axis; AXES]) -> bool {
-    axes.iter().any(|axis| {
-        [0, axis.output - 1].iter().any(|&end| axis.taps_inside(end).len() < axis.kernel)
-    })
+    let is_cut = |axis: &Axis, position| axis.taps_inside(position).len() < axis.kernel;
+    axes.iter().any(|axis| is_cut(axis, 0) || is_cut(axis, axis.output - 1))
 }
 
 pub(super) fn gcd(a: usize, b: usize) -> usize {

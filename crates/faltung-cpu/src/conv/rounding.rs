@@ -17,7 +17,7 @@ use crate::runtime::Cpu;
 use crate::runtime::memory::PackedCache;
 use crate::simd::{Number, Simd, Stored, Vector, with_stored};
 use crate::view::stream::{BLOCK, StackBuffer, Stream};
-use crate::view::{AXES, Address, Filter, Image};
+use crate::view::{AXES, Address, Image};
 
 /// A value of this magnitude or more, or NaN, counts as a fill value such as -1e9: from here on,
 /// adding 1 no longer changes an `f32`.
@@ -77,17 +77,11 @@ pub(super) unsafe fn is_structured(
         return Ok(signs.is_single());
     }
     // An input gradient sums over the outputs.
-    let w = Filter { output: problem.w.input, input: problem.w.output, ..problem.w };
-    let transposed = Problem { inputs: problem.outputs, outputs: problem.inputs, w, ..*problem };
-    let problem = if pass == Pass::InputGrad { &transposed } else { problem };
+    let problem = if pass == Pass::InputGrad { &problem.transposed() } else { problem };
     // SAFETY: the caller's promise.
     let check = || Ok(unsafe { has_structured_weights(problem) });
-    match cache {
-        Some(cache) => {
-            Ok(*cache.get_or_insert(problem.key(cpu, DType::F32, Format::Structure), 0, check)?)
-        }
-        None => check(),
-    }
+    let Some(cache) = cache else { return check() };
+    Ok(*cache.get_or_insert(problem.key(cpu, DType::F32, Format::Structure), 0, check)?)
 }
 
 /// # Safety
@@ -111,8 +105,9 @@ unsafe fn has_structured_weights(problem: &Problem) -> bool {
         || has_weights && any(w.start, &taps, &mut |tap| signs(tap, &of_tap) == Signs::NONE)
 }
 
-/// The doubt about a forward pass that has multiplied its padding. A tap that lies in the padding
-/// anywhere does so at the first or the last position, and every activation keeps NaN.
+/// Looks for NaN that a forward pass may have made by multiplying its padding. It is enough to look
+/// at the first and the last position: a tap that lies in the padding anywhere does so at one of
+/// them, and every activation keeps NaN.
 ///
 /// # Safety
 /// `y` is written, with these channels.
@@ -120,9 +115,8 @@ pub(super) unsafe fn check_corners(axes: &[Axis; AXES], y: Image, channels: usiz
     let last = axes.iter().zip(y.strides).map(|(axis, stride)| (axis.output as isize - 1) * stride);
     let corners = [(2, last.sum()), (channels, y.channel)];
     // SAFETY: the caller's promise.
-    Doubt::Padding.only_if(
-        reads_padding(axes) && any(y.start(), &corners, &mut |at| unsafe { read(at) }.is_nan()),
-    )
+    let mut is_nan = |element| unsafe { read(element) }.is_nan();
+    Doubt::Padding.only_if(reads_padding(axes) && any(y.start(), &corners, &mut is_nan))
 }
 
 /// # Safety
@@ -130,7 +124,8 @@ pub(super) unsafe fn check_corners(axes: &[Axis; AXES], y: Image, channels: usiz
 #[inline]
 unsafe fn read(element: Address) -> f32 {
     // SAFETY: the caller's promise.
-    with_stored!(@match element.dtype, T, unsafe { element.cast::<T>().read() }.convert(), F32 f32, F64 f64, F16 half::f16, BF16 half::bf16)
+    with_stored!(@match element.dtype, T, unsafe { element.cast::<T>().read() }.convert(),
+        F32 f32, F64 f64, F16 half::f16, BF16 half::bf16)
 }
 
 /// The signs that occur among some values. Zero has none.

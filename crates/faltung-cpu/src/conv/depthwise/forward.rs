@@ -20,8 +20,8 @@ use crate::view::copy::GRAIN;
 pub(in crate::conv) struct Forward {
     cpu: Cpu,
     dtype: DType,
-    /// Problems with the same channels, none larger than the first. A task computes the same block of
-    /// each.
+    /// Problems with the same channels, none larger than the first. A task computes the same block
+    /// of each.
     problems: SmallVec<[Problem; 1]>,
     layout: LaneLayout,
     /// The distance between the packed weights of two vectors, which are `[problem][vector]`.
@@ -32,13 +32,12 @@ pub(in crate::conv) struct Forward {
 
 impl Forward {
     pub fn new(cpu: Cpu, dtype: DType, work: Work, problems: SmallVec<[Problem; 1]>) -> Forward {
-        let widest =
-            problems.iter().max_by_key(|problem| problem.taps()).expect("there is a problem");
+        let widest = problems.iter().max_by_key(|own| own.taps()).expect("there is a problem");
         let layout = LaneLayout::new(cpu.isa.lanes(dtype), widest).expect("a group fits a vector");
         let blocks = layout.blocks(cpu, dtype, problems[0].extent(), widest);
         let split = work.blocked([blocks.count(), layout.slices(widest), 1]).split(cpu);
-        let (blocks, pitch) =
-            (blocks.refined(split.counts[0], &widest.axes), layout.packed_len(widest));
+        let blocks = blocks.refined(split.counts[0], &widest.axes);
+        let pitch = layout.packed_len(widest);
         Forward { cpu: split.cpu, dtype, problems, layout, pitch, blocks, slices: split.counts[1] }
     }
 
@@ -58,48 +57,36 @@ impl Forward {
                 packed.add(indices.start * pitch).clear(indices.len() * pitch);
                 for index in indices {
                     let problem = &problems[index / layout.vectors];
-                    layout
-                        .weights(problem, index % layout.vectors)
-                        .copy_to(cpu.isa, layout.packed(problem, packed.add(index * pitch)));
+                    let to = layout.packed(problem, packed.add(index * pitch));
+                    layout.weights(problem, index % layout.vectors).copy_to(cpu.isa, to);
                 }
                 Ok(())
-            })
-            .map(|()| false)
+            })?;
+            Ok(false)
         })
     }
 }
 
 impl Step for Forward {
     unsafe fn run(&self, Context { epilogue, cache }: Context) -> Result<Doubt> {
-        let Forward { cpu, dtype, layout, pitch, slices, .. } = *self;
+        let Forward { cpu, dtype, layout, pitch: w_pitch, slices, .. } = *self;
         // SAFETY: the caller's promise.
         let packed = unsafe { self.pack(cache)? };
         cpu.run(self.blocks.count() * slices, &|tasks| {
-            let (mut sweeper, mut scratch) =
-                (Sweeper::new(cpu, dtype, &self.problems[0], layout), Scratch::default());
+            let mut sweeper = Sweeper::new(cpu, dtype, &self.problems[0], layout);
+            let mut scratch = Scratch::default();
             for task in tasks {
                 let vectors = &share(layout.vectors, slices, task % slices);
                 for (number, problem) in self.problems.iter().enumerate() {
-                    let Some(block) = &self.blocks.get_within(task / slices, problem.extent())
-                    else {
-                        continue;
-                    };
-                    let mut target = epilogue.target(
-                        problem.y,
-                        block,
-                        layout.channels(problem, vectors, problem.outputs),
-                        &mut scratch,
-                    )?;
-                    let w = packed.start.add((number * layout.vectors + vectors.start) * pitch);
+                    let block = self.blocks.get_within(task / slices, problem.extent());
+                    let Some(block) = &block else { continue };
+                    let channels = layout.channels(vectors, problem.outputs);
+                    let mut target = epilogue.target(problem.y, block, channels, &mut scratch)?;
+                    let w = packed.start.add((number * layout.vectors + vectors.start) * w_pitch);
                     // SAFETY: the caller's promise; no other task has these channels of this block.
                     unsafe {
-                        let operands = Operands {
-                            is_gradient: false,
-                            y: target.sink(cpu.isa),
-                            y_strides: target.sums.strides,
-                            w,
-                            w_pitch: pitch,
-                        };
+                        let (y, y_strides) = (target.sink(cpu.isa), target.sums.strides);
+                        let operands = Operands { is_gradient: false, y, y_strides, w, w_pitch };
                         sweeper.sweep(problem, block, vectors, operands)?;
                         target.finish(cpu.isa)?;
                     }

@@ -1,5 +1,5 @@
-//! The depthwise micro-kernel, of both passes. A strip of up to eight outputs stays in registers while
-//! the input slides by, and each pixel is loaded once for a run of up to five taps.
+//! The depthwise micro-kernel, of both passes. A strip of up to eight outputs stays in registers
+//! while the input slides by, and each pixel is loaded once for a run of up to five taps.
 
 use crate::gemm::Sink;
 use crate::simd::{Float, Isa, Permutation, Ptr, Simd, Vector, is_tuned, vectorize, with_float};
@@ -77,8 +77,8 @@ impl Strip<'_> {
             }
             for (piece, own) in runs.chunks(MAX_RUNS).enumerate() {
                 let y = self.operands.y.for_terms(piece == 0, (piece + 1) * MAX_RUNS >= runs.len());
-                Strip { operands: Operands { y, ..self.operands }, ..*self }
-                    .dispatch(isa, width, own);
+                let operands = Operands { y, ..self.operands };
+                Strip { operands, ..*self }.dispatch(isa, width, own);
             }
         }
     }
@@ -111,8 +111,8 @@ impl Strip<'_> {
         if const { N > 4 && !is_tuned::<T, S>() } {
             unreachable!("only tuned kernels are this wide");
         }
-        let (Operands { y, w, w_pitch, y_strides: [.., y_step], .. }, lanes) =
-            (self.operands, Vector::<T, S>::LANES);
+        let Operands { y, w, w_pitch, y_strides: [.., y_step], .. } = self.operands;
+        let lanes = Vector::<T, S>::LANES;
         let ((bias, y), mut w, mut group) = (y.take_bias(), w.cast::<T>(), 0);
         let mut pixels = [0; N];
         for position in 0..N {
@@ -120,42 +120,26 @@ impl Strip<'_> {
         }
         while group < self.groups {
             let groups = self.groups_in_vector.min(self.groups - group);
-            let (x, channel, filled) = (
-                self.x.cast::<T>().add(group * self.inputs),
-                group * self.outputs,
-                groups * self.outputs,
-            );
+            let x = self.x.cast::<T>().add(group * self.inputs);
+            let (channel, filled) = (group * self.outputs, groups * self.outputs);
             self.prefetch::<T, N>(simd, x);
             // SAFETY: `y` and the bias have `filled` more channels, and `x` has these groups.
             unsafe {
                 let mut held = [[Vector::zero(simd)]; N];
                 if const { GRADIENT } {
                     for position in 0..N {
-                        held[position] = [Vector::load_up_to(
-                            simd,
-                            y.start.cast().offset(pixels[position]).add(channel),
-                            filled,
-                        )];
+                        let pixel = y.start.cast().offset(pixels[position]);
+                        held[position] = [Vector::load_up_to(simd, pixel.add(channel), filled)];
                     }
                 } else if let Some(bias) = bias {
                     held = [[Vector::load_up_to(simd, bias.cast().add(channel), filled)]; N];
                 }
+                let at = [x, w];
                 if groups == lanes {
-                    self.slide_all::<T, S, GRADIENT, N, false>(
-                        simd,
-                        &mut held,
-                        [x, w],
-                        runs,
-                        lanes,
-                    );
+                    self.slide_all::<T, S, GRADIENT, N, false>(simd, &mut held, at, runs, lanes);
                 } else {
-                    self.slide_all::<T, S, GRADIENT, N, true>(
-                        simd,
-                        &mut held,
-                        [x, w],
-                        runs,
-                        groups * self.inputs,
-                    );
+                    let channels = groups * self.inputs;
+                    self.slide_all::<T, S, GRADIENT, N, true>(simd, &mut held, at, runs, channels);
                 }
                 match filled == lanes {
                     _ if const { GRADIENT } => {}
@@ -243,12 +227,12 @@ impl Strip<'_> {
         }
     }
 
-    /// Multiplies the `N + TAPS - 1` pixels from `x` on with the taps at `w`, and adds to the `held`
-    /// outputs. For a gradient it multiplies them with those outputs, and adds to `w`.
+    /// Multiplies the `N + TAPS - 1` pixels from `x` on with the taps at `w`, and adds to the
+    /// `held` outputs. For a gradient it multiplies them with those outputs, and adds to `w`.
     ///
     /// # Safety
-    /// `w` has the taps, and each pixel that is `inside` has `channels`, which fill a vector unless it
-    /// `PERMUTES`.
+    /// `w` has the taps, and each pixel that is `inside` has `channels`, which fill a vector unless
+    /// it `PERMUTES`.
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant indices keep the arrays in registers")]
     unsafe fn slide<

@@ -31,33 +31,27 @@ pub(super) struct LaneLayout {
     /// The groups in one vector.
     pub groups: usize,
     pub vectors: usize,
+    all_groups: usize,
 }
 
 impl LaneLayout {
     /// `None` if one group does not fit a vector.
     pub fn new(lanes: usize, problem: &Problem) -> Option<LaneLayout> {
         let groups = lanes / problem.inputs.max(problem.outputs);
-        (groups > 0).then(|| LaneLayout { lanes, groups, vectors: problem.groups.div_ceil(groups) })
+        let layout = |vectors| LaneLayout { lanes, groups, vectors, all_groups: problem.groups };
+        (groups > 0).then(|| layout(problem.groups.div_ceil(groups)))
     }
 
     /// The channels of some vectors, in an image that has `per_group` in a group.
-    pub fn channels(
-        &self,
-        problem: &Problem,
-        vectors: &Range<usize>,
-        per_group: usize,
-    ) -> Range<usize> {
-        vectors.start * self.groups * per_group
-            ..problem.groups.min(vectors.end * self.groups) * per_group
+    pub fn channels(&self, vectors: &Range<usize>, per_group: usize) -> Range<usize> {
+        let end = self.all_groups.min(vectors.end * self.groups);
+        vectors.start * self.groups * per_group..end * per_group
     }
 
     /// The weights of one vector.
     pub fn weights(&self, problem: &Problem, vector: usize) -> Weights {
-        problem.weights(
-            self.channels(problem, &(vector..vector + 1), 1),
-            0..problem.outputs,
-            0..problem.inputs,
-        )
+        let groups = self.channels(&(vector..vector + 1), 1);
+        problem.weights(groups, 0..problem.outputs, 0..problem.inputs)
     }
 
     /// The elements of one vector's packed weights.
@@ -68,20 +62,14 @@ impl LaneLayout {
     /// Where one vector's weights lie when they are packed at `start`, as `[input][tap][lane]`.
     pub fn packed(&self, problem: &Problem, start: Address) -> Filter {
         let taps = dense_strides(problem.kernel(), self.lanes);
-        Filter {
-            start,
-            group: problem.outputs as isize,
-            output: 1,
-            input: (problem.taps() * self.lanes) as isize,
-            taps,
-        }
+        let input = (problem.taps() * self.lanes) as isize;
+        Filter { start, group: problem.outputs as isize, output: 1, input, taps }
     }
 
     /// The permutation that brings one input of each group to the lanes of that group's outputs.
     pub fn permutation(&self, dtype: DType, problem: &Problem, input: usize) -> Permutation {
-        Permutation::new(dtype, &|lane| {
-            (lane / problem.outputs).min(self.groups - 1) * problem.inputs + input
-        })
+        let group = |lane: usize| (lane / problem.outputs).min(self.groups - 1);
+        Permutation::new(dtype, &|lane| group(lane) * problem.inputs + input)
     }
 
     /// The slices of vectors whose weights fit L1.
@@ -92,8 +80,7 @@ impl LaneLayout {
     /// The blocks of `extent` in which such a slice of either image fits L2.
     fn blocks(&self, cpu: Cpu, dtype: DType, extent: [usize; AXES], problem: &Problem) -> Blocks {
         let pixel = self.vectors.div_ceil(self.slices(problem)) * self.lanes * dtype.size();
-        Blocks::new(extent, &problem.axes, &|size| {
-            staged_pixels(&problem.axes, size).saturating_mul(pixel) <= cpu.cache
-        })
+        let fits = |size| staged_pixels(&problem.axes, size).saturating_mul(pixel) <= cpu.cache;
+        Blocks::new(extent, &problem.axes, &fits)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use faltung_core::{Axis, DType, Result};
+use faltung_core::{DType, Result};
 
 use super::LaneLayout;
 use super::microkernel::Operands;
@@ -25,18 +25,14 @@ pub(in crate::conv) struct WeightGrad {
 
 impl WeightGrad {
     pub fn new(cpu: Cpu, dtype: DType, work: Work, problem: Problem) -> WeightGrad {
-        let layout =
-            LaneLayout::new(cpu.isa.lanes(dtype), &problem).expect("a group fits a vector");
+        let lanes = cpu.isa.lanes(dtype);
+        let layout = LaneLayout::new(lanes, &problem).expect("a group fits a vector");
         let split = work.blocked([1, layout.slices(&problem), 1]).split(cpu);
         let [parts, tiles, _] = split.counts;
-        let blocks =
-            layout.blocks(cpu, dtype, problem.extent(), &problem).for_parts(parts, &problem.axes);
-        WeightGrad {
-            problem,
-            layout,
-            split_k: SplitK { cpu: split.cpu, dtype, tiles, blocks: blocks.count(), parts },
-            blocks,
-        }
+        let blocks = layout.blocks(cpu, dtype, problem.extent(), &problem);
+        let blocks = blocks.for_parts(parts, &problem.axes);
+        let split_k = SplitK { cpu: split.cpu, dtype, tiles, blocks: blocks.count(), parts };
+        WeightGrad { problem, layout, split_k, blocks }
     }
 
     fn vectors(&self, tile: usize) -> Range<usize> {
@@ -54,37 +50,22 @@ impl WeightGrad {
     ) -> Result<()> {
         let WeightGrad { ref problem, layout, split_k: SplitK { cpu, dtype, .. }, .. } = *self;
         let (vectors, w_pitch) = (&self.vectors(tile), layout.packed_len(problem));
-        let (len, y_axes) = (vectors.len() * w_pitch, &problem.extent().map(Axis::pointwise));
-        let (mut sweeper, terms) = (
-            Sweeper::new(cpu, dtype, problem, layout),
-            Address::reserve(&mut workspace.c, dtype, len)?,
-        );
+        let (len, y_axes) = (vectors.len() * w_pitch, &problem.y_axes());
+        let channels = layout.channels(vectors, problem.outputs);
+        let mut sweeper = Sweeper::new(cpu, dtype, problem, layout);
+        let terms = Address::reserve(&mut workspace.c, dtype, len)?;
         for index in blocks.clone() {
+            let block = &self.blocks.get(index);
+            let region = Region::new(problem.y, y_axes, block, channels.clone());
             // Each block starts its own sums, which keeps the rounding of long ones small.
-            let (block, w) =
-                (&self.blocks.get(index), if index == blocks.start { sums } else { terms });
-            let region = Region::new(
-                problem.y,
-                y_axes,
-                block,
-                layout.channels(problem, vectors, problem.outputs),
-            );
+            let w = if index == blocks.start { sums } else { terms };
             // SAFETY: the caller's promise, and the scratch has room for the tile.
             unsafe {
-                let y = region.open_channels_last(cpu, &mut workspace.b)?;
+                let window = region.open_channels_last(cpu, &mut workspace.b)?;
+                let (y, y_strides) = (Sink::plain(window.start), window.position_strides);
+                let operands = Operands { is_gradient: true, y, y_strides, w, w_pitch };
                 w.clear(len);
-                sweeper.sweep(
-                    problem,
-                    block,
-                    vectors,
-                    Operands {
-                        is_gradient: true,
-                        y: Sink::plain(y.start),
-                        y_strides: y.position_strides,
-                        w,
-                        w_pitch,
-                    },
-                )?;
+                sweeper.sweep(problem, block, vectors, operands)?;
                 if index > blocks.start {
                     add_into(cpu.isa, sums, terms, len);
                 }
@@ -96,19 +77,17 @@ impl WeightGrad {
 
 impl Step for WeightGrad {
     unsafe fn run(&self, _: Context) -> Result<Doubt> {
-        let (problem, layout, pitch) =
-            (&self.problem, self.layout, self.layout.packed_len(&self.problem));
-        // SAFETY: the caller's promise; split-K gives each tile its room, and its weights are its own.
+        let WeightGrad { problem, layout, split_k, .. } = self;
+        let pitch = layout.packed_len(problem);
+        // SAFETY: the caller's promise; split-K gives each tile room, and tiles share no weights.
         unsafe {
-            self.split_k.run(
+            split_k.run(
                 &|tile| self.vectors(tile).len() * pitch,
                 &|workspace, tile, blocks, sums| self.sum(workspace, tile, blocks, sums),
                 &|_, tile, sums| {
                     for (index, vector) in self.vectors(tile).enumerate() {
-                        layout.weights(problem, vector).copy_from(
-                            self.split_k.cpu.isa,
-                            layout.packed(problem, sums.add(index * pitch)),
-                        );
+                        let from = layout.packed(problem, sums.add(index * pitch));
+                        layout.weights(problem, vector).copy_from(split_k.cpu.isa, from);
                     }
                     Ok(())
                 },

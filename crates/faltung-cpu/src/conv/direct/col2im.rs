@@ -6,8 +6,8 @@
 //! x[position + tap, input] += patches[position, tap, input]
 //! ```
 //!
-//! A task owns a block of `x`, and computes the patches of all positions that reach into it, a few at
-//! a time.
+//! A task owns a block of `x`, and computes the patches of all positions that reach into it, a few
+//! at a time.
 
 use std::array;
 use std::ops::Range;
@@ -36,7 +36,8 @@ pub(in crate::conv) struct Col2im {
     dtype: DType,
     problem: Problem,
     panels: Panels,
-    /// Blocks of cells that are one stride long, so that windows that do not overlap are not cut.
+    /// Blocks of `x`, in cells that are one stride long. Where windows do not overlap, none of them
+    /// then spans two blocks.
     blocks: Blocks,
 }
 
@@ -48,23 +49,14 @@ fn shift(axis: &Axis) -> usize {
 impl Col2im {
     pub fn new(cpu: Cpu, dtype: DType, work: Work, problem: Problem) -> Col2im {
         let cells = problem.axes.map(|axis| (axis.input + shift(&axis)).div_ceil(axis.stride));
-        let cell = blocks::volume(problem.axes.map(|axis| axis.stride.min(axis.input)))
-            * problem.inputs
-            * dtype.size();
-        let blocks = Blocks::new(cells, &problem.axes, &|size| {
-            blocks::volume(size).saturating_mul(cell) <= cpu.cache / 2
-        });
-        let (split, panels) = (
-            work.blocked([blocks.count(), 1, 1]).split(cpu),
-            Panels::new(cpu.isa, dtype, problem.taps() * problem.inputs),
-        );
-        Col2im {
-            cpu: split.cpu,
-            dtype,
-            problem,
-            panels,
-            blocks: blocks.refined(split.counts[0], &problem.axes),
-        }
+        let pixels = blocks::volume(problem.axes.map(|axis| axis.stride.min(axis.input)));
+        let cell_bytes = pixels * problem.inputs * dtype.size();
+        let fits = |size| blocks::volume(size).saturating_mul(cell_bytes) <= cpu.cache / 2;
+        let blocks = Blocks::new(cells, &problem.axes, &fits);
+        let split = work.blocked([blocks.count(), 1, 1]).split(cpu);
+        let blocks = blocks.refined(split.counts[0], &problem.axes);
+        let panels = Panels::new(cpu.isa, dtype, problem.taps() * problem.inputs);
+        Col2im { cpu: split.cpu, dtype, problem, panels, blocks }
     }
 
     /// The elements of one position's patch, in whole vectors.
@@ -78,58 +70,37 @@ impl Col2im {
     /// `w` is readable.
     unsafe fn pack(&self, cache: Option<&PackedCache>) -> Result<Arc<Packed>> {
         let Col2im { cpu, dtype, ref problem, panels, .. } = *self;
-        let (Problem { groups, inputs, outputs, .. }, columns) =
-            (*problem, problem.taps() * problem.inputs);
+        let Problem { groups, inputs, outputs, .. } = *problem;
+        let columns = problem.taps() * inputs;
         let cache = cache.map(|cache| (cache, problem.key(cpu, dtype, Format::Col2im)));
         Packed::get(cache, dtype, groups * outputs * self.pitch(), &|packed| {
-            let rows: Vec<_> = pieces(0..outputs, (GRAIN / columns).max(1)).collect();
-            cpu.split(groups * rows.len(), GRAIN / (columns * outputs), &|tasks| {
+            let chunks: Vec<_> = pieces(0..outputs, (GRAIN / columns).max(1)).collect();
+            cpu.split(groups * chunks.len(), GRAIN / (columns * outputs), &|tasks| {
                 let mut scratch = Scratch::default();
-                for (group, rows) in tasks.map(|task| (task / rows.len(), &rows[task % rows.len()]))
-                {
+                for task in tasks {
+                    let (group, rows) = (task / chunks.len(), &chunks[task % chunks.len()]);
                     // The weights first become a plain matrix, with a row for each output.
-                    let (weights, start) = (
-                        problem.weights(group..group + 1, rows.clone(), 0..inputs),
-                        Address::reserve(&mut scratch, dtype, rows.len() * columns)?,
-                    );
-                    let plain = Filter {
-                        start,
-                        group: 0,
-                        output: columns as isize,
-                        input: 1,
-                        taps: dense_strides(weights.kernel, inputs),
-                    };
+                    let weights = problem.weights(group..group + 1, rows.clone(), 0..inputs);
+                    let start = Address::reserve(&mut scratch, dtype, rows.len() * columns)?;
+                    let (pitch, taps) = (columns as isize, dense_strides(weights.kernel, inputs));
+                    let plain = Filter { start, group: 0, output: pitch, input: 1, taps };
+                    let transposed = Filter { output: 1, input: pitch, ..plain };
+                    let matrix = Weights { inputs: rows.len(), kernel: [1; AXES], ..weights };
                     // SAFETY: the caller's promise, and each task has its own rows of each panel.
                     unsafe {
                         weights.copy_to(cpu.isa, plain);
                         for own in (0..panels.count).map(|panel| panels.columns(panel)) {
-                            let filter = Filter {
-                                start: start.add(own.start),
-                                output: 1,
-                                input: plain.output,
-                                ..plain
-                            };
-                            let panel = packed.add(
-                                (group * self.pitch() + own.start) * outputs
-                                    + rows.start * panels.padded(own.len()),
-                            );
-                            pack_panel(
-                                cpu.isa,
-                                panel,
-                                &Weights {
-                                    filter,
-                                    groups: 1,
-                                    outputs: own.len(),
-                                    inputs: rows.len(),
-                                    kernel: [1; AXES],
-                                },
-                            );
+                            let filter = Filter { start: start.add(own.start), ..transposed };
+                            let panel = packed.add((group * self.pitch() + own.start) * outputs);
+                            let to = panel.add(rows.start * panels.padded(own.len()));
+                            let from = Weights { filter, outputs: own.len(), ..matrix };
+                            pack_panel(cpu.isa, to, &from);
                         }
                     }
                 }
                 Ok(())
-            })
-            .map(|()| false)
+            })?;
+            Ok(false)
         })
     }
 
@@ -145,70 +116,48 @@ impl Col2im {
         weights: Address,
         epilogue: Epilogue,
     ) -> Result<()> {
-        let (Problem { inputs, outputs, ref axes, x, y, .. }, isa, pitch) =
-            (self.problem, self.cpu.isa, self.pitch());
-        let mut target =
-            epilogue.target(x, block, group * inputs..(group + 1) * inputs, &mut workspace.c)?;
+        let Problem { inputs, outputs, ref axes, x, y, .. } = self.problem;
+        let (isa, pitch) = (self.cpu.isa, self.pitch());
+        let (y, y_axes) = (y.at_channel(group * outputs), &self.problem.y_axes());
+        let channels = group * inputs..(group + 1) * inputs;
+        let mut target = epilogue.target(x, block, channels, &mut workspace.c)?;
+        // The positions that reach into the block, and the most that are computed at once.
         let all: Block =
             array::from_fn(|axis| axes[axis].outputs_reaching(0..axes[axis].kernel, &block[axis]));
-        let (most, y_axes) = (
-            (self.cpu.cache / 16 / self.dtype.size() / pitch).clamp(48, 1024),
-            &self.problem.extent().map(Axis::pointwise),
-        );
-        let parts = all
-            .iter()
-            .all(|range| !range.is_empty())
-            .then(|| Blocks::new(blocks::size(&all), y_axes, &|size| blocks::volume(size) <= most));
+        let most = (self.cpu.cache / 16 / self.dtype.size() / pitch).clamp(48, 1024);
+        let Workspace { a_rows, a_depth, c_rows, .. } = workspace;
         // SAFETY: the caller's promise, and the patches are computed before they are added.
         unsafe {
             target.start_sums(isa);
-            for part in
-                parts.iter().flat_map(|parts| (0..parts.count()).map(|part| parts.get(part)))
-            {
+            if all.iter().any(Range::is_empty) {
+                return target.finish(isa);
+            }
+            let fits = |size| blocks::volume(size) <= most;
+            let parts = Blocks::new(blocks::size(&all), y_axes, &fits);
+            for part in (0..parts.count()).map(|part| parts.get(part)) {
                 let positions = &array::from_fn(|axis| {
                     all[axis].start + part[axis].start..all[axis].start + part[axis].end
                 });
                 let count = blocks::volume(blocks::size(positions));
                 let patches = Address::reserve(&mut workspace.b, self.dtype, count * pitch)?;
-                fill_offsets(&mut workspace.c_rows, &[count], &[pitch as isize]);
+                fill_offsets(c_rows, &[count], &[pitch as isize]);
                 for chunk in pieces(0..outputs, CHUNK) {
-                    let window = Region::new(
-                        y.at_channel(group * outputs),
-                        y_axes,
-                        positions,
-                        chunk.clone(),
-                    )
-                    .open(isa, &mut workspace.a)?;
-                    window.position_offsets(positions, &mut workspace.a_rows);
-                    window.patch_offsets(y_axes, chunk.len(), &mut workspace.a_depth);
-                    let a = A {
-                        start: window.start,
-                        rows: &workspace.a_rows,
-                        depth: &workspace.a_depth,
-                    };
+                    let region = Region::new(y, y_axes, positions, chunk.clone());
+                    let window = region.open(isa, &mut workspace.a)?;
+                    window.position_offsets(positions, a_rows);
+                    window.patch_offsets(y_axes, chunk.len(), a_depth);
+                    let a = A { start: window.start, rows: a_rows, depth: a_depth };
                     for columns in (0..self.panels.count).map(|panel| self.panels.columns(panel)) {
                         let width = self.panels.padded(columns.len());
-                        let b = B::new(
-                            weights.add(columns.start * outputs + chunk.start * width),
-                            width,
-                        );
-                        let sink = Sink::plain(patches.add(columns.start))
-                            .for_terms(chunk.start == 0, true);
-                        multiply(
-                            isa,
-                            CHUNK,
-                            a,
-                            b,
-                            C { sink, rows: &workspace.c_rows, columns: width },
-                        );
+                        let panel = weights.add(columns.start * outputs + chunk.start * width);
+                        let sink = Sink::plain(patches.add(columns.start));
+                        let sink = sink.for_terms(chunk.start == 0, true);
+                        let c = C { sink, rows: c_rows, columns: width };
+                        multiply(isa, CHUNK, a, B::new(panel, width), c);
                     }
                 }
-                self.add_patches(
-                    Image::dense(patches, blocks::size(positions), pitch),
-                    positions,
-                    target.sums,
-                    block,
-                );
+                let patches = Image::dense(patches, blocks::size(positions), pitch);
+                self.add_patches(patches, positions, target.sums, block);
             }
             target.finish(isa)
         }
@@ -225,41 +174,32 @@ impl Col2im {
             let all = axes[axis].outputs_reaching(taps, &block[axis]);
             all.start.max(positions[axis].start)..all.end.min(positions[axis].end)
         };
-        // Adjacent taps are added as one run, but no more than keep neighbouring runs apart.
+        // The pixel of the block under a tap of a position.
+        let pixel = |axis: usize, position, tap| {
+            axes[axis].source(position, tap) - block[axis].start as isize
+        };
+        // Adjacent taps are added as one run. Runs of at most a stride never overlap each other.
         let is_adjacent = along.dilation == 1 && sums.strides[AXES - 1] == *inputs as isize;
         let run = if is_adjacent { along.stride.min(along.kernel) } else { 1 };
         for kernel_row in 0..self.problem.taps() / along.kernel {
-            let tap = [
-                kernel_row / axes[2].kernel / axes[1].kernel,
-                kernel_row / axes[2].kernel % axes[1].kernel,
-                kernel_row % axes[2].kernel,
-            ];
+            let (plane, row) = (kernel_row / axes[2].kernel, kernel_row % axes[2].kernel);
+            let tap = [plane / axes[1].kernel, plane % axes[1].kernel, row];
             let rows = [0, 1, 2].map(|axis| reaching(axis, tap[axis]..tap[axis] + 1));
-            for taps in
-                (0..along.kernel).step_by(run).map(|first| first..along.kernel.min(first + run))
-            {
+            for first_tap in (0..along.kernel).step_by(run) {
+                let taps = first_tap..along.kernel.min(first_tap + run);
                 let mut columns = reaching(AXES - 1, taps.clone());
                 while !columns.is_empty() {
                     // Only the first and the last position can have taps outside the block.
-                    let first =
-                        along.source(columns.start, taps.start) - block[AXES - 1].start as isize;
+                    let first = pixel(AXES - 1, columns.start, taps.start);
                     let skipped = (-first).max(0) as usize;
-                    let len =
-                        taps.len().min((block[AXES - 1].len() as isize - first) as usize) - skipped;
-                    let count = if len == taps.len() {
-                        (columns.len() - usize::from(len > 1)).max(1)
-                    } else {
-                        1
-                    };
-                    let (corner, tap) = (
-                        [rows[0].start, rows[1].start, rows[2].start, columns.start],
-                        [tap[0], tap[1], tap[2], taps.start + skipped],
-                    );
-                    let to = sums
-                        .at(|axis| {
-                            axes[axis].source(corner[axis], tap[axis]) - block[axis].start as isize
-                        })
-                        .step_by(|axis| axes[axis].stride);
+                    let room = (block[AXES - 1].len() as isize - first) as usize;
+                    let len = taps.len().min(room) - skipped;
+                    let unclipped = (columns.len() - usize::from(len > 1)).max(1);
+                    let count = if len == taps.len() { unclipped } else { 1 };
+                    let corner = [rows[0].start, rows[1].start, rows[2].start, columns.start];
+                    let tap = [tap[0], tap[1], tap[2], taps.start + skipped];
+                    let to = sums.at(|axis| pixel(axis, corner[axis], tap[axis]));
+                    let to = to.step_by(|axis| axes[axis].stride);
                     let from = patches
                         .at(|axis| (corner[axis] - positions[axis].start) as isize)
                         .at_channel((kernel_row * along.kernel + tap[AXES - 1]) * inputs);
@@ -278,8 +218,8 @@ impl Col2im {
 impl Step for Col2im {
     unsafe fn run(&self, Context { epilogue, cache }: Context) -> Result<Doubt> {
         // SAFETY: the caller's promise.
-        let (packed, Problem { groups, outputs, axes, .. }) =
-            (unsafe { self.pack(cache)? }, self.problem);
+        let packed = unsafe { self.pack(cache)? };
+        let Problem { groups, outputs, axes, .. } = self.problem;
         run_tasks(self.cpu, self.blocks.count(), &|workspace, task| {
             let cells = self.blocks.get(task);
             let pixel = |axis: &Axis, cell: usize| {
@@ -290,13 +230,8 @@ impl Step for Col2im {
             });
             // SAFETY: the caller's promise, and the blocks are disjoint.
             (0..groups).try_for_each(|group| unsafe {
-                self.compute(
-                    workspace,
-                    block,
-                    group,
-                    packed.start.add(group * outputs * self.pitch()),
-                    epilogue,
-                )
+                let weights = packed.start.add(group * outputs * self.pitch());
+                self.compute(workspace, block, group, weights, epilogue)
             })
         })?;
         Ok(Doubt::None)

@@ -9,7 +9,7 @@ pub(super) use weight_grad::WeightGrad;
 
 use super::plan::{Context, Step};
 use super::problem::Problem;
-use super::rounding::{self, Doubt};
+use super::rounding::{Doubt, check_corners};
 use crate::gemm::{Gemm, GemmPlan};
 use crate::runtime::{Cpu, Work};
 use crate::view::walk::Dim;
@@ -17,26 +17,11 @@ use crate::view::walk::Dim;
 /// The forward pass of some problems, which have the same channels. None is larger than the first.
 /// Each group is a matrix of the driver's batch.
 pub(super) fn forward(cpu: Cpu, work: Work, problems: &[Problem], is_cached: bool) -> GemmPlan {
-    let Problem { groups, inputs, outputs, x, w, y, .. } = problems[0];
-    let batch = Dim {
-        size: groups,
-        strides: [inputs as isize * x.channel, w.group, outputs as isize * y.channel],
-    };
-    let gemm = |own: &Problem| Gemm {
-        axes: own.axes,
-        channels: inputs,
-        columns: outputs,
-        a: own.x,
-        b: own.w,
-        c: own.y,
-    };
-    GemmPlan::new(
-        cpu,
-        work,
-        problems.iter().map(gemm).collect(),
-        [batch].into_iter().collect(),
-        is_cached,
-    )
+    let Problem { groups, inputs: channels, outputs: columns, x, w, y, .. } = problems[0];
+    let strides = [channels as isize * x.channel, w.group, columns as isize * y.channel];
+    let batch = [Dim { size: groups, strides }].into_iter().collect();
+    let gemm = |&Problem { axes, x, w, y, .. }| Gemm { axes, channels, columns, a: x, b: w, c: y };
+    GemmPlan::new(cpu, work, problems.iter().map(gemm).collect(), batch, is_cached)
 }
 
 impl Step for GemmPlan {
@@ -44,9 +29,7 @@ impl Step for GemmPlan {
         // SAFETY: the caller's promise, and the results are written before they are checked.
         unsafe {
             GemmPlan::run(self, epilogue, cache)?;
-            let check = |gemm: &Gemm| {
-                rounding::check_corners(&gemm.axes, gemm.c, self.matrices() * gemm.columns)
-            };
+            let check = |own: &Gemm| check_corners(&own.axes, own.c, self.matrices() * own.columns);
             Ok(self.gemms.iter().map(check).fold(Doubt::None, Doubt::max))
         }
     }

@@ -5,7 +5,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use faltung_core::{Axis, DType, Result};
+use faltung_core::{DType, Result};
 
 use crate::conv::plan::{Context, Step};
 use crate::conv::problem::{Problem, reads_padding};
@@ -43,10 +43,10 @@ impl WeightGrad {
         let (panels, nr) = (Panels::new(cpu.isa, dtype, outputs), Panels::nr(cpu.isa, dtype));
         // A tile's sums stay in L2. It is about square, since each reads its part of both images.
         let (room, taps) = (cpu.cache / 4 / dtype.size(), problem.taps());
-        let most_columns =
-            (room / (taps * inputs)).max(room.isqrt()).min(room / taps / inputs.min(16));
-        let columns =
-            |slices: usize| (panels.count.div_ceil(slices) * nr).min(panels.padded(outputs));
+        let side = (room / (taps * inputs)).max(room.isqrt());
+        let most_columns = side.min(room / taps / inputs.min(16));
+        let width = panels.padded(outputs);
+        let columns = |slices: usize| (panels.count.div_ceil(slices) * nr).min(width);
         let slices = panels.count.div_ceil((most_columns / nr).max(1));
         let chunks = inputs.div_ceil((room / (taps * columns(slices))).max(16));
         let split = work.blocked([1, groups * slices, chunks]).split(cpu);
@@ -58,26 +58,18 @@ impl WeightGrad {
         let fits = |size| {
             staged_pixels(&axes, size).saturating_mul(pitch) <= room && blocks::volume(size) <= most
         };
-        let blocks = Blocks::new(problem.extent().map(|size| size.max(1)), &axes, &fits)
-            .for_parts(parts, &axes);
-        let split_k = SplitK {
-            cpu: split.cpu,
-            dtype,
-            tiles: groups * chunks * slices,
-            blocks: blocks.count(),
-            parts,
-        };
+        let extent = problem.extent().map(|size| size.max(1));
+        let blocks = Blocks::new(extent, &axes, &fits).for_parts(parts, &axes);
+        let tiles = groups * chunks * slices;
+        let split_k = SplitK { cpu: split.cpu, dtype, tiles, blocks: blocks.count(), parts };
         WeightGrad { problem, split_k, panels, blocks, chunks, slices }
     }
 
     /// The group, the inputs and the panels of a tile.
     fn tile(&self, tile: usize) -> (usize, Range<usize>, Range<usize>) {
         let inputs = share(self.problem.inputs, self.chunks, tile / self.slices % self.chunks);
-        (
-            tile / self.slices / self.chunks,
-            inputs,
-            share(self.panels.count, self.slices, tile % self.slices),
-        )
+        let panels = share(self.panels.count, self.slices, tile % self.slices);
+        (tile / self.slices / self.chunks, inputs, panels)
     }
 
     fn len(&self, tile: usize) -> usize {
@@ -85,8 +77,8 @@ impl WeightGrad {
         self.problem.taps() * inputs.len() * self.panels.padded(self.panels.span(&panels).len())
     }
 
-    /// Some channels of `y` as a panel of B, with a row for each position of the block, and its pitch.
-    /// It will meet `rows` rows of A.
+    /// Some channels of `y` as a panel of B, with a row for each position of the block, and its
+    /// pitch. It will meet `rows` rows of A.
     ///
     /// # Safety
     /// `y` is readable.
@@ -98,11 +90,11 @@ impl WeightGrad {
         scratch: &mut Scratch,
     ) -> Result<(Address, usize)> {
         let (cpu, size, columns) = (self.split_k.cpu, blocks::size(block), channels.len());
-        let (axes, width) =
-            (&self.problem.extent().map(Axis::pointwise), self.panels.padded(columns));
-        let region = Region::new(self.problem.y, axes, block, channels);
-        if let Some(window) =
-            region.in_place().filter(|own| own.channel_stride == 1 && width == columns)
+        let (y_axes, width) = (&self.problem.y_axes(), self.panels.padded(columns));
+        let region = Region::new(self.problem.y, y_axes, block, channels);
+        if let Some(window) = region.in_place()
+            && window.channel_stride == 1
+            && width == columns
             && let [Dim { strides: [pitch @ (0..)], .. }] =
                 walk::simplified(&size, &window.position_strides)[..]
             && (pitch as usize == width || rows <= FEW_ROWS)
@@ -125,55 +117,41 @@ impl WeightGrad {
         blocks: Range<usize>,
         sums: Address,
     ) -> Result<()> {
-        let (problem @ Problem { x, y, axes, .. }, cpu) = (&self.problem, self.split_k.cpu);
+        let (problem @ Problem { axes, .. }, cpu) = (&self.problem, self.split_k.cpu);
         let (group, inputs, panels) = self.tile(tile);
         let (span, rows) = (self.panels.span(&panels), problem.taps() * inputs.len());
-        let outputs = |own: &Range<usize>| {
-            group * problem.outputs + own.start..group * problem.outputs + own.end
-        };
+        let (x, y_axes) = (problem.x.at_channel(group * problem.inputs), &problem.y_axes());
+        let first = group * problem.outputs;
+        let outputs = |own: &Range<usize>| first + own.start..first + own.end;
+        let Workspace { a_rows, a_depth, c_rows, b: scratch, .. } = workspace;
         for index in blocks.clone() {
             let block = &self.blocks.get(index);
-            let region =
-                Region::new(x.at_channel(group * problem.inputs), axes, block, inputs.clone());
+            let region = Region::new(x, axes, block, inputs.clone());
             // What the next block reads is prefetched, a part with each product.
-            let y_axes = &problem.extent().map(Axis::pointwise);
-            let mut ahead =
-                [region.following(), Region::new(*y, y_axes, block, outputs(&span)).following()];
+            let y_region = Region::new(problem.y, y_axes, block, outputs(&span));
+            let mut ahead = [region.following(), y_region.following()];
             // SAFETY: the tables cover the window, and each panel has `rows` rows of sums.
             unsafe {
-                // The micro-kernel walks down the pixels, which must not crowd into a few cache sets.
+                // The micro-kernel walks down the pixels, so they must spread over the cache sets.
                 let window = match inputs.len() > 16 && span.len() >= FEW_COLUMNS {
                     true => region.stage(cpu, None, &mut workspace.a)?,
                     false => region.open(cpu.isa, &mut workspace.a)?,
                 };
-                window.patch_offsets(axes, inputs.len(), &mut workspace.a_rows);
-                window.position_offsets(block, &mut workspace.a_depth);
+                window.patch_offsets(axes, inputs.len(), a_rows);
+                window.position_offsets(block, a_depth);
                 for columns in panels.clone().map(|panel| self.panels.columns(panel)) {
-                    let (panel, pitch) =
-                        self.panel(block, outputs(&columns), rows, &mut workspace.b)?;
-                    let (sink, width) = (
-                        Sink::plain(sums.add((columns.start - span.start) * rows)),
-                        self.panels.padded(columns.len()),
-                    );
-                    fill_offsets(&mut workspace.c_rows, &[rows], &[width as isize]);
-                    for depth in pieces(0..workspace.a_depth.len(), DEPTH) {
+                    let (panel, pitch) = self.panel(block, outputs(&columns), rows, scratch)?;
+                    let sink = Sink::plain(sums.add((columns.start - span.start) * rows));
+                    let width = self.panels.padded(columns.len());
+                    fill_offsets(c_rows, &[rows], &[width as isize]);
+                    for depth in pieces(0..a_depth.len(), DEPTH) {
                         let next = &mut ahead[usize::from(ahead[0].1 == 0)];
                         let b = B::new(panel.add(depth.start * pitch), pitch).prefetching(*next);
                         let bytes = next.1.min(prefetched(rows, depth.len()));
                         *next = (next.0.add(bytes / next.0.dtype.size()), next.1 - bytes);
                         let sink = sink.for_terms(index == blocks.start && depth.start == 0, true);
-                        let a = A {
-                            start: window.start,
-                            rows: &workspace.a_rows,
-                            depth: &workspace.a_depth[depth],
-                        };
-                        multiply(
-                            cpu.isa,
-                            DEPTH,
-                            a,
-                            b,
-                            C { sink, rows: &workspace.c_rows, columns: width },
-                        );
+                        let a = A { start: window.start, rows: a_rows, depth: &a_depth[depth] };
+                        multiply(cpu.isa, DEPTH, a, b, C { sink, rows: c_rows, columns: width });
                     }
                 }
             }
@@ -186,25 +164,23 @@ impl WeightGrad {
     /// # Safety
     /// `sums` holds them, and `w` is writable.
     unsafe fn finish(&self, tile: usize, sums: Address) -> bool {
-        let (isa, (group, inputs, panels)) = (self.split_k.cpu.isa, self.tile(tile));
+        let (problem, isa) = (&self.problem, self.split_k.cpu.isa);
+        let (group, inputs, panels) = self.tile(tile);
         let first = self.panels.span(&panels).start;
         // SAFETY: the caller's promise, and the tile's weights are its own.
         unsafe {
             for columns in panels.map(|panel| self.panels.columns(panel)) {
-                let weights =
-                    self.problem.weights(group..group + 1, columns.clone(), inputs.clone());
-                let panel = sums.add((columns.start - first) * self.problem.taps() * inputs.len());
-                weights.copy_from(
-                    isa,
-                    panel_layout(panel, &weights, self.panels.padded(columns.len())),
-                );
+                let weights = problem.weights(group..group + 1, columns.clone(), inputs.clone());
+                let panel = sums.add((columns.start - first) * problem.taps() * inputs.len());
+                let width = self.panels.padded(columns.len());
+                weights.copy_from(isa, panel_layout(panel, &weights, width));
             }
-            reads_padding(&self.problem.axes)
+            reads_padding(&problem.axes)
                 && with_float!(sums.dtype, |T| {
                     let sums = sums.cast::<T>().slice(self.len(tile));
-                    vectorize_streaming!(isa, T, |_| sums
-                        .iter()
-                        .fold(false, |any, &sum| any | Number::is_nan(sum)))
+                    vectorize_streaming!(isa, T, |_| {
+                        sums.iter().fold(false, |any, &sum| any | Number::is_nan(sum))
+                    })
                 })
         }
     }
@@ -216,13 +192,8 @@ impl Step for WeightGrad {
         // SAFETY: the caller's promise, and split-K gives each tile its room.
         unsafe {
             if self.problem.positions() == 0 {
-                let zeros = Filter {
-                    start: Address::zero(self.split_k.dtype),
-                    group: 0,
-                    output: 0,
-                    input: 0,
-                    taps: [0; _],
-                };
+                let start = Address::zero(self.split_k.dtype);
+                let zeros = Filter { start, group: 0, output: 0, input: 0, taps: [0; _] };
                 self.problem.all_weights().copy_from(self.split_k.cpu.isa, zeros);
                 return Ok(Doubt::None);
             }

@@ -8,6 +8,7 @@
 mod transform;
 
 use std::array;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use faltung_core::{DType::F32, Result};
@@ -43,8 +44,8 @@ pub(super) fn block_counts(problem: &Problem, size: [usize; AXES]) -> [usize; AX
     array::from_fn(|axis| axes[axis].output.div_ceil(size[axis] - axes[axis].span() + 1))
 }
 
-/// The processor and the lane layout for so many blocks. Where there would be tasks for only half the
-/// threads, narrower vectors make more of them.
+/// The processor and the lane layout for so many blocks. Where there would be tasks for only half
+/// the threads, narrower vectors make more of them.
 pub(super) fn lanes(cpu: Cpu, problem: &Problem, blocks: usize) -> Option<(Cpu, LaneLayout)> {
     let on = |cpu: Cpu| Some((cpu, LaneLayout::new(cpu.isa.lanes(F32), problem)?));
     let widest = on(cpu)?;
@@ -85,11 +86,8 @@ impl OverlapSave {
     fn filter(&self, signals: Ptr<f32>) -> Filter {
         let strides = dense_strides(self.size, self.layout.lanes);
         let taps = array::from_fn(|axis| strides[axis] * self.problem.axes[axis].dilation as isize);
-        Filter {
-            input: self.signal_len() as isize,
-            taps,
-            ..self.layout.packed(&self.problem, Address::new(signals))
-        }
+        let packed = self.layout.packed(&self.problem, Address::new(signals));
+        Filter { input: self.signal_len() as isize, taps, ..packed }
     }
 
     fn image(&self, signal: Ptr<f32>) -> Image {
@@ -101,14 +99,14 @@ impl OverlapSave {
     /// # Safety
     /// The signal is written, and no other thread uses it.
     unsafe fn transform(&self, signal: Ptr<f32>) {
+        let lanes = self.layout.lanes;
         // SAFETY: the caller's promise, and the FFT's length is a multiple of 4.
         unsafe {
             let has_fill = vectorize!(self.cpu.isa, |simd| {
                 let mut squares = [Vector::zero(simd); 4];
                 for first in (0..self.fft.len()).step_by(4) {
                     for (index, sum) in squares.iter_mut().enumerate() {
-                        let value =
-                            Vector::load(simd, signal.add((first + index) * self.layout.lanes));
+                        let value = Vector::load(simd, signal.add((first + index) * lanes));
                         *sum = value.mul_add(value, *sum);
                     }
                 }
@@ -137,28 +135,21 @@ impl OverlapSave {
         let mut axes = problem.axes;
         axes.iter_mut().for_each(|axis| (axis.kernel, axis.dilation) = (axis.span(), 1));
         let whole = &array::from_fn(|axis| block[axis].start..block[axis].start + self.step[axis]);
-        let channels = layout.channels(problem, &(vector..vector + 1), problem.inputs);
-        let (region, count) =
-            (Region::new(problem.x, &axes, whole, channels.clone()), channels.len());
-        // SAFETY: the caller's promise, and every buffer has a vector for each of the FFT's elements.
+        let channels = layout.channels(&(vector..vector + 1), problem.inputs);
+        let (count, lanes, len) = (channels.len(), layout.lanes, self.signal_len());
+        let region = Region::new(problem.x, &axes, whole, channels);
+        // SAFETY: the caller's promise, and every buffer has a vector for each element of the FFT.
         unsafe {
-            let staged =
-                region.stage(cpu, Some(layout.lanes), &mut workspace.staged)?.start.cast::<f32>();
+            let staged = region.stage(cpu, Some(lanes), &mut workspace.staged)?.start.cast::<f32>();
             for input in 0..problem.inputs {
                 // The last input takes the place of the staged ones.
-                let signal = if input + 1 == problem.inputs {
-                    staged
-                } else {
-                    workspace.a.reserve(self.signal_len())?
-                };
-                if count < layout.lanes || layout.groups < layout.lanes {
+                let is_last = input + 1 == problem.inputs;
+                let signal = if is_last { staged } else { workspace.a.reserve(len)? };
+                if count < lanes || layout.groups < lanes {
                     let permutation = layout.permutation(F32, problem, input);
-                    vectorize!(cpu.isa, |simd| for at in
-                        (0..self.signal_len()).step_by(layout.lanes)
-                    {
-                        Vector::load_up_to(simd, staged.add(at), count)
-                            .permute(&permutation)
-                            .store(signal.add(at));
+                    vectorize!(cpu.isa, |simd| for at in (0..len).step_by(lanes) {
+                        let value = Vector::load_up_to(simd, staged.add(at), count);
+                        value.permute(&permutation).store(signal.add(at));
                     });
                 }
                 self.transform(signal);
@@ -181,40 +172,35 @@ impl Forward {
 impl Step for Forward {
     unsafe fn run(&self, Context { epilogue, .. }: Context) -> Result<Doubt> {
         let own @ OverlapSave { cpu, problem, layout, fft, .. } = &self.0;
-        let (blocks, len) = (blocks::volume(own.counts), own.signal_len());
-        // SAFETY: the caller's promise; `to` has a signal for each input, and the kernel's span fits one.
+        let blocks = blocks::volume(own.counts);
+        let (len, pitch) = (own.signal_len(), own.weights_len());
+        // SAFETY: the caller's promise; `to` has a signal for each input, and the kernel fits one.
         let transform_weights = |to: Ptr<f32>, vector: usize| unsafe {
-            Address::new(to).clear(own.weights_len());
+            Address::new(to).clear(pitch);
             layout.weights(problem, vector).copy_to(cpu.isa, own.filter(to));
             (0..problem.inputs).for_each(|input| own.transform(to.add(input * len)));
         };
-        // Where several threads work on one vector, its weights are transformed once for all of them.
-        let shared = (cpu.threads > layout.vectors).then(|| {
-            Packed::get(None, F32, layout.vectors * own.weights_len(), &|all| {
-                cpu.split(layout.vectors, 1, &|vectors| {
-                    vectors.for_each(|vector| {
-                        transform_weights(all.cast().add(vector * own.weights_len()), vector)
-                    });
-                    Ok(())
-                })
-                .map(|()| false)
-            })
-        });
-        let shared = shared.transpose()?;
+        // Where several threads work on one vector, they share its transformed weights.
+        let transform_all = |all: Address| {
+            cpu.split(layout.vectors, 1, &|vectors| {
+                vectors.for_each(|index| transform_weights(all.cast().add(index * pitch), index));
+                Ok(())
+            })?;
+            Ok(false)
+        };
+        let share = || Packed::get(None, F32, layout.vectors * pitch, &transform_all);
+        let shared = (cpu.threads > layout.vectors).then(share).transpose()?;
         cpu.run(layout.vectors * blocks, &|tasks| {
             let (workspace, mut loaded) = (&mut Workspace::default(), None);
             for (vector, block) in tasks.map(|task| (task / blocks, own.block(task % blocks))) {
                 let weights = match (&shared, loaded) {
-                    (Some(shared), _) => shared.start.cast().add(vector * own.weights_len()),
+                    (Some(shared), _) => shared.start.cast().add(vector * pitch),
                     (None, Some((last, weights))) if last == vector => weights,
-                    _ => workspace
-                        .b
-                        .reserve(own.weights_len())
-                        .inspect(|&to| transform_weights(to, vector))?,
+                    _ => workspace.b.reserve(pitch).inspect(|&to| transform_weights(to, vector))?,
                 };
                 loaded = Some((vector, weights));
                 let mut sum = workspace.c.reserve(if problem.inputs == 1 { 0 } else { len })?;
-                let channels = layout.channels(problem, &(vector..vector + 1), problem.outputs);
+                let channels = layout.channels(&(vector..vector + 1), problem.outputs);
                 // SAFETY: the caller's promise; no other task has this vector of this block.
                 unsafe {
                     own.inputs(workspace, vector, &block, &mut |input, x| {
@@ -222,9 +208,8 @@ impl Step for Forward {
                         fft.correlate(cpu.isa, sum, [x, weights.add(input * len)], input > 0);
                     })?;
                     fft.inverse(cpu.isa, sum);
-                    epilogue
-                        .target_in(Some(own.image(sum)), problem.y, &block, channels)
-                        .finish(cpu.isa)?;
+                    let sums = Some(own.image(sum));
+                    epilogue.target_in(sums, problem.y, &block, channels).finish(cpu.isa)?;
                 }
             }
             Ok(())
@@ -238,54 +223,41 @@ pub(super) struct WeightGrad(OverlapSave, SplitK);
 
 impl WeightGrad {
     pub fn new(cpu: Cpu, work: Work, problem: Problem, size: [usize; AXES]) -> WeightGrad {
-        let (own, split) = (OverlapSave::new(cpu, work, problem, size), work.split(cpu));
-        let split_k = SplitK {
-            cpu: own.cpu,
-            dtype: F32,
-            tiles: own.layout.vectors,
-            blocks: blocks::volume(own.counts),
-            parts: split.counts[0],
-        };
+        let own = OverlapSave::new(cpu, work, problem, size);
+        let (tiles, blocks) = (own.layout.vectors, blocks::volume(own.counts));
+        let [parts, ..] = work.split(cpu).counts;
+        let split_k = SplitK { cpu: own.cpu, dtype: F32, tiles, blocks, parts };
         WeightGrad(own, split_k)
     }
 }
 
 impl Step for WeightGrad {
     unsafe fn run(&self, _: Context) -> Result<Doubt> {
-        let (own @ OverlapSave { cpu, problem, layout, fft, .. }, len) =
-            (&self.0, self.0.signal_len());
-        // SAFETY: the caller's promise. A block's outputs fit a signal, and a tile's weights are its own.
+        let WeightGrad(own @ OverlapSave { cpu, problem, layout, fft, .. }, split_k) = self;
+        let len = own.signal_len();
+        // SAFETY: the caller's promise. A block's outputs fit a signal, and tiles share no weights.
         unsafe {
-            let sum = |workspace: &mut Workspace,
-                       vector: usize,
-                       blocks: std::ops::Range<usize>,
-                       sums: Address| {
-                let (y, channels) = (
-                    workspace.b.reserve(len)?,
-                    layout.channels(problem, &(vector..vector + 1), problem.outputs),
-                );
+            let sum = |workspace: &mut Workspace, vector, blocks: Range<usize>, sums: Address| {
+                let y = workspace.b.reserve(len)?;
+                let channels = layout.channels(&(vector..vector + 1), problem.outputs);
+                let image = problem.y.at_channel(channels.start);
                 for index in blocks.clone() {
                     let block = &own.block(index);
-                    let outputs =
-                        problem.y.at(|axis| block[axis].start as isize).at_channel(channels.start);
+                    let outputs = image.at(|axis| block[axis].start as isize);
                     Address::new(y).clear(len);
                     own.image(y).copy_from(cpu.isa, &outputs, blocks::size(block), channels.len());
                     own.transform(y);
                     own.inputs(workspace, vector, block, &mut |input, x| {
-                        fft.correlate(
-                            cpu.isa,
-                            sums.cast().add(input * len),
-                            [x, y],
-                            index > blocks.start,
-                        )
+                        let sum = sums.cast().add(input * len);
+                        fft.correlate(cpu.isa, sum, [x, y], index > blocks.start)
                     })?;
                 }
                 Ok(())
             };
-            self.1.run(&|_| own.weights_len(), &sum, &|_, vector, sums| {
-                (0..problem.inputs)
-                    .for_each(|input| fft.inverse(cpu.isa, sums.cast().add(input * len)));
-                layout.weights(problem, vector).copy_from(cpu.isa, own.filter(sums.cast()));
+            split_k.run(&|_| own.weights_len(), &sum, &|_, vector, sums| {
+                let sums = sums.cast();
+                (0..problem.inputs).for_each(|input| fft.inverse(cpu.isa, sums.add(input * len)));
+                layout.weights(problem, vector).copy_from(cpu.isa, own.filter(sums));
                 Ok(())
             })?;
         }

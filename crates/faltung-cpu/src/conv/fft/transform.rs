@@ -10,6 +10,7 @@
 use std::f64::consts::TAU;
 use std::sync::OnceLock;
 
+use faltung_core::DType;
 use smallvec::SmallVec;
 
 use crate::runtime::fork;
@@ -96,38 +97,29 @@ impl Fft {
         let width = self.columns.len();
         vectorize!(isa, |simd| {
             let scale = Vector::splat(simd, 0.25 / self.points as f32);
-            let zero = Complex(Vector::zero(simd), Vector::zero(simd));
-            for (row, &mirror_row) in
-                self.mirror_rows.iter().enumerate().filter(|(own, mirror)| own <= mirror)
-            {
-                for (column, &(mirror_column, [cos, sin])) in self.columns.iter().enumerate() {
-                    let pair @ [point, mirror] =
-                        [row * width + column, mirror_row * width + mirror_column];
+            let zero = Complex::splat(simd, [0.0; 2]);
+            let rows = self.mirror_rows.iter().enumerate();
+            for (row, &mirror_row) in rows.filter(|(own, mirror)| own <= mirror) {
+                for (column, &(mirror_column, root)) in self.columns.iter().enumerate() {
+                    let point = row * width + column;
+                    let mirror = mirror_row * width + mirror_column;
                     if mirror < point {
                         continue;
                     }
-                    let root = Complex(Vector::splat(simd, cos), Vector::splat(simd, sin));
+                    let root = Complex::splat(simd, root);
                     // SAFETY: the caller's promise. Both points are read before either is written.
                     unsafe {
-                        let [a_even, a_odd] = Complex::halves(simd, a, pair);
-                        let [b_even, b_odd] = Complex::halves(simd, b, pair);
-                        let even =
-                            a_even.times::<true>(b_even).plus_conjugate_product(a_odd, b_odd);
-                        let odd = a_odd
-                            .times::<true>(b_even)
-                            .plus_conjugate_product(a_even.times::<true>(b_odd), root);
-                        let before = match add {
-                            true => {
-                                [Complex::load(simd, sum, point), Complex::load(simd, sum, mirror)]
-                            }
-                            false => [zero; 2],
-                        };
-                        Complex(even.0 - odd.1, odd.0 + even.1)
-                            .scale_add(scale, before[0])
-                            .store(sum, point);
-                        Complex(even.0 + odd.1, odd.0 - even.1)
-                            .scale_add(scale, before[1])
-                            .store(sum, mirror);
+                        let [a_even, a_odd] = Complex::halves(simd, a, [point, mirror]);
+                        let [b_even, b_odd] = Complex::halves(simd, b, [point, mirror]);
+                        let even = a_even.times::<true>(b_even).plus_times_conj(a_odd, b_odd);
+                        let shifted = a_even.times::<true>(b_odd);
+                        let odd = a_odd.times::<true>(b_even).plus_times_conj(shifted, root);
+                        let old_point = if add { Complex::load(simd, sum, point) } else { zero };
+                        let old_mirror = if add { Complex::load(simd, sum, mirror) } else { zero };
+                        let new_point = Complex(even.0 - odd.1, odd.0 + even.1);
+                        let new_mirror = Complex(even.0 + odd.1, odd.0 - even.1);
+                        new_point.scale_add(scale, old_point).store(sum, point);
+                        new_mirror.scale_add(scale, old_mirror).store(sum, mirror);
                     }
                 }
             }
@@ -179,12 +171,7 @@ unsafe fn run<const INVERSE: bool>(isa: Isa, stages: &[Stage], signal: Ptr<f32>,
             stage.apply::<false>(isa, signal, len);
         }
         for first in (0..len).step_by(len / parts) {
-            run::<INVERSE>(
-                isa,
-                rest,
-                signal.add(2 * first * isa.lanes(faltung_core::DType::F32)),
-                len / parts,
-            );
+            run::<INVERSE>(isa, rest, signal.add(2 * first * isa.lanes(DType::F32)), len / parts);
         }
         if INVERSE {
             stage.apply::<true>(isa, signal, len);
@@ -199,26 +186,20 @@ impl Stage {
         let run = self.roots.len() * self.inner;
         let gap = run / self.radix;
         vectorize!(isa, |simd| for position in 0..self.roots.len() / self.radix {
-            let root = |power: usize| self.roots[power * position];
-            let roots = [root(1), root(2), root(3)];
-            let mut twiddles = [Complex(Vector::zero(simd), Vector::zero(simd)); 3];
-            for (twiddle, [cos, sin]) in twiddles.iter_mut().zip(roots) {
-                *twiddle = Complex(Vector::splat(simd, cos), Vector::splat(simd, sin));
+            let twiddle = |power: usize| self.roots[power * position];
+            let mut twiddles = [Complex::splat(simd, [0.0; 2]); 3];
+            for (to, root) in twiddles.iter_mut().zip([twiddle(1), twiddle(2), twiddle(3)]) {
+                *to = Complex::splat(simd, root);
             }
             let mut first = position * self.inner;
             while first < len {
                 for point in first..first + self.inner {
+                    let twiddles = (position > 0).then_some(twiddles);
                     // SAFETY: a butterfly's points lie in one run.
                     unsafe {
                         match self.radix {
-                            2 => butterfly_of_two(simd, signal, point, gap),
-                            _ => butterfly_of_four::<_, INVERSE>(
-                                simd,
-                                signal,
-                                point,
-                                gap,
-                                (position > 0).then_some(twiddles),
-                            ),
+                            2 => butterfly2(simd, signal, point, gap),
+                            _ => butterfly4::<_, INVERSE>(simd, signal, point, gap, twiddles),
                         }
                     }
                 }
@@ -228,25 +209,27 @@ impl Stage {
     }
 }
 
-/// Only an axis's last stage has this radix, and needs no twiddles.
+/// The radix-2 butterfly. Only an axis's last stage has this radix, so it needs no twiddles.
 ///
 /// # Safety
 /// The signal has both points, and no other thread uses them.
 #[inline(always)]
-unsafe fn butterfly_of_two<S: Simd>(simd: S, signal: Ptr<f32>, point: usize, gap: usize) {
+unsafe fn butterfly2<S: Simd>(simd: S, signal: Ptr<f32>, point: usize, gap: usize) {
     // SAFETY: the caller's signal has both points.
     unsafe {
-        let [sum, difference] =
-            Complex::load(simd, signal, point).butterfly(Complex::load(simd, signal, point + gap));
+        let first = Complex::load(simd, signal, point);
+        let [sum, difference] = first.butterfly(Complex::load(simd, signal, point + gap));
         sum.store(signal, point);
         difference.store(signal, point + gap);
     }
 }
 
+/// The radix-4 butterfly.
+///
 /// # Safety
 /// The signal has all four points, and no other thread uses them.
 #[inline(always)]
-unsafe fn butterfly_of_four<S: Simd, const INVERSE: bool>(
+unsafe fn butterfly4<S: Simd, const INVERSE: bool>(
     simd: S,
     signal: Ptr<f32>,
     point: usize,
@@ -259,26 +242,16 @@ unsafe fn butterfly_of_four<S: Simd, const INVERSE: bool>(
         for (k, z) in z.iter_mut().enumerate().skip(1) {
             *z = Complex::load(simd, signal, point + k * gap);
         }
-        if INVERSE && let Some(w) = twiddles {
-            z = [
-                z[0],
-                z[1].times::<true>(w[0]),
-                z[2].times::<true>(w[1]),
-                z[3].times::<true>(w[2]),
-            ];
+        if INVERSE && let Some([w1, w2, w3]) = twiddles {
+            z = [z[0], z[1].times::<true>(w1), z[2].times::<true>(w2), z[3].times::<true>(w3)];
         }
         let ([even_sum, even], [odd_sum, odd]) = (z[0].butterfly(z[2]), z[1].butterfly(z[3]));
         let [z0, z2] = even_sum.butterfly(odd_sum);
-        let (minus_i, plus_i) =
-            (Complex(even.0 + odd.1, even.1 - odd.0), Complex(even.0 - odd.1, even.1 + odd.0));
+        let minus_i = Complex(even.0 + odd.1, even.1 - odd.0);
+        let plus_i = Complex(even.0 - odd.1, even.1 + odd.0);
         z = if INVERSE { [z0, plus_i, z2, minus_i] } else { [z0, minus_i, z2, plus_i] };
-        if !INVERSE && let Some(w) = twiddles {
-            z = [
-                z[0],
-                z[1].times::<false>(w[0]),
-                z[2].times::<false>(w[1]),
-                z[3].times::<false>(w[2]),
-            ];
+        if !INVERSE && let Some([w1, w2, w3]) = twiddles {
+            z = [z[0], z[1].times::<false>(w1), z[2].times::<false>(w2), z[3].times::<false>(w3)];
         }
         for (k, z) in z.into_iter().enumerate() {
             z.store(signal, point + k * gap);
@@ -291,18 +264,18 @@ unsafe fn butterfly_of_four<S: Simd, const INVERSE: bool>(
 struct Complex<S: Simd>(Vector<f32, S>, Vector<f32, S>);
 
 impl<S: Simd> Complex<S> {
+    #[inline(always)]
+    fn splat(simd: S, [re, im]: [f32; 2]) -> Self {
+        Complex(Vector::splat(simd, re), Vector::splat(simd, im))
+    }
+
     /// # Safety
     /// The signal has this point.
     #[inline(always)]
     unsafe fn load(simd: S, signal: Ptr<f32>, point: usize) -> Self {
-        let at = 2 * point * S::F32_LANES;
+        let (re, im) = (2 * point * S::F32_LANES, (2 * point + 1) * S::F32_LANES);
         // SAFETY: the caller's signal has this point.
-        unsafe {
-            Complex(
-                Vector::load(simd, signal.add(at)),
-                Vector::load(simd, signal.add(at + S::F32_LANES)),
-            )
-        }
+        unsafe { Complex(Vector::load(simd, signal.add(re)), Vector::load(simd, signal.add(im))) }
     }
 
     /// # Safety
@@ -329,7 +302,7 @@ impl<S: Simd> Complex<S> {
 
     /// `self + a conj(b)`
     #[inline(always)]
-    fn plus_conjugate_product(self, a: Self, b: Self) -> Self {
+    fn plus_times_conj(self, a: Self, b: Self) -> Self {
         Complex(a.0.mul_add(b.0, a.1.mul_add(b.1, self.0)), a.1.mul_add(b.0, self.1) - a.0 * b.1)
     }
 
@@ -345,18 +318,13 @@ impl<S: Simd> Complex<S> {
         [Complex(self.0 + other.0, self.1 + other.1), Complex(self.0 - other.0, self.1 - other.1)]
     }
 
-    /// The product with `other`, or with its conjugate.
+    /// `(a + ib) (c + id)`, or `(a + ib) (c - id)` with the conjugate.
     #[inline(always)]
     fn times<const CONJUGATE: bool>(self, other: Self) -> Self {
+        let (Complex(a, b), Complex(c, d)) = (self, other);
         match CONJUGATE {
-            true => Complex(
-                self.0.mul_add(other.0, self.1 * other.1),
-                self.1 * other.0 - self.0 * other.1,
-            ),
-            false => Complex(
-                self.0 * other.0 - self.1 * other.1,
-                self.0.mul_add(other.1, self.1 * other.0),
-            ),
+            true => Complex(a.mul_add(c, b * d), b * c - a * d),
+            false => Complex(a * c - b * d, a.mul_add(d, b * c)),
         }
     }
 }
