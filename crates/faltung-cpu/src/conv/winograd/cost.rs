@@ -48,14 +48,12 @@ pub(in crate::conv) fn candidates(planner: Planner, pass: Pass, problem: &Proble
         let tiles = batch.output * depth.output * rows.tiles * columns.tiles;
         let segments = batch.kernel * depth.kernel * rows.segments * columns.segments;
         let rounds_badly = passes == 2 && down.max(across) > Scheme::MOST_IN_A_PLANE;
-        if passes == 0
-            || rounds_badly
-            || (segments * points).saturating_mul(inputs) > MAX_POINT_TERMS
-        {
+        let is_too_deep = (segments * points).saturating_mul(inputs) > MAX_POINT_TERMS;
+        if passes == 0 || rounds_badly || is_too_deep {
             continue;
         }
-        // A transform takes a few cycles for each point of each vector, and some to get going on each
-        // piece of channels.
+        // A transform takes a few cycles for each point of each vector, plus a fixed overhead for
+        // each piece of channels.
         let transform = |channels: usize, piece: usize, per_point: f64| {
             let moving = points as f64 * per_point * costs.vectors(channels);
             (passes * groups) as f64 * (60.0 * channels.div_ceil(piece) as f64 + moving)
@@ -107,8 +105,8 @@ impl Estimate<'_> {
 
     /// What it adds to store the transformed weights of one call, and to read them back.
     fn storing(&self) -> f64 {
-        let fits =
-            4.0 * self.weights * self.costs.lanes as f64 <= 8.0 * self.planner.cpu.cache as f64;
+        let bytes = 4.0 * self.weights * self.costs.lanes as f64;
+        let fits = bytes <= 8.0 * self.planner.cpu.cache as f64;
         let each = if fits { Costs::MOVE } else { self.costs.cached() };
         if self.planner.is_cached { 0.0 } else { each * self.weights }
     }
@@ -131,8 +129,8 @@ impl Estimate<'_> {
         let spill = 1.5 * self.costs.handed_over();
         let x = rows * self.segments as f64 * self.costs.vectors(inputs);
         let y = rows * self.costs.vectors(outputs) * spill;
-        let panels =
-            self.costs.slices(1, outputs, x * reread, self.forward(0.0, [Cut::NONE; 3]).cycles);
+        let uncut = self.forward(0.0, [Cut::NONE; 3]).cycles;
+        let panels = self.costs.slices(1, outputs, x * reread, uncut);
         let panels = Cut { least: self.panels(), ..panels };
         let more = x * (spill + reread * (self.panels() - 1) as f64) + y;
         let work = if self.planner.is_cached || self.tiles > FEW_TILES {
@@ -150,15 +148,15 @@ impl Estimate<'_> {
     fn weight_grad(&self) -> Work {
         let Problem { groups, inputs, outputs, .. } = *self.problem;
         let [across, down] = [outputs, inputs].map(|channels| (channels as f64 / 64.0).max(1.0));
-        let parts =
-            Cut::new(self.tiles.div_ceil(8), self.costs.handed_over() * self.weights + self.w);
+        let per_part = self.costs.handed_over() * self.weights + self.w;
+        let parts = Cut::new(self.tiles.div_ceil(8), per_part);
         let slices = Cut::new(self.panels(), self.x / self.bundles as f64);
-        let chunks =
-            Cut::new(if self.bundles < groups { 1 } else { inputs.div_ceil(16) }, 1.5 * self.y);
+        let most_chunks = if self.bundles < groups { 1 } else { inputs.div_ceil(16) };
+        let chunks = Cut::new(most_chunks, 1.5 * self.y);
         let (tiles, terms) = (self.tiles as f64, (self.segments * inputs) as f64);
         let product = self.costs.product(terms, tiles.min(48.0), outputs) * (tiles / 48.0).max(1.0);
-        let work =
-            self.work(product, across * self.x + down * self.y + self.w, [parts, slices, chunks]);
+        let transforms = across * self.x + down * self.y + self.w;
+        let work = self.work(product, transforms, [parts, slices, chunks]);
         work.blocked([1, self.bundles * across as usize, down as usize])
     }
 }

@@ -4,7 +4,7 @@
 use faltung_core::{DType::F32, Result};
 
 use super::stages::{Products, Stages};
-use super::{Scheme, Tiling, across};
+use super::{Schemes, Tiling, across};
 use crate::conv::plan::{Context, Step};
 use crate::conv::problem::Problem;
 use crate::conv::rounding::Doubt;
@@ -14,7 +14,7 @@ use crate::view::blocks::{self, Blocks};
 
 /// Up to so many tiles make a single block.
 pub(super) const FEW_TILES: usize = 64;
-/// So many tiles use each weight for long enough to fetch the next from beyond L2.
+/// With this many tiles in a block, each GEMM lasts long enough to prefetch the next weights.
 const MIN_BLOCK: usize = 48;
 /// What a block's transformed input may take, which limits it under very long kernels.
 const MAX_BLOCK_BYTES: usize = 8 << 20;
@@ -27,13 +27,7 @@ pub(in crate::conv) struct Fused {
 }
 
 impl Fused {
-    pub fn new(
-        cpu: Cpu,
-        work: Work,
-        problem: Problem,
-        schemes: [Scheme; 2],
-        is_cached: bool,
-    ) -> Fused {
+    pub fn new(cpu: Cpu, work: Work, problem: Problem, schemes: Schemes, is_cached: bool) -> Self {
         let mut tiling = Tiling::new(cpu, problem, schemes);
         let depth = tiling.segments * tiling.padded(tiling.bundle * problem.inputs);
         let tile_bytes = 4 * tiling.points * (depth + Panels::nr(cpu.isa, F32));
@@ -48,12 +42,9 @@ impl Fused {
             blocks.refined(split.counts[0], axes)
         });
         tiling.cpu = split.cpu;
-        let (panels, slices) = (Panels::new(cpu.isa, F32, problem.outputs), split.counts[1]);
-        Fused {
-            stages: Stages::new(tiling, panels, is_cached || blocks.count() > 1),
-            blocks,
-            slices,
-        }
+        let panels = Panels::new(cpu.isa, F32, problem.outputs);
+        let stages = Stages::new(tiling, panels, is_cached || blocks.count() > 1);
+        Fused { stages, blocks, slices: split.counts[1] }
     }
 
     /// # Safety
@@ -75,11 +66,10 @@ impl Fused {
         for (bundle, own_panels) in panels.by_matrix(slice) {
             let groups = &tiling.groups(bundle);
             let channels = across(groups, inputs, &(0..inputs));
-            let x = tiling.reserve(&mut workspace.a, tiles, tiling.input_pitch(channels.len()))?;
-            let width = tiling.padded(channels.len());
+            let x = tiling.reserve_input(&mut workspace.a, tiles, channels.len())?;
             // SAFETY: the caller's promise, and each stack is written before it is read.
             unsafe {
-                tiling.transform_block(input, block, channels, x, width, &mut workspace.staged)?;
+                tiling.transform_block(input, block, channels, x, &mut workspace.staged)?;
                 for panel in own_panels {
                     let channels = across(groups, outputs, &panels.columns(panel));
                     let pitch = match groups.len() {
@@ -87,8 +77,8 @@ impl Fused {
                         _ => tiling.cpu.pitch(F32, channels.len()),
                     };
                     let y = tiling.reserve(&mut workspace.c, tiles, pitch)?;
-                    let (groups, chunks, points) =
-                        (groups.clone(), 0..stages.chunks.len(), 0..tiling.points);
+                    let groups = groups.clone();
+                    let (chunks, points) = (0..stages.chunks.len(), 0..tiling.points);
                     let products =
                         Products { x, y, shared_weights, tiles, groups, panel, chunks, points };
                     stages.multiply(workspace, products)?;

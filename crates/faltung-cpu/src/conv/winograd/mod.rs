@@ -5,9 +5,9 @@
 //! multiplications in all.
 //!
 //! A [`Scheme`] takes taps that lie as far apart in the input as the tile's outputs do. So a kernel
-//! is cut into *segments* of such taps, which the GEMM sums over like channels. That covers strides,
-//! long kernels, and the axes that are not transformed, whose segments are single taps. Under
-//! dilation, tiles interleave instead.
+//! is cut into *segments* of such taps, which the GEMM sums over like channels. That covers
+//! strides, long kernels, and the axes that are not transformed, whose segments are single taps.
+//! Under dilation, tiles interleave instead.
 //!
 //! A fill value would spread over its whole tile, so both passes report one: see
 //! [`rounding`](super::rounding).
@@ -47,8 +47,13 @@ use crate::view::{AXES, Address, Image, Region, staged_pixels};
 /// The channels that are staged at once.
 const STAGED: usize = 128;
 
-/// How many groups are transformed together, as a *bundle*, since one small group would not fill the
-/// vectors. The outputs of each are a single panel.
+/// The schemes of the last two axes.
+type Schemes = [Scheme; 2];
+/// Cuts blocks further for the thread split.
+type Refine<'a> = &'a mut dyn FnMut(Blocks, &[Axis; AXES]) -> Blocks;
+
+/// How many groups are transformed together, as a *bundle*, since one small group would not fill
+/// the vectors. The outputs of each are a single panel.
 fn bundle(cpu: Cpu, problem: &Problem) -> usize {
     let fits = problem.outputs <= Panels::nr(cpu.isa, F32) && problem.inputs <= STAGED / 2;
     if fits { (STAGED / problem.inputs.max(problem.outputs)).min(problem.groups) } else { 1 }
@@ -66,12 +71,14 @@ struct Tiling {
     has_fill: AtomicBool,
 }
 
-/// The operand of the GEMM at each point: `[point][row][column]`, with the first two strides.
+/// One operand of the GEMMs: a matrix for each point, whose columns are adjacent.
 #[derive(Clone, Copy)]
 struct Stack {
     start: Ptr<f32>,
+    /// The strides of the points, the rows and the segments. `y` has no segments.
     point: usize,
     row: usize,
+    segment: usize,
 }
 
 impl Stack {
@@ -79,8 +86,9 @@ impl Stack {
         Address::new(self.start.add(point * self.point + column))
     }
 
-    fn moved(self, elements: usize) -> Stack {
-        Stack { start: self.start.add(elements), ..self }
+    /// The part from this row and column on.
+    fn skip(self, row: usize, column: usize) -> Stack {
+        Stack { start: self.start.add(row * self.row + column), ..self }
     }
 }
 
@@ -95,22 +103,15 @@ struct Source {
 }
 
 impl Tiling {
-    fn new(cpu: Cpu, problem: Problem, [rows, columns]: [Scheme; 2]) -> Tiling {
+    fn new(cpu: Cpu, problem: Problem, [rows, columns]: Schemes) -> Tiling {
         let schemes = [Scheme::PLAIN, Scheme::PLAIN, rows, columns];
         let axes: [TiledAxis; AXES] = array::from_fn(|axis| {
             TiledAxis::new(&problem.axes[axis], schemes[axis]).expect("it is a candidate")
         });
-        let (points, segments) =
-            (rows.points * columns.points, axes.iter().map(|axis| axis.segments).product());
-        Tiling {
-            cpu,
-            problem,
-            axes,
-            points,
-            segments,
-            bundle: bundle(cpu, &problem),
-            has_fill: AtomicBool::new(false),
-        }
+        let points = rows.points * columns.points;
+        let segments = axes.iter().map(|axis| axis.segments).product();
+        let bundle = bundle(cpu, &problem);
+        Tiling { cpu, problem, axes, points, segments, bundle, has_fill: AtomicBool::new(false) }
     }
 
     fn note_fill(&self, has_fill: bool) {
@@ -123,31 +124,29 @@ impl Tiling {
         Doubt::Fill.only_if(self.has_fill.load(Relaxed))
     }
 
-    /// Something of each of the two axes that can be transformed.
+    /// A property of each of the last two axes, which are the ones that can be transformed.
     fn plane(&self, value: impl Fn(&TiledAxis) -> usize) -> [usize; 2] {
         [value(&self.axes[AXES - 2]), value(&self.axes[AXES - 1])]
     }
 
     fn transform(&self, matrix: Matrix, len: fn(Scheme) -> usize) -> Transform {
-        Transform::new(
-            self.cpu.isa,
-            matrix,
-            self.plane(|axis| axis.scheme.points),
-            self.plane(|axis| len(axis.scheme)),
-        )
+        let points = self.plane(|axis| axis.scheme.points);
+        Transform::new(self.cpu.isa, matrix, points, self.plane(|axis| len(axis.scheme)))
     }
 
     /// `x` with the input transform.
     fn input(&self) -> Source {
-        let (axes, steps) =
-            (self.axes.map(|axis| axis.input_axis()), self.plane(|axis| axis.tap_step));
-        Source {
-            image: self.problem.x,
-            axes,
-            steps,
-            transform: self.transform(Matrix::B, |scheme| scheme.points),
-            is_segmented: true,
-        }
+        let axes = self.axes.map(|axis| axis.input_axis());
+        let steps = self.plane(|axis| axis.tap_step);
+        let transform = self.transform(Matrix::B, |scheme| scheme.points);
+        Source { image: self.problem.x, axes, steps, transform, is_segmented: true }
+    }
+
+    /// `y` with the filter transform, as the weight gradient reads it.
+    fn gradient(&self) -> Source {
+        let axes = self.axes.map(|axis| axis.output_axis());
+        let transform = self.transform(Matrix::G, Scheme::outputs);
+        Source { image: self.problem.y, axes, steps: [1, 1], transform, is_segmented: false }
     }
 
     fn extent(&self) -> [usize; AXES] {
@@ -155,17 +154,11 @@ impl Tiling {
     }
 
     /// Blocks of at most `most` tiles, which `refine` may cut further.
-    fn blocks(
-        &self,
-        most: usize,
-        refine: &mut dyn FnMut(Blocks, &[Axis; AXES]) -> Blocks,
-    ) -> Blocks {
+    fn blocks(&self, most: usize, refine: Refine) -> Blocks {
         let periods = self.axes.map(|axis| axis.tiles.div_ceil(axis.output_step));
         let extent = array::from_fn(|axis| periods[axis] * self.axes[axis].output_step);
-        let (input_axes, pixel) = (
-            self.axes.map(|axis| axis.input_axis()),
-            4 * STAGED.min(self.bundle * self.problem.inputs),
-        );
+        let input_axes = self.axes.map(|axis| axis.input_axis());
+        let pixel = 4 * STAGED.min(self.bundle * self.problem.inputs);
         let fits = |size: [usize; AXES]| {
             let reach = || array::from_fn(|axis| self.axes[axis].origin(size[axis] - 1) + 1);
             blocks::volume(size) <= most
@@ -184,7 +177,7 @@ impl Tiling {
         bundle * self.bundle..self.problem.groups.min((bundle + 1) * self.bundle)
     }
 
-    /// Whole vectors of channels.
+    /// A number of channels rounded up to whole vectors.
     fn padded(&self, channels: usize) -> usize {
         channels.next_multiple_of(self.cpu.isa.lanes(F32))
     }
@@ -195,17 +188,24 @@ impl Tiling {
     }
 
     fn stack(&self, start: Ptr<f32>, rows: usize, row: usize) -> Stack {
-        Stack { start, point: self.cpu.pitch(F32, rows * row), row }
+        Stack { start, point: self.cpu.pitch(F32, rows * row), row, segment: 0 }
+    }
+
+    /// A stack of weights, whose rows are `[segment][input]`.
+    fn weight_stack(&self, start: Ptr<f32>, inputs: usize, outputs: usize) -> Stack {
+        let row = self.padded(outputs);
+        Stack { segment: inputs * row, ..self.stack(start, self.segments * inputs, row) }
     }
 
     fn reserve(&self, scratch: &mut Scratch, rows: usize, row: usize) -> Result<Stack> {
         Ok(self.stack(scratch.reserve(self.stack_len(rows, row))?, rows, row))
     }
 
-    /// The distance between the rows of the transformed input, which are `[segment][channel]` with
-    /// whole vectors of channels.
-    fn input_pitch(&self, channels: usize) -> usize {
-        self.cpu.pitch(F32, self.segments * self.padded(channels))
+    /// Room for the transformed input. A tile's row is `[segment][channel]`, in whole vectors.
+    fn reserve_input(&self, scratch: &mut Scratch, tiles: usize, channels: usize) -> Result<Stack> {
+        let segment = self.padded(channels);
+        let row = self.cpu.pitch(F32, self.segments * segment);
+        Ok(Stack { segment, ..self.reserve(scratch, tiles, row)? })
     }
 
     /// The offset in such a row of each segment's first `channels`, if it has `all` of them.
@@ -213,11 +213,11 @@ impl Tiling {
         fill_offsets(table, &[self.segments, channels], &[self.padded(all) as isize, 1]);
     }
 
-    /// The points of one row of a stack.
-    fn grid(&self, stack: Stack, row: usize) -> Grid {
-        let steps =
-            [(self.axes[AXES - 1].scheme.points * stack.point) as isize, stack.point as isize];
-        Grid { start: stack.start.add(row * stack.row), steps }
+    /// The points of one segment of one row of a stack.
+    fn grid(&self, stack: Stack, row: usize, segment: usize) -> Grid {
+        let point = stack.point as isize;
+        let steps = [self.axes[AXES - 1].scheme.points as isize * point, point];
+        Grid { start: stack.start.add(row * stack.row + segment * stack.segment), steps }
     }
 
     /// The offset of each segment's first tap, where taps have these strides.
@@ -227,8 +227,7 @@ impl Tiling {
         })
     }
 
-    /// Transforms some channels of a block to `to`, with a row for each tile, in which segments are
-    /// `width` apart.
+    /// Transforms some channels of a block to `to`, with a row for each tile.
     ///
     /// # Safety
     /// The source is readable, and `to` has room for whole vectors of the channels.
@@ -238,38 +237,29 @@ impl Tiling {
         block: &Block,
         channels: Range<usize>,
         to: Stack,
-        width: usize,
         scratch: &mut Scratch,
     ) -> Result<()> {
         let origin = |axis: usize, tile: usize| self.axes[axis].origin(block[axis].start + tile);
         let origins: &Block =
             &array::from_fn(|axis| origin(axis, 0)..origin(axis, block[axis].len() - 1) + 1);
         for first in channels.clone().step_by(STAGED) {
-            let (piece, to) =
-                (first..channels.end.min(first + STAGED), to.moved(first - channels.start));
+            let piece = first..channels.end.min(first + STAGED);
+            let to = to.skip(0, first - channels.start);
+            let region = Region::new(source.image, &source.axes, origins, piece.clone());
             // SAFETY: the caller's promise.
-            let window = unsafe {
-                Region::new(source.image, &source.axes, origins, piece.clone())
-                    .open_channels_last(self.cpu, scratch)?
-            };
-            let steps = [0, 1]
-                .map(|axis| window.tap_strides[AXES - 2 + axis] * source.steps[axis] as isize);
-            let from = Grid { start: window.start.cast(), steps };
-            let segments = if source.is_segmented {
-                self.segment_offsets(window.tap_strides)
-            } else {
-                vec![0]
-            };
+            let window = unsafe { region.open_channels_last(self.cpu, scratch)? };
+            let taps = window.tap_strides;
+            let steps = [0, 1].map(|axis| taps[AXES - 2 + axis] * source.steps[axis] as isize);
+            let corner = Grid { start: window.start.cast(), steps };
+            let segments = if source.is_segmented { self.segment_offsets(taps) } else { vec![0] };
             let tiles = combine(blocks::size(block), &|axis, tile| {
                 (origin(axis, tile) - origins[axis].start) as isize * window.position_strides[axis]
             });
             for (row, tile) in tiles.into_iter().enumerate() {
                 for (index, segment) in segments.iter().enumerate() {
-                    let to = self.grid(to.moved(index * width), row);
+                    let (to, from) = (self.grid(to, row, index), corner.offset(tile + segment));
                     // SAFETY: the window has every tap of every origin.
-                    self.note_fill(unsafe {
-                        source.transform.to_points(to, from.offset(tile + segment), piece.len())
-                    });
+                    self.note_fill(unsafe { source.transform.to_points(to, from, piece.len()) });
                 }
             }
         }
@@ -290,13 +280,13 @@ fn combine(size: [usize; AXES], offset: &dyn Fn(usize, usize) -> isize) -> Vec<i
     sums
 }
 
-/// Of the channels of some groups, those from the first one's `own` to the last one's.
+/// The smallest range of channels that holds the channels `own` of each of the groups.
 fn across(groups: &Range<usize>, per_group: usize, own: &Range<usize>) -> Range<usize> {
     groups.start * per_group + own.start..(groups.end - 1) * per_group + own.end
 }
 
 /// `0..channels` in chunks of about `most` that start on whole vectors of any instruction set.
-fn chunks(channels: usize, most: usize) -> Vec<Range<usize>> {
+fn cut_channels(channels: usize, most: usize) -> Vec<Range<usize>> {
     let vectors = pieces(0..channels.div_ceil(MAX_LANES), (most / MAX_LANES).max(1));
     vectors.map(|own| own.start * MAX_LANES..channels.min(own.end * MAX_LANES)).collect()
 }

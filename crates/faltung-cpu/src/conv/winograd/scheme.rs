@@ -48,14 +48,8 @@ pub(in crate::conv) struct TiledAxis {
 impl TiledAxis {
     /// `None` unless the scheme saves multiplications on this axis, or is plain.
     pub fn new(axis: &Axis, scheme: Scheme) -> Option<TiledAxis> {
-        let plain = TiledAxis {
-            axis: *axis,
-            scheme,
-            tap_step: 1,
-            output_step: 1,
-            segments: axis.kernel,
-            tiles: axis.output,
-        };
+        let (segments, tiles) = (axis.kernel, axis.output);
+        let plain = TiledAxis { axis: *axis, scheme, tap_step: 1, output_step: 1, segments, tiles };
         if scheme == Scheme::PLAIN {
             return Some(plain);
         }
@@ -68,13 +62,8 @@ impl TiledAxis {
         let period = scheme.outputs() * output_step;
         let tiles = axis.output / period * output_step + output_step.min(axis.output % period);
         let segments = tap_step * taps.div_ceil(scheme.taps);
-        (tiles * segments * scheme.points < axis.output * axis.kernel).then_some(TiledAxis {
-            tap_step,
-            output_step,
-            segments,
-            tiles,
-            ..plain
-        })
+        let saves = tiles * segments * scheme.points < axis.output * axis.kernel;
+        saves.then_some(TiledAxis { tap_step, output_step, segments, tiles, ..plain })
     }
 
     /// The first output of a tile.

@@ -9,13 +9,12 @@ use std::sync::Arc;
 use faltung_core::{DType::F32, Result};
 
 use super::transform::{Matrix, Transform};
-use super::{Scheme, Source, Stack, Tiling, chunks};
+use super::{Scheme, Source, Stack, Tiling, cut_channels};
 use crate::conv::rounding::Doubt;
 use crate::gemm::microkernel::{A, B, C, multiply};
 use crate::gemm::{Epilogue, Format, Packed, Panels, Sink, Workspace, run_tasks};
 use crate::runtime::memory::{PackedCache, Scratch};
 use crate::runtime::share;
-use crate::simd::Ptr;
 use crate::view::blocks::{self, Block};
 use crate::view::copy::GRAIN;
 use crate::view::walk::fill_offsets;
@@ -53,24 +52,13 @@ pub(super) struct Products<'a> {
 impl Stages {
     pub fn new(tiling: Tiling, panels: Panels, shares_weights: bool) -> Stages {
         let depth = if shares_weights { DEPTH } else { DEPTH / 2 };
-        let chunks = chunks(tiling.problem.inputs, depth / tiling.segments);
+        let chunks = cut_channels(tiling.problem.inputs, depth / tiling.segments);
         let width = tiling.padded(panels.columns(0).len());
-        Stages {
-            pitch: tiling.stack_len(tiling.segments * chunks[0].len(), width),
-            input: tiling.input(),
-            filter: tiling.transform(Matrix::G, |scheme| scheme.taps),
-            output: tiling.transform(Matrix::A, Scheme::outputs),
-            tiling,
-            panels,
-            chunks,
-            shares_weights,
-        }
-    }
-
-    /// The stack of weights at `start` for a chunk and a panel.
-    fn weight_stack(&self, start: Ptr<f32>, inputs: &Range<usize>, panel: usize) -> Stack {
-        let width = self.tiling.padded(self.panels.columns(panel).len());
-        self.tiling.stack(start, self.tiling.segments * inputs.len(), width)
+        let pitch = tiling.stack_len(tiling.segments * chunks[0].len(), width);
+        let input = tiling.input();
+        let filter = tiling.transform(Matrix::G, |scheme| scheme.taps);
+        let output = tiling.transform(Matrix::A, Scheme::outputs);
+        Stages { tiling, panels, chunks, shares_weights, pitch, input, filter, output }
     }
 
     /// Transforms all weights, if they are shared.
@@ -96,12 +84,13 @@ impl Stages {
                 let (group, panel) = (index / chunks / panels, index / chunks % panels);
                 let chunk = &self.chunks[index % chunks];
                 let rows = share(chunk.len(), pieces, piece);
-                let stack = self.weight_stack(all.cast().add(index * self.pitch), chunk, panel);
                 let inputs = chunk.start + rows.start..chunk.start + rows.end;
                 let weights = problem.weights(group..group + 1, self.panels.columns(panel), inputs);
-                let to = stack.moved(rows.start * stack.row);
+                let start = all.cast().add(index * self.pitch);
+                let stack = tiling.weight_stack(start, chunk.len(), weights.outputs);
+                let to = stack.skip(rows.start, 0);
                 // SAFETY: the caller's promise, and each task has its own rows of a stack.
-                unsafe { tiling.transform_weights(&self.filter, &weights, to, chunk.len(), staged) }
+                unsafe { tiling.transform_weights(&self.filter, &weights, to, staged) }
             })?;
             Ok(tiling.doubt() == Doubt::Fill)
         })?;
@@ -110,8 +99,8 @@ impl Stages {
     }
 
     /// # Safety
-    /// `x` and `y` have a row for each tile, no other thread uses those points of `y`, and the weights
-    /// are readable.
+    /// `x` and `y` have a row for each tile, no other thread uses those points of `y`, and the
+    /// weights are readable.
     pub unsafe fn multiply(&self, workspace: &mut Workspace, products: Products) -> Result<()> {
         let Products { x, y, shared_weights, tiles, groups, panel, chunks, points } = products;
         let Workspace { b: scratch, staged, a_rows, a_depth, c_rows, .. } = workspace;
@@ -128,11 +117,11 @@ impl Stages {
                     Some(shared) => shared.start.cast().add(index * self.pitch),
                     None => scratch.reserve(self.pitch)?,
                 };
-                let w = self.weight_stack(start, inputs, panel);
+                let w = tiling.weight_stack(start, inputs.len(), columns.len());
                 if shared_weights.is_none() {
                     let own = problem.weights(group..group + 1, columns.clone(), inputs.clone());
                     // SAFETY: the caller's promise, and the scratch has room for the stack.
-                    unsafe { tiling.transform_weights(&self.filter, &own, w, own.inputs, staged)? };
+                    unsafe { tiling.transform_weights(&self.filter, &own, w, staged)? };
                 }
                 for point in points.clone() {
                     let next = match point + 1 < points.end {
@@ -187,17 +176,15 @@ impl Stages {
             unsafe {
                 let sink = target.sink(cpu.isa);
                 for plane in 0..size[0] * size[1] {
-                    let corner =
-                        (plane / size[1]) as isize * sample + (plane % size[1]) as isize * layer;
+                    let (batch, depth) = (plane / size[1], plane % size[1]);
+                    let corner = batch as isize * sample + depth as isize * layer;
                     for (down, y) in (0..height).step_by(tile[0]).enumerate() {
                         let first = (plane * size[2] + phase[2] + down * steps[0]) * size[3];
                         for (across, x) in (0..width).step_by(tile[1]).enumerate() {
-                            let from = tiling.grid(from, first + phase[3] + across * steps[1]);
+                            let from = tiling.grid(from, first + phase[3] + across * steps[1], 0);
                             let pixel = corner + y as isize * strides[0] + x as isize * strides[1];
-                            let (to, kept) = (
-                                sink.at(pixel, 0),
-                                [tile[0].min(height - y), tile[1].min(width - x)],
-                            );
+                            let kept = [tile[0].min(height - y), tile[1].min(width - x)];
+                            let to = sink.at(pixel, 0);
                             self.output.apply(to, strides, from, channels.len(), kept);
                         }
                     }

@@ -1,7 +1,8 @@
-//! Winograd's transforms: the three matrices of Toom-Cook correlation, along one axis and over a tile.
+//! Winograd's transforms: the three Toom-Cook matrices, along one axis and over a tile.
 //!
-//! With `P` points, `P - r + 1` outputs of `r` taps take `P` multiplications. `G` evaluates a polynomial
-//! at the points, and `A` is the same for another degree. `Bᵀ` holds their Lagrange polynomials.
+//! With `P` points, `P - r + 1` outputs of `r` taps take `P` multiplications. `G` evaluates a
+//! polynomial at the points, and `A` is the same for another degree. `Bᵀ` holds their Lagrange
+//! polynomials.
 //!
 //! ```text
 //! y = Aᵀ (G w ⊙ Bᵀ x)        dw = Aᵀ (G dy ⊙ Bᵀ x)
@@ -59,13 +60,8 @@ impl<const P: usize> Points<P> {
         let (mut rows, mut j) = ([([0.0; MAX_PAIRS + 1], 0.0); MAX_PAIRS + 1], 0);
         while j <= Self::PAIRS {
             let at = if j < Self::PAIRS { Self::A[j] } else { 0.0 };
-            let mut value = if j == Self::PAIRS {
-                1.0
-            } else if Self::ZERO == 1 {
-                2.0 * at * at
-            } else {
-                2.0 * at
-            };
+            let pair = if Self::ZERO == 1 { 2.0 * at * at } else { 2.0 * at };
+            let mut value = if j == Self::PAIRS { 1.0 } else { pair };
             let (mut q, mut i) = ([1.0, 0.0, 0.0, 0.0], 0);
             while i < Self::PAIRS {
                 if i != j {
@@ -109,7 +105,7 @@ impl<const P: usize> Points<P> {
         result
     }
 
-    /// `G`: the polynomial with `N` coefficients at each point. At infinity that is the last of them.
+    /// `G`: the polynomial with `N` coefficients at each point. At infinity it is the last one.
     #[inline(always)]
     fn evaluate<S: Simd, const N: usize>(simd: S, c: [Lanes<S>; N]) -> [Lanes<S>; P] {
         let mut result = [c[0]; P];
@@ -168,6 +164,11 @@ impl Grid {
     pub fn offset(self, elements: isize) -> Grid {
         Grid { start: self.start.offset(elements), ..self }
     }
+
+    #[inline]
+    pub fn sink(self) -> Sink {
+        Sink::plain(Address::new(self.start))
+    }
 }
 
 /// One matrix, applied to each of `rows` rows of a grid.
@@ -201,16 +202,13 @@ impl Rows {
         self.each_vector::<S, false>(
             #[inline(always)]
             |row, from, channel, count| {
-                let (to, mut values) =
-                    (self.to.start.cast().offset(row).add(channel), [Lanes::zero(simd); N]);
+                let to = self.to.start.cast().offset(row).add(channel);
+                let mut values = [Lanes::zero(simd); N];
                 // SAFETY: the caller's promise.
                 unsafe {
                     for i in 0..N {
-                        values[i] = Lanes::load_first(
-                            simd,
-                            from.offset(i as isize * self.from.steps[1]),
-                            count,
-                        );
+                        let pixel = from.offset(i as isize * self.from.steps[1]);
+                        values[i] = Lanes::load_first(simd, pixel, count);
                     }
                     if self.checks {
                         let mut own = values[0] * values[0];
@@ -230,28 +228,25 @@ impl Rows {
     }
 
     /// # Safety
-    /// The source has the rows, with `P` columns of the channels, and the sink has the kept columns.
+    /// The source has the rows, with `P` columns of the channels, and the sink has those kept.
     #[inline(always)]
     unsafe fn out_of_points<S: Simd, const P: usize, const N: usize>(self, simd: S) -> bool {
         self.each_vector::<S, true>(
             #[inline(always)]
             |row, from, channel, count| {
-                let (mut values, mut tile, mut pixels) =
-                    ([Lanes::zero(simd); P], [[Lanes::zero(simd)]; N], [0; N]);
+                let mut values = [Lanes::zero(simd); P];
+                let (mut tile, mut pixels) = ([[Lanes::zero(simd)]; N], [0; N]);
                 // SAFETY: the caller's promise.
                 unsafe {
                     for i in 0..P {
-                        values[i] = Lanes::load_up_to(
-                            simd,
-                            from.offset(i as isize * self.from.steps[1]),
-                            count,
-                        );
+                        let point = from.offset(i as isize * self.from.steps[1]);
+                        values[i] = Lanes::load_up_to(simd, point, count);
                     }
                     let results = Points::<P>::moments::<S, N>(simd, values);
                     for i in 0..N {
                         (tile[i], pixels[i]) = ([results[i]], row + i as isize * self.to_steps[1]);
                     }
-                    // At an edge, the last result that is kept is stored in place of those beyond it.
+                    // Results beyond the image's edge repeat the store of the last one kept.
                     if self.kept < N {
                         std::hint::cold_path();
                         for i in 1..N {
@@ -267,8 +262,8 @@ impl Rows {
         false
     }
 
-    /// Calls `visit(offset of the sink's row, source, channel, lanes)` for each vector of each row. With
-    /// `WHOLE`, whole vectors get a loop of their own, in which the lanes are a constant.
+    /// Calls `visit(offset of the sink's row, source, channel, lanes)` for each vector of each row.
+    /// With `WHOLE`, whole vectors get a loop of their own, in which the lanes are a constant.
     #[inline(always)]
     fn each_vector<S: Simd, const WHOLE: bool>(
         &self,
@@ -350,14 +345,10 @@ struct Between(#[expect(dead_code)] [f32; MAX_POINTS * MAX_POINTS * PIECE]);
 impl Transform {
     /// The transform between `points` and `len` pixels or taps on each axis.
     pub fn new(isa: Isa, matrix: Matrix, points: [usize; 2], len: [usize; 2]) -> Transform {
-        let kernels =
-            [0, 1].map(|axis| (points[axis] > 1).then(|| kernel(matrix, points[axis], len[axis])));
-        Transform {
-            isa,
-            points,
-            columns: if matrix == Matrix::A { points[1] } else { len[1] },
-            kernels,
-        }
+        let along = |axis: usize| kernel(matrix, points[axis], len[axis]);
+        let kernels = [0, 1].map(|axis| (points[axis] > 1).then(|| along(axis)));
+        let columns = if matrix == Matrix::A { points[1] } else { len[1] };
+        Transform { isa, points, columns, kernels }
     }
 
     /// Applies `Bᵀ` or `G` to one tile, and tells whether it may hold a fill value.
@@ -367,9 +358,7 @@ impl Transform {
     #[inline]
     pub unsafe fn to_points(&self, to: Grid, from: Grid, channels: usize) -> bool {
         // SAFETY: the caller's promise.
-        unsafe {
-            self.apply(Sink::plain(Address::new(to.start)), to.steps, from, channels, self.points)
-        }
+        unsafe { self.apply(to.sink(), to.steps, from, channels, self.points) }
     }
 
     /// Applies the transform to one tile, and stores as many rows and columns as are `kept`.
@@ -388,14 +377,9 @@ impl Transform {
         let along_rows =
             Rows { to, to_steps, from, rows: kept[0], channels, checks: true, kept: kept[1] };
         let from = Grid { steps: swapped(from.steps), ..from };
-        let down_columns = Rows {
-            to_steps: swapped(to_steps),
-            from,
-            rows: self.columns,
-            kept: kept[0],
-            ..along_rows
-        };
-        // SAFETY: the caller's promise. The first pass writes all of `between` that the second reads.
+        let to_steps = swapped(to_steps);
+        let down_columns = Rows { to_steps, from, rows: self.columns, kept: kept[0], ..along_rows };
+        // SAFETY: the caller's promise. The first pass writes all that the second reads.
         unsafe {
             let (first, second) = match self.kernels {
                 [Some(first), Some(second)] => (first, second),
@@ -403,35 +387,17 @@ impl Transform {
                 [None, Some(only)] => return only(self.isa, &along_rows),
                 [None, None] => unreachable!("a scheme transforms at least one axis"),
             };
-            let (mut room, mut has_fill) = (MaybeUninit::<Between>::uninit(), false);
-            let between = Grid {
-                start: Ptr::new(room.as_mut_ptr(), 1).cast(),
-                steps: [(self.columns * PIECE) as isize, PIECE as isize],
-            };
+            let mut room = MaybeUninit::<Between>::uninit();
+            let steps = [(self.columns * PIECE) as isize, PIECE as isize];
+            let between = Grid { start: Ptr::new(room.as_mut_ptr(), 1).cast(), steps };
+            let first_rows = Rows { to: between.sink(), to_steps: swapped(steps), ..down_columns };
+            let second_rows = Rows { from: between, checks: false, ..along_rows };
+            let mut has_fill = false;
             for channel in (0..channels).step_by(PIECE) {
-                let (channels, from) =
-                    (PIECE.min(channels - channel), from.offset(channel as isize));
-                let inner = Sink::plain(Address::new(between.start));
-                has_fill |= first(
-                    self.isa,
-                    &Rows {
-                        to: inner,
-                        to_steps: swapped(between.steps),
-                        from,
-                        channels,
-                        ..down_columns
-                    },
-                );
-                second(
-                    self.isa,
-                    &Rows {
-                        to: to.at(0, channel),
-                        from: between,
-                        channels,
-                        checks: false,
-                        ..along_rows
-                    },
-                );
+                let channels = PIECE.min(channels - channel);
+                let from = from.offset(channel as isize);
+                has_fill |= first(self.isa, &Rows { from, channels, ..first_rows });
+                second(self.isa, &Rows { to: to.at(0, channel), channels, ..second_rows });
             }
             has_fill
         }

@@ -1,17 +1,15 @@
-//! Weights on their way between `w` and the points.
+//! The transform of the weights to the points, and of their gradient back from the points.
 
 use faltung_core::{DType::F32, Result};
 
 use super::transform::{Grid, Transform};
 use super::{Stack, Tiling};
-use crate::gemm::Sink;
 use crate::runtime::memory::Scratch;
 use crate::view::blocks::volume;
 use crate::view::{AXES, Address, Filter, Weights, dense_strides};
 
 impl Tiling {
-    /// Transforms some weights. `to` has `[segment][input]` as its rows, of which each segment has
-    /// `rows`.
+    /// Transforms some weights to a [weight stack](Self::weight_stack).
     ///
     /// # Safety
     /// The weights are readable, and `to` has their rows, which no other thread uses.
@@ -20,7 +18,6 @@ impl Tiling {
         transform: &Transform,
         weights: &Weights,
         to: Stack,
-        rows: usize,
         scratch: &mut Scratch,
     ) -> Result<()> {
         let (staged, len) = self.stage_weights(weights, scratch)?;
@@ -30,8 +27,8 @@ impl Tiling {
                 staged.start.clear(len);
             }
             weights.copy_to(self.cpu.isa, staged);
-            self.each_kernel(staged, weights.inputs, rows, |taps, row| {
-                self.note_fill(transform.to_points(self.grid(to, row), taps, weights.outputs));
+            self.each_kernel(staged, to, weights.inputs, |taps, points| {
+                self.note_fill(transform.to_points(points, taps, weights.outputs));
             });
         }
         Ok(())
@@ -48,18 +45,12 @@ impl Tiling {
         from: Stack,
         scratch: &mut Scratch,
     ) -> Result<()> {
-        let ((staged, _), taps) =
-            (self.stage_weights(weights, scratch)?, self.plane(|axis| axis.scheme.taps));
+        let (staged, _) = self.stage_weights(weights, scratch)?;
+        let kept = self.plane(|axis| axis.scheme.taps);
         // SAFETY: the caller's promise, and the scratch has room for all padded taps.
         unsafe {
-            self.each_kernel(staged, weights.inputs, weights.inputs, |to, row| {
-                transform.apply(
-                    Sink::plain(Address::new(to.start)),
-                    to.steps,
-                    self.grid(from, row),
-                    weights.outputs,
-                    taps,
-                );
+            self.each_kernel(staged, from, weights.inputs, |taps, points| {
+                transform.apply(taps.sink(), taps.steps, points, weights.outputs, kept);
             });
             weights.copy_from(self.cpu.isa, staged);
         }
@@ -69,40 +60,26 @@ impl Tiling {
     /// Room for some weights with their padded taps, and its length. Outputs are adjacent, in whole
     /// vectors. Inputs and taps are in the order that `w` has, which copies fastest.
     fn stage_weights(&self, weights: &Weights, scratch: &mut Scratch) -> Result<(Filter, usize)> {
-        let (width, kernel) =
-            (self.padded(weights.outputs), self.axes.map(|axis| axis.padded_taps()));
+        let width = self.padded(weights.outputs);
+        let kernel = self.axes.map(|axis| axis.padded_taps());
         let (input, tap) = match weights.filter.input {
             1 => (width, self.cpu.pitch(F32, weights.inputs * width)),
             _ => (volume(kernel) * width, width),
         };
         let len = (volume(kernel) * tap).max(weights.inputs * input);
         let start = Address::reserve(scratch, F32, len)?;
-        Ok((
-            Filter {
-                start,
-                group: 0,
-                output: 1,
-                input: input as isize,
-                taps: dense_strides(kernel, tap),
-            },
-            len,
-        ))
+        let taps = dense_strides(kernel, tap);
+        Ok((Filter { start, group: 0, output: 1, input: input as isize, taps }, len))
     }
 
-    /// Calls `visit(taps, row)` for each segment of each input.
-    fn each_kernel(
-        &self,
-        staged: Filter,
-        inputs: usize,
-        rows: usize,
-        mut visit: impl FnMut(Grid, usize),
-    ) {
-        let steps =
-            [AXES - 2, AXES - 1].map(|axis| staged.taps[axis] * self.axes[axis].tap_step as isize);
-        let first = Grid { start: staged.start.cast(), steps };
-        for (index, segment) in self.segment_offsets(staged.taps).into_iter().enumerate() {
+    /// Calls `visit(taps, points)` for each segment of each input.
+    fn each_kernel(&self, w: Filter, stack: Stack, inputs: usize, visit: impl Fn(Grid, Grid)) {
+        let step = |axis: usize| w.taps[axis] * self.axes[axis].tap_step as isize;
+        let first = Grid { start: w.start.cast(), steps: [step(AXES - 2), step(AXES - 1)] };
+        for (index, segment) in self.segment_offsets(w.taps).into_iter().enumerate() {
             for input in 0..inputs {
-                visit(first.offset(segment + input as isize * staged.input), index * rows + input);
+                let taps = first.offset(segment + input as isize * w.input);
+                visit(taps, self.grid(stack, input, index));
             }
         }
     }
