@@ -32,7 +32,7 @@ pub(crate) enum Format {
         panels: usize,
         chunks: usize,
     },
-    /// No packed weights, but whether they need a plain sum.
+    /// An entry without packed weights, which records whether the weights need a plain sum.
     Structure,
 }
 
@@ -44,8 +44,8 @@ pub(crate) struct Packed {
 }
 
 impl Packed {
-    /// The `len` elements that `pack` writes, which tells whether it may have met a fill value. With
-    /// a cache, that happens only once for each key.
+    /// The `len` elements that `pack` writes. It returns whether it may have met a fill value. With
+    /// a cache, it runs only once for each key.
     pub fn get(
         cache: Option<(&PackedCache, Key)>,
         dtype: DType,
@@ -56,11 +56,7 @@ impl Packed {
             let start = Address::reserve(&mut memory, dtype, len)?;
             Ok(Packed { has_fill: pack(start)?, _memory: memory, start })
         };
-        match cache {
-            Some((cache, key)) => {
-                cache.get_or_insert(key, len * dtype.size(), || make(Scratch::lasting()))
-            }
-            None => make(Scratch::default()).map(Arc::new),
-        }
+        let Some((cache, key)) = cache else { return make(Scratch::default()).map(Arc::new) };
+        cache.get_or_insert(key, len * dtype.size(), || make(Scratch::lasting()))
     }
 }

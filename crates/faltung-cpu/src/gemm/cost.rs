@@ -64,8 +64,8 @@ impl Costs {
         rows * self.vectors(columns) * (per_term * depth + 2.5)
     }
 
-    /// The cut of some matrices' columns into slices, each of which reads A for `each` cycles. Panels
-    /// may be narrowed to two vectors, which slows the `product`.
+    /// The cut of some matrices' columns into slices, each of which reads A for `each` cycles.
+    /// Panels may be narrowed to two vectors, which slows the `product`.
     pub fn slices(self, matrices: usize, columns: usize, each: f64, product: f64) -> Cut {
         let step = (matrices * columns.div_ceil(self.nr), 0.25 * product);
         Cut { step, ..Cut::new(matrices * columns.div_ceil(2 * self.lanes), each) }

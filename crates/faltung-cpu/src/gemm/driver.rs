@@ -30,7 +30,7 @@ const MAX_CHUNK: usize = 512;
 const MAX_TERMS: usize = 2048;
 /// The most columns of one task, whose block of C is read again for each chunk.
 const MAX_SLICE: usize = 1024;
-/// Up to so many rows of A repay neither packing B nor prefetching.
+/// With at most this many rows of A, neither packing B nor prefetching pays.
 const FEW_ROWS: usize = 16;
 /// The most bytes of B that are packed for all tasks of one call.
 const MAX_SHARED: usize = 64 << 20;
@@ -79,8 +79,8 @@ pub(crate) struct GemmPlan {
     slices: usize,
     panels: Panels,
     chunks: usize,
-    /// Whether B is packed before the tasks start, as `[gemm][matrix][panel][chunk]`. Otherwise each
-    /// task packs a panel when it needs it, and so finds it in the cache.
+    /// Whether B is packed before the tasks start, as `[gemm][matrix][panel][chunk]`. Otherwise
+    /// each task packs a panel when it needs it, and so finds it in the cache.
     packs_ahead: bool,
 }
 
@@ -92,13 +92,14 @@ impl GemmPlan {
         batch: PerDim<Dim<3>>,
         is_cached: bool,
     ) -> GemmPlan {
-        let (first @ Gemm { channels, columns, .. }, matrices) = (gemms[0], walk::count(&batch));
+        let first @ Gemm { channels, columns, .. } = gemms[0];
+        let matrices = walk::count(&batch);
         let widest = gemms.iter().max_by_key(|gemm| gemm.taps()).unwrap_or(&first);
         let (dtype, taps) = (wide(first.a.start().dtype), widest.taps().max(1));
         // A block of A and a chunk of a panel each take a quarter of L2.
         let room = cpu.cache / 4 / dtype.size();
-        let chunks =
-            channels.div_ceil((room / Panels::nr(cpu.isa, dtype) / taps).clamp(16, MAX_CHUNK));
+        let chunk = (room / Panels::nr(cpu.isa, dtype) / taps).clamp(16, MAX_CHUNK);
+        let chunks = channels.div_ceil(chunk);
         let fits = |size| {
             let rows = blocks::volume(size);
             staged_pixels(&widest.axes, size).saturating_mul(channels.div_ceil(chunks)) <= room
@@ -113,17 +114,8 @@ impl GemmPlan {
         let panels = panels.narrowed(slices.div_ceil(matrices * gemms.len()));
         let bytes = matrices * taps * channels * columns * dtype.size();
         let packs_ahead = is_cached || (blocks.count() > 2 && bytes <= MAX_SHARED);
-        GemmPlan {
-            cpu: split.cpu,
-            dtype,
-            gemms,
-            batch,
-            blocks,
-            slices,
-            panels,
-            chunks,
-            packs_ahead,
-        }
+        let cpu = split.cpu;
+        GemmPlan { cpu, dtype, gemms, batch, blocks, slices, panels, chunks, packs_ahead }
     }
 
     pub fn matrices(&self) -> usize {
@@ -177,13 +169,12 @@ impl GemmPlan {
     unsafe fn pack_all(&self, cache: Option<&PackedCache>) -> Result<Arc<Packed>> {
         let GemmPlan { cpu, dtype, ref gemms, panels, chunks, .. } = *self;
         let (Gemm { channels, columns, .. }, matrices) = (gemms[0], self.matrices());
-        let key = || {
-            let all =
-                |number| Part { number, matrix: 0, channels: 0..channels, columns: 0..columns };
-            let weights = |number| Weights { groups: matrices, ..self.weights(&all(number)) };
-            let (format, lanes) =
-                (Format::Panels { panels: panels.count, chunks }, cpu.isa.lanes(dtype));
-            Key { weights: (0..gemms.len()).map(weights).collect(), format, lanes }
+        let whole = |number| Part { number, matrix: 0, channels: 0..channels, columns: 0..columns };
+        let weights = |number| Weights { groups: matrices, ..self.weights(&whole(number)) };
+        let key = || Key {
+            weights: (0..gemms.len()).map(weights).collect(),
+            format: Format::Panels { panels: panels.count, chunks },
+            lanes: cpu.isa.lanes(dtype),
         };
         let taps: usize = gemms.iter().map(Gemm::taps).sum();
         let len = taps * matrices * channels * panels.padded(columns);
@@ -221,15 +212,14 @@ impl GemmPlan {
         packed: Option<Address>,
     ) -> Result<()> {
         let (gemm, isa) = (&self.gemms[number], self.cpu.isa);
-        let Workspace { a: a_scratch, b: b_scratch, c: c_scratch, a_rows, a_depth, c_rows, .. } =
-            workspace;
+        let Workspace { a_rows, a_depth, c_rows, .. } = workspace;
         let mut last_span = 0..0;
         for (matrix, panels) in self.panels.by_matrix(panels) {
             let [a_offset, _, c_offset] = walk::locate(&self.batch, matrix);
-            let (span, epilogue) =
-                (self.panels.span(&panels), epilogue.at_channel(matrix * gemm.columns));
-            let mut target =
-                epilogue.target(gemm.c.offset(c_offset), block, span.clone(), c_scratch)?;
+            let (a_image, c_image) = (gemm.a.offset(a_offset), gemm.c.offset(c_offset));
+            let span = self.panels.span(&panels);
+            let epilogue = epilogue.at_channel(matrix * gemm.columns);
+            let mut target = epilogue.target(c_image, block, span.clone(), &mut workspace.c)?;
             // The matrices of a batch have the same strides, and so the same tables.
             let has_tables = self.chunks == 1 && replace(&mut last_span, span.clone()) == span;
             // A copy of A does not pay for one column, or for one panel if A is compact.
@@ -238,12 +228,11 @@ impl GemmPlan {
             // SAFETY: the tables cover the window and the target, and each panel is packed first.
             unsafe {
                 let sink = target.sink(isa);
-                for chunk in (0..self.chunks).map(|chunk| share(gemm.channels, self.chunks, chunk))
-                {
-                    let region =
-                        Region::new(gemm.a.offset(a_offset), &gemm.axes, block, chunk.clone());
+                for chunk in 0..self.chunks {
+                    let chunk = share(gemm.channels, self.chunks, chunk);
+                    let region = Region::new(a_image, &gemm.axes, block, chunk.clone());
                     let window = reads_in_place.then(|| region.in_place()).flatten();
-                    let window = window.map_or_else(|| region.open(isa, a_scratch), Ok)?;
+                    let window = window.map_or_else(|| region.open(isa, &mut workspace.a), Ok)?;
                     if !has_tables {
                         window.position_offsets(block, a_rows);
                         window.patch_offsets(&gemm.axes, chunk.len(), a_depth);
@@ -253,7 +242,7 @@ impl GemmPlan {
                     let sink = sink.for_terms(chunk.start == 0, chunk.end == gemm.channels);
                     for columns in panels.clone().map(|panel| self.panels.columns(panel)) {
                         let part = Part { number, matrix, channels: chunk.clone(), columns };
-                        let mut b = self.panel(&part, packed, a_rows.len(), b_scratch)?;
+                        let mut b = self.panel(&part, packed, a_rows.len(), &mut workspace.b)?;
                         if part.columns.end == span.end && a_rows.len() > FEW_ROWS {
                             b = b.prefetching(region.following());
                         }

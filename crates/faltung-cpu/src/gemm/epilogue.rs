@@ -1,8 +1,8 @@
 //! The epilogue of every product and convolution: `activation(sum + bias + residual)`.
 //!
 //! A task opens a [`Target`] for its block of the result. A micro-kernel that takes the target's
-//! [`Sink`] adds the bias and the residual, and applies ReLU or ReLU6, in registers. Whatever is left
-//! is done by [`Target::finish`], while the block is in the cache.
+//! [`Sink`] adds the bias and the residual, and applies ReLU or ReLU6, in registers. Whatever is
+//! left is done by [`Target::finish`], while the block is in the cache.
 
 use std::ops::Range;
 
@@ -29,8 +29,8 @@ impl Epilogue {
         Epilogue { bias: self.bias.map(|bias| bias.add(channel)), ..self }
     }
 
-    /// The target for some channels of a block of `result`. Its sums are kept in the result itself if
-    /// that has their dtype and adjacent channels, and otherwise in `scratch`.
+    /// The target for some channels of a block of `result`. Its sums are kept in the result itself
+    /// if that has their dtype and adjacent channels, and otherwise in `scratch`.
     pub fn target(
         self,
         result: Image,
@@ -38,20 +38,14 @@ impl Epilogue {
         channels: Range<usize>,
         scratch: &mut Scratch,
     ) -> Result<Target> {
-        let (mut target, dtype) =
-            (self.target_in(None, result, block, channels), result.start().dtype);
-        if dtype != wide(dtype) || (result.channel != 1 && target.channels > 1) {
-            let start = Address::reserve(
-                scratch,
-                wide(dtype),
-                blocks::volume(target.size) * target.channels,
-            )?;
-            target.result = Some(std::mem::replace(
-                &mut target.sums,
-                Image::dense(start, target.size, target.channels),
-            ));
+        let (size, dtype) = (blocks::size(block), result.start().dtype);
+        let count = channels.len();
+        let mut sums = None;
+        if dtype != wide(dtype) || (result.channel != 1 && count > 1) {
+            let start = Address::reserve(scratch, wide(dtype), blocks::volume(size) * count)?;
+            sums = Some(Image::dense(start, size, count));
         }
-        Ok(target)
+        Ok(self.target_in(sums, result, block, channels))
     }
 
     /// The target whose sums are at `sums`, or else in the result.
@@ -126,20 +120,13 @@ impl Target {
     pub unsafe fn finish(self, isa: Isa) -> Result<()> {
         let stream = |image: Image| {
             let ([a, b, c, d], [p, q, r, s]) = (self.size, image.strides);
-            Stream::new(
-                image.start(),
-                &[(a, p), (b, q), (c, r), (d, s), (self.channels, image.channel)],
-            )
+            let dims = [(a, p), (b, q), (c, r), (d, s), (self.channels, image.channel)];
+            Stream::new(image.start(), &dims)
         };
         let apply = |op: Map, term: Option<Image>| {
-            let (term, len) = (term.map(stream), blocks::volume(self.size) * self.channels);
-            let pass = Elementwise {
-                isa,
-                op,
-                sources: term.as_slice(),
-                sink: stream(self.sums),
-                in_place: true,
-            };
+            let (term, sink) = (term.map(stream), stream(self.sums));
+            let pass = Elementwise { isa, op, sources: term.as_slice(), sink, in_place: true };
+            let len = blocks::volume(self.size) * self.channels;
             // SAFETY: the caller's promise.
             unsafe { pass.run(self.sums.start().dtype, 0..len) }
         };
@@ -226,8 +213,8 @@ impl Sink {
             if let Some(addend) = self.addend {
                 for row in 0..ROWS {
                     for v in 0..VECTORS {
-                        tile[row][v] = tile[row][v]
-                            + Vector::load_up_to(simd, at(addend, pixels[row], v), count(v));
+                        let addend = Vector::load_up_to(simd, at(addend, pixels[row], v), count(v));
+                        tile[row][v] = tile[row][v] + addend;
                     }
                 }
             }

@@ -1,7 +1,7 @@
-//! The GEMM micro-kernel: the one loop that every matrix product and dense convolution goes through.
+//! The GEMM micro-kernel: the inner loop of every matrix product and dense convolution.
 //!
-//! It keeps a tile of MR rows by NR columns of C in registers. For each term, it loads NR elements of
-//! B as vectors, and broadcasts one element from each of MR rows of A.
+//! It keeps a tile of MR rows by NR columns of C in registers. For each term, it loads NR elements
+//! of B as vectors, and broadcasts one element from each of MR rows of A.
 
 use super::Sink;
 use crate::runtime::share;
@@ -46,7 +46,7 @@ pub(crate) struct C<'a> {
     pub columns: usize,
 }
 
-/// The bytes that a product of this size has time to prefetch: a cache line for each term of a tile.
+/// The bytes that a product of this size prefetches: a cache line for each term of a tile.
 pub(crate) fn prefetched(rows: usize, depth: usize) -> usize {
     rows.div_ceil(8) * depth * 64
 }
@@ -109,13 +109,10 @@ impl Product<'_> {
                 left if left > mr => left.div_ceil(4) * 2,
                 left => left,
             };
-            // Each term prefetches one cache line: of what is needed next, or else one that is there.
+            // Each term prefetches a cache line of what is needed next, or of B once that is done.
             let (next, bytes) = self.b.next;
-            let ahead = if prefetched < bytes {
-                next.cast::<u8>().add(prefetched)
-            } else {
-                self.b.start.cast()
-            };
+            let next = next.cast::<u8>().add(prefetched);
+            let ahead = if prefetched < bytes { next } else { self.b.start.cast() };
             prefetched += self.a.depth.len() * 64;
             // SAFETY: the rows exist, and the tile has room for them.
             unsafe {

@@ -27,7 +27,7 @@ use crate::runtime::memory::Scratch;
 /// What a thread keeps from one task to the next.
 #[derive(Default)]
 pub(crate) struct Workspace {
-    /// The three operands, where they are not used in place, and a copy on its way to one of them.
+    /// Copies of the operands that are not used in place, and a staging buffer for making them.
     pub a: Scratch,
     pub b: Scratch,
     pub c: Scratch,
@@ -53,8 +53,8 @@ pub(crate) fn run_tasks(
         let [a_rows, a_depth, c_rows] = TABLES.try_with(Cell::take).unwrap_or_default();
         let mut workspace = Workspace { a_rows, a_depth, c_rows, ..Workspace::default() };
         tasks.try_for_each(|index| task(&mut workspace, index))?;
-        _ = TABLES
-            .try_with(|kept| kept.set([workspace.a_rows, workspace.a_depth, workspace.c_rows]));
+        let tables = [workspace.a_rows, workspace.a_depth, workspace.c_rows];
+        _ = TABLES.try_with(|kept| kept.set(tables));
         Ok(())
     })
 }

@@ -4,7 +4,7 @@
 //! no edge case in its loop. Its rows follow each other:
 //!
 //! ```text
-//! [tap 0, input 0: outputs 0..width] [tap 0, input 1: outputs 0..width] .. [tap 1, input 0: ..] ..
+//! [tap 0, input 0: outputs 0..width] [tap 0, input 1: outputs 0..width] .. [tap 1, input 0] ..
 //! ```
 
 use std::ops::Range;
@@ -47,13 +47,12 @@ impl Panels {
         vectors.start * self.lanes..self.columns.min(vectors.end * self.lanes)
     }
 
-    /// The columns of several panels, which must not be none.
+    /// The columns of a range of panels, which must not be empty.
     pub fn span(&self, panels: &Range<usize>) -> Range<usize> {
         self.columns(panels.start).start..self.columns(panels.end - 1).end
     }
 
-    /// Takes a range of the panels of several matrices, which are numbered one after the other. Gives
-    /// each matrix that has some of them, with its own.
+    /// Splits a range of panels, numbered through several matrices, into `(matrix, its panels)`.
     pub fn by_matrix(&self, panels: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
         let count = self.count;
         let end = if panels.is_empty() { 0 } else { panels.end.div_ceil(count) };
@@ -82,10 +81,8 @@ pub(crate) fn panel_layout(panel: Address, weights: &Weights, width: usize) -> F
 /// So many padded rows at `panel` are writable.
 pub(crate) unsafe fn pad_panel(isa: Isa, panel: Address, rows: usize, columns: usize) -> usize {
     let width = columns.next_multiple_of(isa.lanes(panel.dtype));
-    let (padding, zeros) = (
-        Matrix::new(panel.add(columns), width as isize, 1),
-        Matrix::new(Address::zero(panel.dtype), 0, 0),
-    );
+    let padding = Matrix::new(panel.add(columns), width as isize, 1);
+    let zeros = Matrix::new(Address::zero(panel.dtype), 0, 0);
     // SAFETY: the caller's promise.
     unsafe { copy_matrix(isa, padding, zeros, rows, width - columns) };
     width

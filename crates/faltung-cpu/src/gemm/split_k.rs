@@ -1,9 +1,9 @@
 //! Split-K: shares out a result that is small beside the number of terms in its sums, as a weight
 //! gradient is.
 //!
-//! The result is cut into *tiles* that fit the cache, and the terms into blocks. Only when the tiles
-//! are too few for the threads are the blocks divided into *parts*, each with its own partial sums.
-//! So the extra memory is about a tile for each thread, and the order of additions is fixed.
+//! The result is cut into *tiles* that fit the cache, and the terms into blocks. Only when the
+//! tiles are too few for the threads are the blocks divided into *parts*, each with its own partial
+//! sums. So the extra memory is about a tile for each thread, and the order of additions is fixed.
 
 use std::ops::Range;
 
@@ -16,9 +16,11 @@ use crate::simd::{Isa, vectorize_streaming, with_float};
 use crate::view::Address;
 use crate::view::copy::GRAIN;
 
-/// No sum takes more blocks in a row than this, or than it has such runs, which bounds its rounding.
+/// Blocks are summed in runs of this many, or of the square root of their number if that is more.
+/// This bounds the rounding error.
 const RUN: usize = 32;
 
+type Len<'a> = dyn Fn(usize) -> usize + Sync + 'a;
 type Sum<'a> = dyn Fn(&mut Workspace, usize, Range<usize>, Address) -> Result<()> + Sync + 'a;
 type Finish<'a> = dyn Fn(&mut Workspace, usize, Address) -> Result<()> + Sync + 'a;
 
@@ -32,29 +34,25 @@ pub(crate) struct SplitK {
 }
 
 impl SplitK {
-    /// A tile has `len(tile)` sums. `sum(workspace, tile, blocks, to)` writes them for some blocks, of
-    /// which there is at least one. `finish(workspace, tile, totals)` writes the tile's result.
+    /// A tile has `len(tile)` sums. `sum(workspace, tile, blocks, to)` writes them for some blocks,
+    /// of which there is at least one. `finish(workspace, tile, totals)` writes the tile's result.
     ///
     /// # Safety
     /// `sum` writes all of a tile's sums.
-    pub unsafe fn run(
-        &self,
-        len: &(dyn Fn(usize) -> usize + Sync),
-        sum: &Sum,
-        finish: &Finish,
-    ) -> Result<()> {
-        let (SplitK { cpu, dtype, tiles, blocks, .. }, parts) =
-            (*self, self.parts.min(self.blocks));
+    pub unsafe fn run(&self, len: &Len, sum: &Sum, finish: &Finish) -> Result<()> {
+        let SplitK { cpu, dtype, tiles, blocks, .. } = *self;
+        let parts = self.parts.min(blocks);
         let sum_in_runs = |workspace: &mut Workspace, tile: usize, blocks: Range<usize>, sums| {
-            let (mut runs, mut scratch) =
-                (pieces(blocks.clone(), RUN.max(blocks.len().isqrt())), Scratch::default());
+            let mut runs = pieces(blocks.clone(), RUN.max(blocks.len().isqrt()));
+            let mut scratch = Scratch::default();
             sum(workspace, tile, runs.next().expect("there is a block"), sums)?;
-            runs.try_for_each(|run| {
+            for run in runs {
                 let terms = Address::reserve(&mut scratch, dtype, len(tile))?;
-                // SAFETY: both are written by then, and are this task's own.
-                sum(workspace, tile, run, terms)
-                    .map(|()| unsafe { add_into(cpu.isa, sums, terms, len(tile)) })
-            })
+                sum(workspace, tile, run, terms)?;
+                // SAFETY: both are written, and are this task's own.
+                unsafe { add_into(cpu.isa, sums, terms, len(tile)) };
+            }
+            Ok(())
         };
         if parts == 1 {
             return run_tasks(cpu, tiles, &|workspace, tile| {
@@ -65,8 +63,8 @@ impl SplitK {
             });
         }
 
-        let (pitch, mut scratch) =
-            (cpu.pitch(dtype, (0..tiles).map(len).max().unwrap_or(0)), Scratch::default());
+        let pitch = cpu.pitch(dtype, (0..tiles).map(len).max().unwrap_or(0));
+        let mut scratch = Scratch::default();
         let all = Address::reserve(&mut scratch, dtype, parts * tiles * pitch)?;
         let sums = |part: usize, tile: usize| all.add((part * tiles + tile) * pitch);
         run_tasks(cpu, parts * tiles, &|workspace, task| {
@@ -76,16 +74,10 @@ impl SplitK {
         let slices = (parts * pitch).div_ceil(2 * GRAIN);
         run_tasks(cpu.for_work(parts * tiles * pitch, GRAIN), tiles * slices, &|_, task| {
             let (tile, slice) = (task / slices, share(len(task / slices), slices, task % slices));
+            let of_part = |part: usize| sums(part, tile).add(slice.start);
             for part in 1..parts {
                 // SAFETY: both are written, and no other task has this slice of this tile.
-                unsafe {
-                    add_into(
-                        cpu.isa,
-                        sums(0, tile).add(slice.start),
-                        sums(part, tile).add(slice.start),
-                        slice.len(),
-                    )
-                };
+                unsafe { add_into(cpu.isa, of_part(0), of_part(part), slice.len()) };
             }
             Ok(())
         })?;
@@ -100,9 +92,8 @@ pub(crate) unsafe fn add_into(isa: Isa, sums: Address, terms: Address, len: usiz
         // SAFETY: the caller's promise.
         let (sums, terms) =
             unsafe { (sums.cast::<T>().slice_mut(len), terms.cast::<T>().slice(len)) };
-        vectorize_streaming!(isa, T, |_| sums
-            .iter_mut()
-            .zip(terms)
-            .for_each(|(sum, term)| *sum += term))
+        vectorize_streaming!(isa, T, |_| {
+            sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term)
+        })
     })
 }
