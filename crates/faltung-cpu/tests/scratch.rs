@@ -20,11 +20,8 @@ fn scratch_memory_does_not_grow_with_the_input() {
     let repeated_row = |shape: &[usize]| {
         let row: Vec<f32> = (0..shape[shape.len() - 1]).map(|i| [1.0, -1.0][i % 2]).collect();
         let buffer = cpu.upload(DType::F32, bytemuck::cast_slice(&row)).unwrap();
-        Array::new(
-            buffer,
-            DType::F32,
-            Layout::contiguous(&[row.len()]).unwrap().expand(shape).unwrap(),
-        )
+        let layout = Layout::contiguous(&[row.len()]).unwrap().expand(shape).unwrap();
+        Array::new(buffer, DType::F32, layout)
     };
     let passes = [Pass::Forward, Pass::InputGrad, Pass::WeightGrad];
     for (geometry, pass) in layers.iter().flat_map(|layer| passes.map(|pass| (layer, pass))) {

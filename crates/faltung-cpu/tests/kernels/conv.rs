@@ -1,8 +1,8 @@
 //! Every algorithm, pass and instruction set against the definition in `f64`.
 
-use faltung_core::{Axis, ConvCall, ConvGeometry, Pass};
+use faltung_core::{Axis, ConvCall, ConvGeometry};
 use faltung_cpu::Algorithm;
-use proptest::sample::select;
+use proptest::collection::vec;
 
 use super::*;
 
@@ -33,10 +33,8 @@ pub fn reference(
     let plane: usize = shape[2..].iter().product();
     let start = |i: usize| bias.map_or(0.0, |bias| bias[i / plane % shape[1]]);
     let mut result: Vec<f64> = (0..shape.iter().product()).map(start).collect();
-    for (sample_group, o) in
-        (0..batch * groups).flat_map(|n| (0..out_channels).map(move |o| (n, o)))
-    {
-        for i in 0..in_channels {
+    for sample_group in 0..batch * groups {
+        for (o, i) in (0..out_channels).flat_map(|o| (0..in_channels).map(move |i| (o, i))) {
             let x = (sample_group * in_channels + i) * pixels;
             let w = ((sample_group % groups * out_channels + o) * in_channels + i) * taps;
             let y = (sample_group * out_channels + o) * positions;
@@ -59,13 +57,12 @@ fn algorithms(cpu: Cpu, call: &ConvCall, layout: &Layout) -> Vec<Algorithm> {
 
 /// Calls `check` with the result of each algorithm that takes the call, on each instruction set.
 pub fn each_result(
-    machine: (usize, usize),
+    machine: Machine,
     call: &ConvCall,
     seed: u64,
     mut check: impl FnMut(Array) -> Result<(), String>,
-) -> Result<(), TestCaseError> {
-    let (layout, dtype) =
-        (dense_layout(&call.geometry.result_shape(call.pass), seed), call.operands[0].dtype);
+) -> TestCaseResult {
+    let layout = dense_layout(&call.geometry.result_shape(call.pass), seed);
     for cpu in cpus(machine) {
         let algorithms = algorithms(cpu, call, &layout);
         // Of the many schemes and sizes, the seed picks a few.
@@ -74,28 +71,19 @@ pub fn each_result(
             !algorithm.is_transform()
                 || (index + (seed >> 20) as usize).is_multiple_of(count.div_ceil(8))
         };
-        let forced =
-            algorithms.into_iter().enumerate().filter(picked).map(|(_, algorithm)| Some(algorithm));
+        let forced = algorithms.into_iter().enumerate().filter(picked).map(|(_, own)| Some(own));
         for algorithm in forced.chain((count == 0).then_some(None)) {
             let buffer = cpu.conv_by(call, &layout, algorithm)?;
-            let outcome = check(Array::new(buffer, dtype, layout.clone()));
-            prop_assert!(
-                outcome.is_ok(),
-                "{:?} by {algorithm:?} on {}: {outcome:?}",
-                call.pass,
-                cpu.isa()
-            );
+            let outcome = check(Array::new(buffer, call.operands[0].dtype, layout.clone()));
+            let (pass, isa) = (call.pass, cpu.isa());
+            prop_assert!(outcome.is_ok(), "{pass:?} by {algorithm:?} on {isa}: {outcome:?}");
         }
     }
     Ok(())
 }
 
 /// Holds each algorithm to the definition.
-pub fn check_algorithms(
-    machine: (usize, usize),
-    call: &ConvCall,
-    seed: u64,
-) -> Result<(), TestCaseError> {
+pub fn check_algorithms(machine: Machine, call: &ConvCall, seed: u64) -> TestCaseResult {
     let ([a, b], bias) = (call.operands.map(values), call.bias.map(values));
     let mut want = reference(call.geometry, call.pass, [&a, &b], bias.as_deref());
     for (sum, term) in want.iter_mut().zip(call.residual.map(values).unwrap_or_default()) {
@@ -115,36 +103,35 @@ pub fn check_algorithms(
 }
 
 fn check_passes(
-    machine: (usize, usize),
+    machine: Machine,
     geometry: &ConvGeometry,
     dtype: DType,
     seeds: [u64; 4],
-) -> Result<(), TestCaseError> {
-    for pass in [Pass::Forward, Pass::InputGrad, Pass::WeightGrad] {
+) -> TestCaseResult {
+    for pass in PASSES {
         let shapes = geometry.operand_shapes(pass);
         let [a, b] = [0, 1].map(|i| random_view(&shapes[i], dtype, seeds[i]));
         let bias = random_view(&geometry.result_shape(pass)[1..2], dtype, seeds[2]);
         let mut call = ConvCall::new(pass, geometry, [&a, &b]);
         call.bias = (pass != Pass::WeightGrad && seeds[2] >> 63 == 0).then_some(&bias);
-        // One weight meets all algorithms, so forms that were packed for one must not reach another.
+        // All algorithms share one weight, which tests the keys of the packed-weight cache.
         call.lasting_weight = seeds[3] >> 63 == 0;
         check_algorithms(machine, &call, seeds[3])?;
         if pass == Pass::Forward && dtype.size() > 2 {
             let residual = random_view(&geometry.result_shape(pass), dtype, seeds[3]);
             call.residual = (seeds[1] >> 63 == 0).then_some(&residual);
-            call.activation = [None, Some(Map::Relu), Some(Map::Relu6), Some(Map::LeakyRelu(0.5))]
-                [(seeds[0] >> 62) as usize];
+            let maps = [None, Some(Map::Relu), Some(Map::Relu6), Some(Map::LeakyRelu(0.5))];
+            call.activation = maps[(seeds[0] >> 62) as usize];
             check_algorithms(machine, &call, seeds[1])?;
         }
     }
     Ok(())
 }
 
-pub fn axis(
-    longest: usize,
-    kernels: &'static [usize],
-    steps: &'static [usize],
-) -> impl Strategy<Value = Axis> {
+/// Values to pick from.
+type Choices = &'static [usize];
+
+pub fn axis(longest: usize, kernels: Choices, steps: Choices) -> impl Strategy<Value = Axis> {
     let padding = || select(&[0, 0, 0, 1, 1, 1, 2, 3, 7, -1][..]);
     (1..=longest, select(kernels), select(steps), select(steps), padding(), padding()).prop_map(
         |(input, kernel, stride, dilation, low, high)| {
@@ -164,13 +151,8 @@ fn channels() -> impl Strategy<Value = (usize, usize, usize)> {
     ]
 }
 
-pub fn geometries(
-    kernels: &'static [usize],
-    steps: &'static [usize],
-) -> impl Strategy<Value = ConvGeometry> {
-    let axes = move |rank: usize| {
-        prop::collection::vec(axis([150, 22, 9][rank - 1], kernels, steps), rank)
-    };
+pub fn geometries(kernels: Choices, steps: Choices) -> impl Strategy<Value = ConvGeometry> {
+    let axes = move |rank: usize| vec(axis([150, 22, 9][rank - 1], kernels, steps), rank);
     (1usize..4, channels(), (1usize..=3).prop_flat_map(axes))
         .prop_map(|(batch, (groups, inputs, outputs), axes)| {
             ConvGeometry::new(batch, groups, [inputs, outputs], &axes)
@@ -211,14 +193,16 @@ proptest! {
 
     #[test]
     fn long_kernels(
-        channels in (1usize..20, 1usize..4, 1usize..4),
-        axes in prop_oneof![prop::collection::vec(axis(400, &[32, 33, 70], &[1, 1, 1, 2]), 1),
-            prop::collection::vec(axis(25, &[6, 7, 9], &[1, 1, 1, 1, 2]), 2),
-            prop::collection::vec(axis(7, &[3, 4], &[1]), 3)],
+        (groups, inputs, outputs) in (1usize..20, 1usize..4, 1usize..4),
+        axes in prop_oneof![
+            vec(axis(400, &[32, 33, 70], &[1, 1, 1, 2]), 1),
+            vec(axis(25, &[6, 7, 9], &[1, 1, 1, 1, 2]), 2),
+            vec(axis(7, &[3, 4], &[1]), 3),
+        ],
         batch in 1usize..4, machine in machines(), dtype in dtypes(), seeds: [u64; 4],
     ) {
-        check_passes(machine, &ConvGeometry::new(batch, channels.0, [channels.1, channels.2],
-            &axes), dtype, seeds)?;
+        let geometry = ConvGeometry::new(batch, groups, [inputs, outputs], &axes);
+        check_passes(machine, &geometry, dtype, seeds)?;
     }
 }
 
@@ -236,27 +220,19 @@ fn large_layers_round_within_the_bound() {
         ConvGeometry::new(1, 1, [16, 16], &[axis(1500, 1025)]),
     ];
     let cpu = Cpu::detect().unwrap().with_threads(1);
-    for (geometry, pass) in
-        layers.iter().flat_map(|layer| [(layer, Pass::Forward), (layer, Pass::WeightGrad)])
-    {
+    let passes = [Pass::Forward, Pass::WeightGrad];
+    for (geometry, pass) in layers.iter().flat_map(|layer| passes.map(|pass| (layer, pass))) {
         let shapes = geometry.operand_shapes(pass);
-        let draw = |i: usize| {
-            cpu.random(Distribution::Normal, [i as u64; 4], DType::F32, &shapes[i]).unwrap()
-        };
-        let (single, layout) =
-            ([0, 1].map(draw), Layout::channels_last(&geometry.result_shape(pass)).unwrap());
+        let single = [0, 1].map(|i| normal([i as u64; 4], &shapes[i]));
+        let layout = Layout::channels_last(&geometry.result_shape(pass)).unwrap();
         // The property tests hold `f64` to the definition.
-        let double =
-            single.each_ref().map(|array| converted(cpu, array, DType::F64, &array.layout));
+        let double = single.each_ref().map(|own| converted(cpu, own, DType::F64, &own.layout));
         let exact = cpu.conv(&ConvCall::new(pass, geometry, double.each_ref()), &layout).unwrap();
         let want = values(&Array::new(exact, DType::F64, layout.clone()));
         let call = ConvCall::new(pass, geometry, single.each_ref());
         for algorithm in algorithms(cpu, &call, &layout) {
-            let got = Array::new(
-                cpu.conv_by(&call, &layout, Some(algorithm)).unwrap(),
-                DType::F32,
-                layout.clone(),
-            );
+            let buffer = cpu.conv_by(&call, &layout, Some(algorithm)).unwrap();
+            let got = Array::new(buffer, DType::F32, layout.clone());
             assert_eq!(compare(&got, &want), Ok(()), "{pass:?} by {algorithm:?} on {geometry:?}");
         }
     }

@@ -1,14 +1,20 @@
-//! Property tests of the kernels on each instruction set. This file has what they share: random views,
-//! and the machines to imitate.
+//! Property tests of the kernels on each instruction set. This file has what they share: random
+//! views, and the machines to imitate.
 
 mod conv;
 mod ops;
 mod rounding;
 
-use faltung_core::{Array, Backend, DType, Layout, Map};
+use faltung_core::{Array, Backend, DType, Layout, Map, Pass};
 use faltung_cpu::{Cpu, Distribution};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+use proptest::sample::select;
+use proptest::test_runner::{RngSeed, TestCaseResult};
+
+const PASSES: [Pass; 3] = [Pass::Forward, Pass::InputGrad, Pass::WeightGrad];
+
+/// A number of threads and a cache size.
+type Machine = (usize, usize);
 
 /// A seeded configuration. `PROPTEST_CASES` asks for another number of cases.
 fn config(cases: u32) -> ProptestConfig {
@@ -17,18 +23,15 @@ fn config(cases: u32) -> ProptestConfig {
     ProptestConfig { cases, rng_seed: RngSeed::Fixed(0), failure_persistence: None, ..config }
 }
 
-/// A number of threads and a cache size. With a tiny cache, small problems have many blocks.
-fn machines() -> impl Strategy<Value = (usize, usize)> {
-    (
-        prop::sample::select(&[1, 2, 3, 7, 16, 64][..]),
-        prop::sample::select(&[4 << 10, 32 << 10, 1 << 20][..]),
-    )
+/// With a tiny cache, small problems have many blocks.
+fn machines() -> impl Strategy<Value = Machine> {
+    (select(&[1, 2, 3, 7, 16, 64][..]), select(&[4 << 10, 32 << 10, 1 << 20][..]))
 }
 
 /// The machine with each instruction set, or with the one that `FALTUNG_ISA` names.
-fn cpus((threads, cache): (usize, usize)) -> impl Iterator<Item = Cpu> {
-    let is_wanted =
-        |cpu: &Cpu| std::env::var("FALTUNG_ISA").ok().is_none_or(|name| name == cpu.isa());
+fn cpus((threads, cache): Machine) -> impl Iterator<Item = Cpu> {
+    let wanted = std::env::var("FALTUNG_ISA").ok();
+    let is_wanted = move |cpu: &Cpu| wanted.as_ref().is_none_or(|name| name == cpu.isa());
     assert!(Cpu::each_isa().any(|cpu| is_wanted(&cpu)));
     Cpu::each_isa().filter(is_wanted).map(move |cpu| cpu.imitating(threads, cache))
 }
@@ -46,6 +49,10 @@ fn dense_layout(shape: &[usize], seed: u64) -> Layout {
         (0..shape.len()).map(|dim| order.iter().position(|&d| d == dim).unwrap()).collect();
     let permuted: Vec<usize> = order.iter().map(|&dim| shape[dim]).collect();
     Layout::contiguous(&permuted).unwrap().permute(&inverse)
+}
+
+fn normal(key: [u64; 4], shape: &[usize]) -> Array {
+    Cpu::detect().unwrap().random(Distribution::Normal, key, DType::F32, shape).unwrap()
 }
 
 /// Normal random numbers in a view that `seed` picks: in any memory order, and now and then with
@@ -67,14 +74,10 @@ fn random_view(shape: &[usize], dtype: DType, seed: u64) -> Array {
             _ => {}
         }
     }
-    let distribution = if dtype.is_float() {
-        Distribution::Normal
-    } else {
-        Distribution::Integer { low: -3, high: 4 }
-    };
-    let values =
-        Cpu::detect().unwrap().random(distribution, [seed, 0, 0, 0], dtype, &stored).unwrap();
-    values.view(layout.expand(shape).unwrap())
+    let integers = Distribution::Integer { low: -3, high: 4 };
+    let distribution = if dtype.is_float() { Distribution::Normal } else { integers };
+    let values = Cpu::detect().unwrap().random(distribution, [seed, 0, 0, 0], dtype, &stored);
+    values.unwrap().view(layout.expand(shape).unwrap())
 }
 
 /// The position of each element in the buffer, in row-major order.
@@ -126,9 +129,8 @@ fn compare(got: &Array, want: &[f64]) -> Result<(), String> {
 /// [`compare`] with the root mean square of `sums`.
 fn compare_at_scale_of(sums: &[f64], got: &Array, want: &[f64]) -> Result<(), String> {
     let finite = || sums.iter().filter(|value| value.is_finite());
-    let scale = (finite().map(|value| value * value).sum::<f64>() / finite().count() as f64)
-        .sqrt()
-        .max(1.0);
+    let squares: f64 = finite().map(|value| value * value).sum();
+    let scale = (squares / finite().count() as f64).sqrt().max(1.0);
     let (summing, rounding) = match got.dtype {
         DType::F32 => (3e-5, 0.0),
         DType::F16 => (3e-5, half::f16::EPSILON.to_f64() / 2.0),
@@ -141,10 +143,6 @@ fn compare_at_scale_of(sums: &[f64], got: &Array, want: &[f64]) -> Result<(), St
         true => (got - want).abs() <= summing * scale + rounding * want.abs(),
         false => got == want || (got.is_nan() && want.is_nan()),
     };
-    match (0..want.len()).find(|&i| !agree(got[i], want[i])) {
-        Some(i) => {
-            Err(format!("element {i} is {}, not {}, at a scale of {scale}", got[i], want[i]))
-        }
-        None => Ok(()),
-    }
+    let Some(i) = (0..want.len()).find(|&i| !agree(got[i], want[i])) else { return Ok(()) };
+    Err(format!("element {i} is {}, not {}, at a scale of {scale}", got[i], want[i]))
 }

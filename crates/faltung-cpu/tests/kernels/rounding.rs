@@ -1,24 +1,19 @@
 //! What a plain sum of products guarantees, with each transform forced in turn.
 
-use faltung_core::{Axis, ConvCall, ConvGeometry, Pass};
-use proptest::sample::select;
+use faltung_core::{Axis, ConvCall, ConvGeometry};
+use proptest::collection::vec;
 
 use super::conv::{axis, check_algorithms, each_result, geometries, reference};
 use super::*;
-
-const PASSES: [Pass; 3] = [Pass::Forward, Pass::InputGrad, Pass::WeightGrad];
 
 /// Layers that Winograd's algorithm or an FFT can run.
 fn layers() -> impl Strategy<Value = ConvGeometry> {
     let layer = |(batch, groups, channels, axes): (_, _, _, Vec<Axis>)| {
         ConvGeometry::new(batch, groups, channels, &axes)
     };
-    let axes = |axis, rank| prop::collection::vec(axis, rank);
-    let dense = axes(axis(14, &[2, 3, 3, 5], &[1, 1, 1, 2]).boxed(), 1..3);
-    let long = prop_oneof![
-        axes(axis(200, &[32, 41], &[1]).boxed(), 1..2),
-        axes(axis(16, &[6, 7], &[1]).boxed(), 2..3)
-    ];
+    let dense = vec(axis(14, &[2, 3, 3, 5], &[1, 1, 1, 2]), 1..3);
+    let long_line = vec(axis(200, &[32, 41], &[1]), 1..2);
+    let long = prop_oneof![long_line, vec(axis(16, &[6, 7], &[1]), 2..3)];
     prop_oneof![
         2 => (2usize..4, 1usize..3, [16usize..20, 16..20], dense).prop_map(layer),
         1 => (2usize..4, 1usize..10, [1usize..3, 1..3], long).prop_map(layer),
@@ -30,26 +25,18 @@ fn layers() -> impl Strategy<Value = ConvGeometry> {
 struct Case {
     geometry: ConvGeometry,
     pass: Pass,
-    machine: (usize, usize),
+    machine: Machine,
     seed: u64,
     /// Both operands in row-major order. The second is the kernel.
     operands: [Vec<f64>; 2],
 }
 
 impl Case {
-    fn each(geometry: ConvGeometry, machine: (usize, usize), seed: u64) -> [Case; 3] {
+    fn each(geometry: ConvGeometry, machine: Machine, seed: u64) -> [Case; 3] {
         PASSES.map(|pass| {
-            let (cpu, shapes) = (Cpu::detect().unwrap(), geometry.operand_shapes(pass));
-            let draw = |i: usize| {
-                cpu.random(Distribution::Normal, [seed, i as u64, 0, 0], DType::F32, &shapes[i])
-            };
-            Case {
-                geometry,
-                pass,
-                machine,
-                seed,
-                operands: [0, 1].map(|i| values(&draw(i).unwrap())),
-            }
+            let shapes = geometry.operand_shapes(pass);
+            let operands = [0, 1].map(|i| values(&normal([seed, i as u64, 0, 0], &shapes[i])));
+            Case { geometry, pass, machine, seed, operands }
         })
     }
 
@@ -60,21 +47,18 @@ impl Case {
     /// The results of the algorithms, always in the same order.
     fn results(&self) -> Vec<Vec<f64>> {
         let mut results = Vec::new();
-        self.with_call(|call| {
-            each_result(self.machine, call, self.seed, |got| {
-                results.push(values(&got));
-                Ok(())
-            })
-        })
-        .unwrap();
+        let keep = |got| {
+            results.push(values(&got));
+            Ok(())
+        };
+        self.with_call(|call| each_result(self.machine, call, self.seed, keep)).unwrap();
         results
     }
 
     fn with_call<R>(&self, work: impl FnOnce(&ConvCall) -> R) -> R {
         let shapes = self.geometry.operand_shapes(self.pass);
-        let operands = [0, 1].map(|i| {
-            array(&self.operands[i], DType::F32, &dense_layout(&shapes[i], self.seed >> i))
-        });
+        let layout = |i: usize| dense_layout(&shapes[i], self.seed >> i);
+        let operands = [0, 1].map(|i| array(&self.operands[i], DType::F32, &layout(i)));
         let mut call = ConvCall::new(self.pass, &self.geometry, operands.each_ref());
         call.lasting_weight = self.seed >> 63 == 0;
         work(&call)
@@ -82,20 +66,17 @@ impl Case {
 
     /// Checks that each error is small beside the terms of its own sum, as only a plain sum's is.
     /// So zeros are exact, and no sum of non-negative terms is negative.
-    fn check_plain(&self, slack: f64) -> Result<(), TestCaseError> {
+    fn check_plain(&self, slack: f64) -> TestCaseResult {
         let mut magnitudes = self.clone();
         magnitudes.operands.iter_mut().flatten().for_each(|value| *value = value.abs());
         let (want, terms) = (self.exact(), magnitudes.exact());
-        self.with_call(|call| {
-            each_result(self.machine, call, self.seed, |got| {
-                let got = values(&got);
-                let is_near = |i: usize| (got[i] - want[i]).abs() <= 1e-5 * terms[i] + slack;
-                match (0..want.len()).find(|&i| !is_near(i)) {
-                    Some(i) => Err(format!("element {i} is {}, not {}", got[i], want[i])),
-                    None => Ok(()),
-                }
-            })
-        })
+        let check = |got| {
+            let got = values(&got);
+            let is_near = |i: usize| (got[i] - want[i]).abs() <= 1e-5 * terms[i] + slack;
+            let Some(i) = (0..want.len()).find(|&i| !is_near(i)) else { return Ok(()) };
+            Err(format!("element {i} is {}, not {}", got[i], want[i]))
+        };
+        self.with_call(|call| each_result(self.machine, call, self.seed, check))
     }
 
     /// Scales runs of the input by 0, 1 and 100,000, so that some windows hold only zeros.
@@ -112,7 +93,9 @@ proptest! {
     #![proptest_config(config(24))]
 
     #[test]
-    fn one_signed_kernels_keep_zeros_and_signs(layer in layers(), machine in machines(), seed: u64) {
+    fn one_signed_kernels_keep_zeros_and_signs(
+        layer in layers(), machine in machines(), seed: u64,
+    ) {
         for mut case in Case::each(layer, machine, seed) {
             let sign = if seed & 8 == 0 { 1.0 } else { -1.0 };
             case.operands.iter_mut().flatten().for_each(|value| *value = sign * value.abs());
@@ -128,9 +111,10 @@ proptest! {
         let taps = forward.operands[1].len() / (layer.groups * inputs * outputs);
         for mut case in [forward, transposed] {
             for (kernel, weights) in case.operands[1].chunks_mut(taps).enumerate() {
+                let (output, input) = (kernel / inputs, kernel % inputs);
                 let is_chosen = match case.pass {
-                    Pass::Forward => kernel / inputs == layer.groups * outputs - 1,
-                    _ => kernel / inputs / outputs == layer.groups - 1 && kernel % inputs == inputs - 1,
+                    Pass::Forward => output == layer.groups * outputs - 1,
+                    _ => output / outputs == layer.groups - 1 && input == inputs - 1,
                 };
                 weights.iter_mut().filter(|_| is_chosen).for_each(|weight| *weight = weight.abs());
             }
@@ -144,7 +128,8 @@ proptest! {
         let [forward, transposed, _] = Case::each(layer, machine, seed);
         let taps: usize = layer.axes.iter().map(|axis| axis.kernel).product();
         for mut case in [forward, transposed] {
-            case.operands[1].chunks_mut(taps).for_each(|weights| weights[seed as usize % taps] = 0.0);
+            let masked = seed as usize % taps;
+            case.operands[1].chunks_mut(taps).for_each(|weights| weights[masked] = 0.0);
             case.vary_input();
             case.check_plain(0.0)?;
         }
@@ -188,7 +173,8 @@ proptest! {
         poison in select(&[f64::NAN, f64::INFINITY, f64::NEG_INFINITY][..]),
         machine in machines(), seed: u64,
     ) {
-        for (case, operand) in Case::each(layer, machine, seed).iter().flat_map(|case| [(case, 0), (case, 1)]) {
+        let cases = Case::each(layer, machine, seed);
+        for (case, operand) in cases.iter().flat_map(|case| [(case, 0), (case, 1)]) {
             let mut case = case.clone();
             // The first element of a kernel is the likeliest to meet padding.
             let at = if seed & 16 == 0 { 0 } else { (seed >> 8) as usize };
