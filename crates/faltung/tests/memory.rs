@@ -4,7 +4,8 @@
 
 use faltung::autograd::checkpoint;
 use faltung::nn::Param;
-use faltung::{Conv, Lookup, Result, Tensor, optim};
+use faltung::{Conv, Lookup, Result, Tensor, empty_cache, no_grad, optim};
+use faltung_cpu::memory_in_use;
 
 const MIB: usize = 1 << 20;
 
@@ -37,6 +38,22 @@ fn memory_levels_off() -> Result<()> {
             .map(drop)
     })?;
     assert!(changing_shapes < 4 * MIB, "{changing_shapes}");
+
+    // Inference keeps one packed copy of a weight, until the weight changes.
+    for rows in [1, 40] {
+        let (x, weight) = (Tensor::ones([rows, 256])?, Param::new(Tensor::ones([1024, 256])?)?);
+        let infer = || no_grad(|| x.linear(&weight.get(), None)?.amin(..));
+        let grads = weight.get().sum(..)?.backward()?;
+        let kept = |before| {
+            empty_cache();
+            (memory_in_use() + MIB / 2 - before) / MIB
+        };
+        empty_cache();
+        let before = memory_in_use();
+        assert!(infer()? == 256. && infer()? == 256. && kept(before) == 1);
+        optim::Sgd::new(&weight).lr(0.5).step(&grads)?;
+        assert!(kept(before) == 0 && infer()? == 128.);
+    }
 
     // Plain descent needs no memory of its own, so a copy of the weights would show in the peak.
     let weights = Param::new(Tensor::ones([16 * MIB])?)?;
