@@ -21,17 +21,11 @@ impl Backend for Cpu {
         Output::copy_of(bytes)
     }
 
-    fn download(
-        &self,
-        buffer: &Buffer,
-        dtype: DType,
-        start: usize,
-        bytes: &mut [u8],
-    ) -> Result<()> {
+    fn download(&self, buffer: &Buffer, dtype: DType, start: usize, to: &mut [u8]) -> Result<()> {
         let storage = Storage::of(buffer);
         // SAFETY: a storage is initialised, and is only written through its single owner.
         let all = unsafe { storage.start().slice(storage.len()) };
-        bytes.copy_from_slice(&all[start * dtype.size()..][..bytes.len()]);
+        to.copy_from_slice(&all[start * dtype.size()..][..to.len()]);
         Ok(())
     }
 
@@ -63,28 +57,16 @@ impl Backend for Cpu {
         index::gather(*self, input, dim, index, output)
     }
 
-    fn scatter_sum(
-        &self,
-        source: &Array,
-        dim: usize,
-        index: &Array,
-        output: &Layout,
-    ) -> Result<Buffer> {
-        index::scatter_sum(*self, source, dim, index, output)
+    fn scatter_sum(&self, from: &Array, dim: usize, index: &Array, to: &Layout) -> Result<Buffer> {
+        index::scatter_sum(*self, from, dim, index, to)
     }
 
     fn scatter(&self, target: &mut Array, dim: usize, index: &Array, source: &Array) -> Result<()> {
         index::scatter(*self, target, dim, index, source)
     }
 
-    fn concat(
-        &self,
-        inputs: &[&Array],
-        dim: usize,
-        dtype: DType,
-        output: &Layout,
-    ) -> Result<Buffer> {
-        copy::concat(*self, inputs, dim, dtype, output)
+    fn concat(&self, inputs: &[&Array], dim: usize, dtype: DType, to: &Layout) -> Result<Buffer> {
+        copy::concat(*self, inputs, dim, dtype, to)
     }
 
     fn along(&self, op: Line<'_>, input: &Array, output: &Layout) -> Result<Buffer> {

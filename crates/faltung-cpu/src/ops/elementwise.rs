@@ -23,7 +23,7 @@ pub(crate) fn map(
     let target = Destination { start: output.address(), layout, is_operand: false };
     // SAFETY: the output is new and has this layout, and either way of writing fills it.
     unsafe {
-        if !target.write_tiny(cpu.isa, op, inputs, dtype)? {
+        if !target.try_tiny(cpu.isa, op, inputs, dtype)? {
             target.write(cpu, op, inputs, dtype)?;
         }
         Ok(output.finish())
@@ -51,38 +51,28 @@ impl Destination<'_> {
     /// # Safety
     /// As for [`write`](Self::write).
     #[inline]
-    unsafe fn write_tiny(
-        &self,
-        isa: Isa,
-        op: Map,
-        inputs: &[&Array],
-        dtype: DType,
-    ) -> Result<bool> {
+    unsafe fn try_tiny(&self, isa: Isa, op: Map, inputs: &[&Array], dtype: DType) -> Result<bool> {
         const TINY: usize = 64;
         let len = self.layout.numel();
         let is_plain = |input: &&Array| {
             input.layout.rank() == 0 || (input.dtype == dtype && input.layout == *self.layout)
         };
-        if len > TINY
-            || dtype != DType::F32
-            || self.start.dtype != DType::F32
-            || op == Map::Copy
-            || !inputs.iter().all(is_plain)
-        {
+        let is_f32 = dtype == DType::F32 && self.start.dtype == DType::F32;
+        if len > TINY || !is_f32 || op == Map::Copy || !inputs.iter().all(is_plain) {
             return Ok(false);
         }
-        let (mut constants, mut operands) =
-            ([MaybeUninit::<[f32; TINY]>::uninit(); MAX_OPERANDS], [&[][..]; MAX_OPERANDS]);
+        let mut constants = [MaybeUninit::<[f32; TINY]>::uninit(); MAX_OPERANDS];
+        let mut operands = [&[][..]; MAX_OPERANDS];
+        let slots = operands.iter_mut().zip(&mut constants);
         // SAFETY: each input has one element, or `len` adjacent ones, as the target has.
         unsafe {
-            for ((input, operand), constant) in inputs.iter().zip(&mut operands).zip(&mut constants)
-            {
+            for (input, (operand, constant)) in inputs.iter().zip(slots) {
                 let start = Address::of(input);
-                *operand = match input.layout.rank() {
-                    0 => &constant.write(
-                        [with_stored!(input.dtype, |T| start.cast::<T>().read().convert()); TINY],
-                    )[..len],
-                    _ => start.cast().slice(len),
+                *operand = if input.layout.rank() == 0 {
+                    let value = with_stored!(input.dtype, |T| start.cast::<T>().read().convert());
+                    &constant.write([value; TINY])[..len]
+                } else {
+                    start.cast().slice(len)
                 };
             }
             f32::apply(isa, op, &operands, self.start.cast().uninit(len))?;
@@ -92,7 +82,6 @@ impl Destination<'_> {
 
     /// # Safety
     /// The target's elements are writable and distinct, and nothing else uses them.
-    #[inline]
     unsafe fn write(&self, cpu: Cpu, op: Map, inputs: &[&Array], dtype: DType) -> Result<()> {
         if let (Map::Copy, [.., source]) = (op, inputs) {
             // SAFETY: the caller's promise.
@@ -130,7 +119,6 @@ impl Destination<'_> {
     }
 
     /// The elements of `layout`, broadcast, in the order that the target has in memory.
-    #[inline]
     fn stream(&self, start: Address, layout: &Layout) -> Result<Stream> {
         let shape = self.layout.shape();
         if layout.rank() == 0 {

@@ -5,34 +5,10 @@ use std::sync::OnceLock;
 use faltung_core::{Array, Buffer, DType, Layout, PerDim, Result, bail};
 
 use crate::runtime::Cpu;
-use crate::simd::{Number, Ptr, wide, with_number};
+use crate::simd::{Number, Ptr, wide, with_bits, with_number};
 use crate::view::copy::{self, GRAIN};
 use crate::view::walk::{self, Dim};
 use crate::view::{Address, Output};
-
-/// Evaluates `body` with `T` as an integer of the size of `dtype`, for kernels that only move elements.
-macro_rules! with_bits {
-    ($dtype:expr, |$T:ident| $body:expr) => {
-        match $dtype.size() {
-            1 => {
-                type $T = u8;
-                $body
-            }
-            2 => {
-                type $T = u16;
-                $body
-            }
-            4 => {
-                type $T = u32;
-                $body
-            }
-            _ => {
-                type $T = u64;
-                $body
-            }
-        }
-    };
-}
 
 pub(crate) fn gather(
     cpu: Cpu,
@@ -42,8 +18,7 @@ pub(crate) fn gather(
     layout: &Layout,
 ) -> Result<Buffer> {
     let output = Output::new(input.dtype, layout)?;
-    let pairs =
-        Pairs::new(index, (output.address(), layout), (Address::of(input), &input.layout), dim);
+    let pairs = Pairs::new(index, (output.address(), layout), view(input), dim);
     // SAFETY: each element of the new output is written once, from the input.
     unsafe {
         with_bits!(input.dtype, |T| pairs
@@ -66,8 +41,7 @@ pub(crate) fn scatter_sum(
         return Ok(copy::copied(cpu, &sums, dtype, layout)?.buffer);
     }
     let output = copy::zeroed(cpu, dtype, layout)?;
-    let pairs =
-        Pairs::new(index, (Address::of(source), &source.layout), (output.address(), layout), dim);
+    let pairs = Pairs::new(index, view(source), (output.address(), layout), dim);
     // SAFETY: only the new output is written, and `dim` is not split among threads.
     unsafe {
         with_number!(dtype, |T| pairs
@@ -85,13 +59,19 @@ pub(crate) fn scatter(
 ) -> Result<()> {
     assert!(target.dtype == source.dtype);
     let start = Address::for_writing(target).expect("the target has one owner");
-    let pairs =
-        Pairs::new(index, (Address::of(source), &source.layout), (start, &target.layout), dim);
+    let pairs = Pairs::new(index, view(source), (start, &target.layout), dim);
     // SAFETY: nobody else has the target, and `dim` is not split among threads.
     unsafe {
         with_bits!(source.dtype, |T| pairs
             .visit::<T>(cpu, false, |value, entry| entry.write(value.read())))
     }
+}
+
+/// The first element of an array, and its layout.
+type View<'a> = (Address, &'a Layout);
+
+fn view(array: &Array) -> View<'_> {
+    (Address::of(array), &array.layout)
 }
 
 /// Pairs each of some values with the entry of a table that its index selects.
@@ -109,28 +89,23 @@ struct Pairs {
 type VisitLine<'a> = dyn Fn([isize; 3], Dim<3>) -> Result<(), i64> + Sync + 'a;
 
 impl Pairs {
-    fn new(
-        index: &Array,
-        values: (Address, &Layout),
-        table: (Address, &Layout),
-        dim: usize,
-    ) -> Pairs {
-        let (shape, order) = (index.shape(), values.1.order());
+    fn new(index: &Array, values: View, table: View, dim: usize) -> Pairs {
+        let ((first_value, values), (first_entry, table)) = (values, table);
+        let shape = index.shape();
         assert!(matches!(index.dtype, DType::I32 | DType::I64));
-        assert!(values.1.shape() == shape && table.1.rank() == shape.len());
-        assert!(
-            (0..shape.len()).all(|other| other == dim || table.1.shape()[other] == shape[other])
-        );
-        let describe = |&other: &usize| {
-            let in_table = if other == dim { 0 } else { table.1.strides()[other] };
-            let strides = [index.layout.strides()[other], values.1.strides()[other], in_table];
-            Dim { size: shape[other], strides }
-        };
+        assert!(values.shape() == shape && table.rank() == shape.len());
+        let (order, mut dims) = (values.order(), PerDim::new());
+        for &own in &order {
+            assert!(own == dim || table.shape()[own] == shape[own]);
+            let in_table = if own == dim { 0 } else { table.strides()[own] };
+            let strides = [index.layout.strides()[own], values.strides()[own], in_table];
+            dims.push(Dim { size: shape[own], strides });
+        }
         Pairs {
-            starts: [Address::of(index), values.0, table.0],
-            dims: order.iter().map(describe).collect(),
-            indexed: order.iter().position(|&other| other == dim).expect("the dimension exists"),
-            entries: Dim { size: table.1.shape()[dim], strides: [table.1.strides()[dim]] },
+            starts: [Address::of(index), first_value, first_entry],
+            dims,
+            indexed: order.iter().position(|&own| own == dim).expect("the dimension exists"),
+            entries: Dim { size: table.shape()[dim], strides: [table.strides()[dim]] },
         }
     }
 
@@ -139,7 +114,7 @@ impl Pairs {
         self.each_line(cpu, shared, &|offsets, line| self.visit_line(offsets, line, &pair))
     }
 
-    /// Shares out the lines of the innermost dimension. `visit` fails with an index that is out of range.
+    /// Shares out the innermost lines. `visit` fails with an index that is out of range.
     fn each_line(&self, cpu: Cpu, shared: bool, visit: &VisitLine) -> Result<()> {
         let total = walk::count(&self.dims);
         if total == 0 {
@@ -150,17 +125,15 @@ impl Pairs {
         let cut = (allowed().find(|&dim| self.dims[dim].size >= 2 * cpu.threads))
             .or_else(|| allowed().max_by_key(|&dim| self.dims[dim].size));
         let along = cut.map_or(Dim::UNIT, |dim| self.dims[dim]);
-        let grain = match cut == Some(self.dims.len() - 1) {
-            true => along.size / cpu.threads,
-            false => 1,
-        };
+        let is_innermost = cut == Some(self.dims.len() - 1);
+        let grain = if is_innermost { along.size / cpu.threads } else { 1 };
         let stray = OnceLock::new();
         cpu.split(along.size, grain.max(GRAIN.div_ceil(total / along.size)), &|range| {
-            let mut dims = self.dims.clone();
+            let mut dims = PerDim::from_slice(&self.dims);
             if let Some(dim) = cut {
                 dims[dim].size = range.len();
             }
-            let mut dims = walk::coalesce(dims);
+            let mut dims = walk::coalesce(dims.iter().copied());
             let line = dims.pop().unwrap_or(Dim::UNIT);
             walk::for_each(&dims, along.advance([0; 3], range.start), &mut |offsets| {
                 if let Err(index) = visit(offsets, line) {

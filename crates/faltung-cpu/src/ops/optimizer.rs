@@ -22,19 +22,18 @@ pub(crate) fn update(
         Unsupported,
         "a fused step takes f32 or f64 in one dense order"
     );
-    let starts: SmallVec<[Address; 3]> = targets
-        .iter_mut()
-        .map(|target| Address::for_writing(target).expect("it has one owner"))
-        .collect();
+    let mut starts = SmallVec::<[Address; 3]>::new();
+    for target in targets {
+        starts.push(Address::for_writing(target).expect("it has one owner"));
+    }
     let gradients = Stream::in_order_of(layout, Address::of(gradient), &gradient.layout);
     cpu.split(layout.numel(), GRAIN / 2, &|range| {
         with_float!(dtype, |T| {
             let mut block = StackBuffer::<T>::EMPTY;
             // SAFETY: all arrays have as many elements, no two share any, and ranges are disjoint.
             range.clone().step_by(BLOCK).try_for_each(|first| unsafe {
-                let gradients =
-                    gradients.read(cpu.isa, first, BLOCK.min(range.end - first), &mut block);
-                step(cpu, op, &starts, first, gradients)
+                let len = BLOCK.min(range.end - first);
+                step(cpu, op, &starts, first, gradients.read(cpu.isa, first, len, &mut block))
             })
         })
     })
@@ -62,10 +61,10 @@ unsafe fn step<T: Float>(
     match (op, targets.len()) {
         (Descent::Sgd { lr, weight_decay, .. }, 1) => {
             let (lr, decay) = (of(lr), of(weight_decay));
-            vectorize_streaming!(cpu.isa, T, |_| for (value, &gradient) in
-                own(0).iter_mut().zip(gradients)
-            {
-                *value = *value - lr * decayed(gradient, decay, *value);
+            vectorize_streaming!(cpu.isa, T, |_| {
+                for (value, &gradient) in own(0).iter_mut().zip(gradients) {
+                    *value = *value - lr * decayed(gradient, decay, *value);
+                }
             });
         }
         (Descent::Sgd { lr, weight_decay, momentum, nesterov }, 2) => {
@@ -74,8 +73,8 @@ unsafe fn step<T: Float>(
                 for ((value, velocity), &gradient) in own(0).iter_mut().zip(own(1)).zip(gradients) {
                     let gradient = decayed(gradient, decay, *value);
                     *velocity = momentum * *velocity + gradient;
-                    *value = *value
-                        - lr * if nesterov { gradient + momentum * *velocity } else { *velocity };
+                    let change = if nesterov { gradient + momentum * *velocity } else { *velocity };
+                    *value = *value - lr * change;
                 }
             });
         }
@@ -83,10 +82,8 @@ unsafe fn step<T: Float>(
             let [lr, decay, shrink, eps] = [lr, weight_decay, shrink, eps].map(of);
             let (kept, new) = (betas.map(of), betas.map(|beta| of(1.0 - beta)));
             vectorize_streaming!(cpu.isa, T, |_| {
-                let moments = own(1).iter_mut().zip(own(2));
-                for ((value, (mean, square)), &gradient) in
-                    own(0).iter_mut().zip(moments).zip(gradients)
-                {
+                let states = own(0).iter_mut().zip(own(1).iter_mut().zip(own(2)));
+                for ((value, (mean, square)), &gradient) in states.zip(gradients) {
                     let gradient = decayed(gradient, decay, *value);
                     *mean = kept[0] * *mean + new[0] * gradient;
                     *square = kept[1] * *square + new[1] * (gradient * gradient);

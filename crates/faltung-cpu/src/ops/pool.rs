@@ -15,9 +15,8 @@ pub(crate) fn max_pool(
 ) -> Result<[Buffer; 2]> {
     let (leading, sizes) = input.shape().split_at(2);
     assert!(sizes.iter().eq(spatial.iter().map(|axis| &axis.input)));
-    assert!(
-        layout.shape().iter().eq(leading.iter().chain(spatial.iter().map(|axis| &axis.output)))
-    );
+    let outputs = spatial.iter().map(|axis| &axis.output);
+    assert!(layout.shape().iter().eq(leading.iter().chain(outputs)));
     let mut axes = [Axis::pointwise(1); 3];
     axes[3 - spatial.len()..].copy_from_slice(spatial);
 
@@ -109,9 +108,9 @@ impl Pooling {
                 let rows = z * depth.dilation * height.input + y * height.dilation;
                 for x in 0..along_x.1 {
                     let position = first + rows * width.input + x * width.dilation;
+                    let pixel = image.add(position * self.channels);
                     // SAFETY: the window is clipped to the image.
-                    let values =
-                        unsafe { image.add(position * self.channels).cast::<[T; N]>().read() };
+                    let values = unsafe { pixel.cast::<[T; N]>().read() };
                     for i in 0..N {
                         let wins = (values[i] > maxima[i]) | values[i].is_nan();
                         maxima[i] = if wins { values[i] } else { maxima[i] };

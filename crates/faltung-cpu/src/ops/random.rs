@@ -5,9 +5,9 @@ use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 
 use crate::runtime::Cpu;
-use crate::simd::Stored;
-use crate::view::Output;
+use crate::simd::Isa;
 use crate::view::stream::{BLOCK, StackBuffer, Stream};
+use crate::view::{Address, Output};
 
 /// What random numbers are drawn from.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,34 +39,15 @@ impl Cpu {
     ) -> Result<Array> {
         let layout = Layout::contiguous(shape)?;
         let (output, len) = (Output::new(dtype, &layout)?, layout.numel());
-        let sink = Stream::line(output.address(), len, 1);
         self.split(len.div_ceil(BLOCK), 2, &|blocks| {
             let mut generator = ChaCha8Rng::from_seed(bytemuck::cast(key.map(u64::to_le_bytes)));
             for block in blocks {
                 generator.set_stream(block as u64);
                 generator.set_word_pos(0);
-                let (first, bits) = (block * BLOCK, &mut generator);
-                let place = (self, &sink, first, BLOCK.min(len - first));
+                let first = block * BLOCK;
+                let (to, len) = (output.address().add(first), BLOCK.min(len - first));
                 // SAFETY: the block lies in the new output, and has one task.
-                unsafe {
-                    match distribution {
-                        Distribution::Uniform => {
-                            fill(place, || [0; 2].map(|_| uniform(bits, dtype)))
-                        }
-                        Distribution::Normal => fill(place, || normal_pair(bits)),
-                        Distribution::Bernoulli(chance) => {
-                            let mut words = [0u32; BLOCK];
-                            bits.fill_bytes(bytemuck::cast_slice_mut(&mut words[..place.3]));
-                            let limit = (chance * (1u64 << 32) as f64) as u64;
-                            let flags =
-                                words.map(|word| f32::from(u64::from(u32::from_le(word)) < limit));
-                            sink.write(self.isa, first, &flags[..place.3]);
-                        }
-                        Distribution::Integer { low, high } => {
-                            fill(place, || [0; 2].map(|_| integer(bits, low, high)));
-                        }
-                    }
-                }
+                unsafe { draw(self.isa, distribution, &mut generator, to, len) };
             }
             Ok(())
         })?;
@@ -75,20 +56,45 @@ impl Cpu {
     }
 }
 
+/// Writes `len` draws, at most a block of them.
+///
 /// # Safety
-/// As for [`Stream::write`], of `len` elements from `first`.
-unsafe fn fill<T: Stored>(
-    (cpu, sink, first, len): (Cpu, &Stream, usize, usize),
-    mut pair: impl FnMut() -> [T; 2],
-) {
-    let mut block = StackBuffer::<T>::EMPTY;
-    let values = block.filled(len.next_multiple_of(2), T::narrow(0i64));
-    values.as_chunks_mut().0.fill_with(&mut pair);
+/// `len` elements at `to` are writable, and no other thread uses them.
+unsafe fn draw(isa: Isa, from: Distribution, bits: &mut ChaCha8Rng, to: Address, len: usize) {
+    let sink = Stream::line(to, len, 1);
+    let (mut reals, mut integers) = (StackBuffer::<f64>::EMPTY, StackBuffer::<i64>::EMPTY);
     // SAFETY: the caller's promise.
-    unsafe { sink.write(cpu.isa, first, &values[..len]) }
+    unsafe {
+        match from {
+            Distribution::Uniform => {
+                let values = reals.filled(len, 0.0);
+                values.fill_with(|| uniform(bits, to.dtype));
+                sink.write(isa, 0, values);
+            }
+            Distribution::Normal => {
+                let values = reals.filled(len.next_multiple_of(2), 0.0);
+                values.as_chunks_mut().0.fill_with(|| normal_pair(bits));
+                sink.write(isa, 0, &values[..len]);
+            }
+            Distribution::Bernoulli(chance) => {
+                let words = &mut [0u32; BLOCK][..len];
+                bits.fill_bytes(bytemuck::cast_slice_mut(words));
+                let limit = (chance * (1u64 << 32) as f64) as u64;
+                for word in &mut *words {
+                    *word = f32::from(u64::from(u32::from_le(*word)) < limit).to_bits();
+                }
+                sink.write::<f32>(isa, 0, bytemuck::cast_slice(words));
+            }
+            Distribution::Integer { low, high } => {
+                let values = integers.filled(len, 0);
+                values.fill_with(|| integer(bits, low, high));
+                sink.write(isa, 0, values);
+            }
+        }
+    }
 }
 
-/// It has no more bits than `dtype` holds, so that none rounds up to 1.
+/// A uniform draw with no more bits than `dtype` holds, so that none rounds up to 1.
 fn uniform(bits: &mut ChaCha8Rng, dtype: DType) -> f64 {
     let digits = match dtype {
         DType::BF16 => half::bf16::MANTISSA_DIGITS,

@@ -24,8 +24,10 @@ pub(crate) fn reduce(cpu: Cpu, op: Reduce, input: &Array, layout: &Layout) -> Re
     let count = |dims: &[usize]| dims.iter().map(|&dim| shape[dim]).product::<usize>();
     let order = input.layout.order();
     let is_reduced = |dim: &usize| shape[*dim] != kept_shape[*dim];
-    let (reduced, kept): (PerDim<usize>, PerDim<usize>) =
-        order.iter().copied().partition(is_reduced);
+    let (mut reduced, mut kept) = (PerDim::new(), PerDim::new());
+    for dim in &order {
+        if is_reduced(dim) { reduced.push(*dim) } else { kept.push(*dim) }
+    }
     let inside = order.iter().rev().take_while(|dim| !is_reduced(dim)).count();
     let (mut outer, mut inner) = kept.split_at(kept.len() - inside);
     if count(&reduced) * count(inner) < 32 {
@@ -34,14 +36,13 @@ pub(crate) fn reduce(cpu: Cpu, op: Reduce, input: &Array, layout: &Layout) -> Re
     }
 
     let output = Output::new(op.result_dtype(input.dtype), layout)?;
-    let in_input = |&dim: &usize| (shape[dim], input.layout.strides()[dim]);
-    let in_output = |&dim: &usize| (shape[dim], layout.strides()[dim]);
+    let mut source_order = PerDim::from_slice(&kept);
+    source_order.insert_from_slice(outer.len(), &reduced);
     let reduction = Reduction {
-        source: &Stream::new(
-            Address::of(input),
-            &[outer, &reduced, inner].into_iter().flatten().map(in_input).collect::<PerDim<_>>(),
-        ),
-        sink: &Stream::new(output.address(), &kept.iter().map(in_output).collect::<PerDim<_>>()),
+        cpu,
+        op,
+        source: &Stream::along(&source_order, Address::of(input), &input.layout),
+        sink: &Stream::along(&kept, output.address(), layout),
         outer: count(outer),
         length: count(&reduced),
         inner: count(inner),
@@ -50,9 +51,8 @@ pub(crate) fn reduce(cpu: Cpu, op: Reduce, input: &Array, layout: &Layout) -> Re
     unsafe {
         if layout.numel() > 0 {
             with_number!(input.dtype, |T| match op {
-                Reduce::ArgMax | Reduce::ArgMin =>
-                    reduction.search::<T>(cpu, op == Reduce::ArgMax)?,
-                _ => reduction.fold::<T>(cpu, op, reduction.length)?,
+                Reduce::ArgMax | Reduce::ArgMin => reduction.search::<T>()?,
+                _ => reduction.fold::<T>(reduction.length)?,
             });
         }
         Ok(output.finish())
@@ -61,6 +61,8 @@ pub(crate) fn reduce(cpu: Cpu, op: Reduce, input: &Array, layout: &Layout) -> Re
 
 #[derive(Clone, Copy)]
 struct Reduction<'a> {
+    cpu: Cpu,
+    op: Reduce,
     source: &'a Stream,
     sink: &'a Stream,
     outer: usize,
@@ -73,18 +75,18 @@ impl Reduction<'_> {
     ///
     /// # Safety
     /// The source is readable and the sink writable, at the reduction's sizes.
-    unsafe fn fold<T: Number>(self, cpu: Cpu, op: Reduce, terms: usize) -> Result<()> {
+    unsafe fn fold<T: Number>(self, terms: usize) -> Result<()> {
         let parts = self.length.div_ceil(MAX_TERMS * self.rows_at_once()).max(1);
         // SAFETY: the caller's promise, and the scratch has one row for each part.
         unsafe {
             if parts == 1 {
-                return self.fold_parts::<T>(cpu, op, 1, (op == Reduce::Mean).then_some(terms));
+                return self.fold_parts::<T>(1, (self.op == Reduce::Mean).then_some(terms));
             }
             let len = self.outer * parts * self.inner;
             let mut scratch = Scratch::default();
             let partial = &Stream::line(Address::reserve(&mut scratch, T::DTYPE, len)?, len, 1);
-            Reduction { sink: partial, ..self }.fold_parts::<T>(cpu, op, parts, None)?;
-            Reduction { source: partial, length: parts, ..self }.fold::<T>(cpu, op, terms)
+            Reduction { sink: partial, ..self }.fold_parts::<T>(parts, None)?;
+            Reduction { source: partial, length: parts, ..self }.fold::<T>(terms)
         }
     }
 
@@ -97,14 +99,8 @@ impl Reduction<'_> {
     ///
     /// # Safety
     /// As for [`fold`](Self::fold), with a sink of that size.
-    unsafe fn fold_parts<T: Number>(
-        self,
-        cpu: Cpu,
-        op: Reduce,
-        parts: usize,
-        divisor: Option<usize>,
-    ) -> Result<()> {
-        let Reduction { source, sink, outer, length, inner } = self;
+    unsafe fn fold_parts<T: Number>(self, parts: usize, divisor: Option<usize>) -> Result<()> {
+        let Reduction { cpu, op, source, sink, outer, length, inner } = self;
         let (at_once, strips) = (self.rows_at_once(), inner.div_ceil(BLOCK));
         let part_len = MAX_TERMS * at_once;
         let work = length.clamp(1, part_len) * inner.min(BLOCK);
@@ -123,13 +119,14 @@ impl Reduction<'_> {
                     // SAFETY: these rows belong to the part.
                     let values =
                         unsafe { source.read(cpu.isa, start + row * inner, len, &mut block) };
-                    accumulate(cpu.isa, op, totals, values, width, row + step >= rows);
+                    let until = if row + step >= rows { width } else { totals.len() };
+                    accumulate(cpu.isa, op, totals, values, until);
                 }
                 let totals = &mut totals[..width];
                 if let Some(divisor) = divisor {
-                    totals
-                        .iter_mut()
-                        .for_each(|total| *total = T::narrow(total.to_f64() / divisor as f64));
+                    for total in &mut *totals {
+                        *total = T::narrow(total.to_f64() / divisor as f64);
+                    }
                 }
                 // SAFETY: no other item has this strip of this row.
                 unsafe { sink.write(cpu.isa, result_row * inner + column, totals) };
@@ -142,13 +139,13 @@ impl Reduction<'_> {
     ///
     /// # Safety
     /// As for [`fold`](Self::fold).
-    unsafe fn search<T: Number>(self, cpu: Cpu, largest: bool) -> Result<()> {
-        let Reduction { source, sink, outer, length, inner } = self;
+    unsafe fn search<T: Number>(self) -> Result<()> {
+        let Reduction { cpu, op, source, sink, outer, length, inner } = self;
         let strips = inner.div_ceil(BLOCK);
-        let op = if largest { Reduce::Max } else { Reduce::Min };
+        let is_max = op == Reduce::ArgMax;
         cpu.split(outer * strips, GRAIN.div_ceil(length.max(1) * inner.min(BLOCK)), &|items| {
-            let (mut block, mut bests, mut rows) =
-                (StackBuffer::<T>::EMPTY, StackBuffer::EMPTY, StackBuffer::EMPTY);
+            let (mut block, mut bests) = (StackBuffer::<T>::EMPTY, StackBuffer::EMPTY);
+            let mut rows = StackBuffer::EMPTY;
             for item in items {
                 let (result_row, column) = (item / strips, item % strips * BLOCK);
                 let width = BLOCK.min(inner - column);
@@ -159,9 +156,7 @@ impl Reduction<'_> {
                     let len = step.min(length - row) * width;
                     // SAFETY: these rows belong to the item.
                     let values = unsafe { source.read(cpu.isa, start, len, &mut block) };
-                    vectorize_streaming!(cpu.isa, T, |_| improve(
-                        largest, bests, rows, values, row
-                    ));
+                    vectorize_streaming!(cpu.isa, T, |_| improve(is_max, bests, rows, values, row));
                 }
                 // SAFETY: no other item has this strip of this row.
                 unsafe { sink.write(cpu.isa, result_row * inner + column, rows) };
@@ -173,22 +168,15 @@ impl Reduction<'_> {
 
 fn identity<T: Number>(op: Reduce) -> T {
     match op {
-        Reduce::Max => T::LOWEST,
-        Reduce::Min => T::HIGHEST,
+        Reduce::Max | Reduce::ArgMax => T::LOWEST,
+        Reduce::Min | Reduce::ArgMin => T::HIGHEST,
         _ => T::ZERO,
     }
 }
 
-/// Combines `values` into `totals`, again and again from its start. After the `last` values, the
-/// totals are combined in pairs until the first `width` hold them all.
-fn accumulate<T: Number>(
-    isa: Isa,
-    op: Reduce,
-    totals: &mut [T],
-    values: &[T],
-    width: usize,
-    last: bool,
-) {
+/// Combines each `totals.len()` values into `totals`. Then combines the halves of `totals`, until
+/// only the first `until` are left.
+fn accumulate<T: Number>(isa: Isa, op: Reduce, totals: &mut [T], values: &[T], until: usize) {
     #[inline(always)]
     fn run<T: Number>(
         simd: impl Simd,
@@ -198,7 +186,7 @@ fn accumulate<T: Number>(
         combine: impl Fn(T, T) -> T,
     ) {
         for chunk in values.chunks(totals.len()) {
-            // Memory would idle while one row is finished and the next begun.
+            // The prefetch keeps memory busy between the end of one row and the start of the next.
             for line in (0..size_of_val(chunk)).step_by(64) {
                 simd.prefetch(chunk.as_ptr().wrapping_byte_add(AHEAD + line));
             }
@@ -214,7 +202,6 @@ fn accumulate<T: Number>(
             totals = low;
         }
     }
-    let until = if last { width } else { totals.len() };
     vectorize_streaming!(isa, T, |simd| match op {
         Reduce::Max => run(simd, totals, values, until, T::maximum),
         Reduce::Min => run(simd, totals, values, until, T::minimum),
@@ -224,16 +211,10 @@ fn accumulate<T: Number>(
 
 /// Notes where the rows in `values`, which start at `first`, beat the best so far.
 #[inline(always)]
-fn improve<T: Number>(
-    largest: bool,
-    bests: &mut [T],
-    rows: &mut [i64],
-    values: &[T],
-    first: usize,
-) {
+fn improve<T: Number>(is_max: bool, bests: &mut [T], rows: &mut [i64], values: &[T], first: usize) {
     for (row, values) in (first as i64..).zip(values.chunks(bests.len())) {
         for ((best, best_row), &value) in bests.iter_mut().zip(&mut *rows).zip(values) {
-            let beyond = if largest { value > *best } else { value < *best };
+            let beyond = if is_max { value > *best } else { value < *best };
             let better = beyond | (value.is_nan() & !best.is_nan());
             (*best, *best_row) = if better { (value, row) } else { (*best, *best_row) };
         }

@@ -21,14 +21,8 @@ pub(crate) fn forward(cpu: Cpu, array: &mut Array, ceiling: f64) -> Result<Buffe
     unsafe {
         with_float!(array.dtype, |T| rewrite::<T>(cpu, array, layout, &|from, to, range| {
             let words = words.cast::<u32>().add(range.start / WORD);
-            vectorize!(cpu.isa, T, |simd| clip(
-                simd,
-                from,
-                to,
-                words,
-                range.len(),
-                T::narrow(ceiling)
-            ))
+            let ceiling = T::narrow(ceiling);
+            vectorize!(cpu.isa, T, |simd| clip(simd, from, to, words, range.len(), ceiling))
         })?);
         Ok(output.finish())
     }
@@ -111,10 +105,8 @@ unsafe fn clip<T: Float, S: Simd>(
 ) {
     let (zero, top) = (Vector::zero(simd), Vector::splat(simd, ceiling));
     // An infinite input passes its gradient if there is no ceiling, and NaN always does.
-    let limit = Vector::splat(
-        simd,
-        if ceiling.to_f64().is_finite() { ceiling } else { T::narrow(f64::NAN) },
-    );
+    let limit = if ceiling.to_f64().is_finite() { ceiling } else { T::narrow(f64::NAN) };
+    let limit = Vector::splat(simd, limit);
     each_word(
         len,
         #[inline(always)]

@@ -34,8 +34,8 @@ impl Cpu {
     };
 
     /// The widest instruction set and the physical cores that the process may use, unless the
-    /// variables `FALTUNG_ISA`, and `FALTUNG_THREADS` or else `OMP_NUM_THREADS`, say otherwise. They
-    /// are read once.
+    /// variables `FALTUNG_ISA`, and `FALTUNG_THREADS` or else `OMP_NUM_THREADS`, say otherwise.
+    /// They are read once.
     #[inline]
     pub fn detect() -> Result<Cpu> {
         static DETECTED: OnceLock<Result<Cpu>> = OnceLock::new();
@@ -65,8 +65,7 @@ impl Cpu {
     /// This processor with each instruction set that it runs, the widest first.
     pub fn each_isa() -> impl Iterator<Item = Cpu> {
         let threads = topology::cores().min(MAX_THREADS);
-        let cache =
-            topology::l2_cache().map_or(COMMON_CACHE, |size| size.clamp(128 << 10, 2 << 20));
+        let cache = topology::l2_cache().unwrap_or(COMMON_CACHE).clamp(128 << 10, 2 << 20);
         Isa::available().map(move |isa| Cpu { isa, threads, cache, ..Cpu::PORTABLE })
     }
 
@@ -83,7 +82,7 @@ impl Cpu {
         Cpu { pool: Some(pool), ..self }
     }
 
-    /// For tests: a processor that splits even small work over `threads`, and blocks it for `cache`.
+    /// For tests: splits even small work over `threads`, and blocks it for `cache`.
     #[doc(hidden)]
     pub fn imitating(self, threads: usize, cache: usize) -> Cpu {
         Cpu { cache, is_eager: true, ..self.with_threads(threads) }

@@ -50,8 +50,8 @@ pub fn postpone() -> Postponed {
     enter(no_fork_waits)
 }
 
-/// Starts a short section that other sections may be waiting for, as they do for the pool's workers.
-/// So it goes ahead of a fork that is itself still waiting.
+/// Starts a short section that other sections may be waiting for, as they do for the pool's
+/// workers. So it goes ahead of a fork that is itself still waiting.
 fn postpone_briefly() -> Postponed {
     enter(|gate| gate != FORKING)
 }
@@ -107,8 +107,8 @@ pub fn allow<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
-/// A `Once` here could itself be caught by a fork. So racing threads may each register the handlers,
-/// which act only at the outermost of their nested calls.
+/// A `Once` here could itself be caught by a fork. So racing threads may each register the
+/// handlers, which act only at the outermost of their nested calls.
 #[inline]
 fn register_handlers() {
     #[cfg(unix)]
@@ -132,8 +132,8 @@ fn register_handlers() {
             in_parent();
         }
 
-        static REGISTERED: std::sync::atomic::AtomicBool =
-            std::sync::atomic::AtomicBool::new(false);
+        use std::sync::atomic::AtomicBool;
+        static REGISTERED: AtomicBool = AtomicBool::new(false);
         if !REGISTERED.load(Acquire) {
             // SAFETY: the handlers take no arguments and do not unwind.
             unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
@@ -187,7 +187,6 @@ impl<T> DerefMut for Guard<'_, T> {
 #[test]
 fn a_child_finds_every_lock_free() {
     use std::sync::Barrier;
-    use std::time::Duration;
 
     let (mutex, cell, inside) = (Mutex::new(0), OnceLock::new(), Barrier::new(2));
     std::thread::scope(|scope| {

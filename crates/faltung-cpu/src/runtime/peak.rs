@@ -25,8 +25,9 @@ impl Cpu {
 
     /// Measures the `f32` operations in a second on all threads, with every operand in a register.
     pub fn measure_peak(self) -> Result<f64> {
-        let (tasks, end, mut best) =
-            (8 * self.threads, Instant::now() + Duration::from_millis(200), Duration::MAX);
+        let tasks = 8 * self.threads;
+        let end = Instant::now() + Duration::from_millis(200);
+        let mut best = Duration::MAX;
         while Instant::now() < end {
             let start = Instant::now();
             self.run(tasks, &|tasks| {
@@ -35,8 +36,8 @@ impl Cpu {
             })?;
             best = best.min(start.elapsed());
         }
-        Ok(2.0 * (SUMS * ROUNDS * self.isa.lanes(DType::F32)) as f64 * tasks as f64
-            / best.as_secs_f64())
+        let per_task = 2.0 * (SUMS * ROUNDS * self.isa.lanes(DType::F32)) as f64;
+        Ok(per_task * tasks as f64 / best.as_secs_f64())
     }
 }
 

@@ -1,9 +1,9 @@
 //! The thread split: how many threads a product gets, and into how many pieces each of its three
 //! dimensions is cut.
 //!
-//! Cutting one dimension repeats the work on the operand that lacks it: each block of rows reads all
-//! of B, each slice of columns reads all of A, and each part of the sum writes its own C. The split
-//! is the one that is estimated to end first.
+//! Cutting one dimension repeats the work on the operand that lacks it: each block of rows reads
+//! all of B, each slice of columns reads all of A, and each part of the sum writes its own C. The
+//! split is the one that is estimated to end first.
 
 use super::Cpu;
 
@@ -13,13 +13,14 @@ const GRAIN: f64 = 8192.0;
 const PER_THREAD: f64 = 400.0;
 /// The cycles that it takes to set up a task.
 const PER_TASK: f64 = 2000.0;
-/// The share of a task by which the last thread is expected to lag, for each doubling of the threads.
-/// It favours several tasks for each thread where they are cheap, so that fast cores can take over
-/// from slow ones.
+/// The share of a task by which the last thread is expected to lag, for each doubling of the
+/// threads. It favours several tasks for each thread where they are cheap, so that fast cores can
+/// take over from slow ones.
 const LAG: f64 = 0.018;
 
-/// With fewer cycles than this for each thread, which is about 10 µs, waking and joining many threads
-/// takes much of what they gain. Such work is split only while that adds at most `OVERHEAD` to it.
+/// With fewer cycles than this for each thread, which is about 10 µs, waking and joining many
+/// threads takes much of what they gain. Such work is split only while that adds at most `OVERHEAD`
+/// to it.
 const LITTLE: f64 = 22_000.0;
 const OVERHEAD: f64 = 0.12;
 /// Up to so many threads are always used if they are estimated to gain.
@@ -85,7 +86,7 @@ impl Work {
         self
     }
 
-    /// No split ends sooner.
+    /// A lower bound on the estimated cycles of any split.
     pub fn lower_bound(&self, cpu: Cpu) -> f64 {
         self.setup + self.cycles / self.threads(cpu) as f64
     }
@@ -142,8 +143,8 @@ impl Work {
         }
         let (threads, total) = (threads.min(tasks), cycles + (tasks - 1) as f64 * PER_TASK);
         if threads > 1 {
-            let rounds =
-                (tasks.div_ceil(threads) as f64).max(largest) + LAG * f64::from(threads.ilog2());
+            let lag = LAG * f64::from(threads.ilog2());
+            let rounds = (tasks.div_ceil(threads) as f64).max(largest) + lag;
             cycles = rounds * (cycles / tasks as f64 + PER_TASK);
         }
         Split { cpu: cpu.with_threads(threads), counts, cycles: self.setup + cycles, total }

@@ -1,5 +1,6 @@
 //! What the hardware says about its cores and caches.
 
+use std::num::NonZero;
 use std::sync::OnceLock;
 
 use super::fork;
@@ -8,10 +9,8 @@ use super::fork;
 /// hardware thread on a core would share its multiply-add units and its L2 cache.
 pub(crate) fn cores() -> usize {
     static CORES: OnceLock<usize> = OnceLock::new();
-    *fork::once(&CORES, || {
-        std::thread::available_parallelism()
-            .map_or(1, |most| num_cpus::get_physical().min(most.get()))
-    })
+    let physical = |most: NonZero<usize>| num_cpus::get_physical().min(most.get());
+    *fork::once(&CORES, || std::thread::available_parallelism().map_or(1, physical))
 }
 
 /// The bytes of L2 cache for each core, if the system tells.
@@ -34,8 +33,8 @@ pub(crate) fn model() -> String {
     std::env::consts::ARCH.into()
 }
 
-/// Reads leaf 4 on Intel, and leaf `0x8000001D` on AMD. The older leaf `0x80000006` is wrong on some
-/// Intel processors.
+/// Reads leaf 4 on Intel, and leaf `0x8000001D` on AMD. The older leaf `0x80000006` is wrong on
+/// some Intel processors.
 #[cfg(target_arch = "x86_64")]
 fn from_cpuid(cpuid: &raw_cpuid::CpuId<impl raw_cpuid::CpuIdReader>) -> Option<usize> {
     let l2 = cpuid.get_cache_parameters()?.find(|cache| cache.level() == 2)?;
@@ -59,16 +58,9 @@ fn from_sysfs(folder: &std::path::Path) -> Option<usize> {
 #[cfg(all(target_vendor = "apple", not(target_arch = "x86_64")))]
 fn sysctl(name: &std::ffi::CStr) -> Option<usize> {
     let (mut value, mut size) = (0usize, size_of::<usize>());
+    let (to, no_new_value) = ((&raw mut value).cast(), std::ptr::null_mut());
     // SAFETY: the name ends in a zero, and the call writes at most `size` bytes to `value`.
-    let status = unsafe {
-        libc::sysctlbyname(
-            name.as_ptr(),
-            (&raw mut value).cast(),
-            &mut size,
-            std::ptr::null_mut(),
-            0,
-        )
-    };
+    let status = unsafe { libc::sysctlbyname(name.as_ptr(), to, &mut size, no_new_value, 0) };
     (status == 0).then_some(value)
 }
 

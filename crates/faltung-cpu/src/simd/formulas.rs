@@ -11,6 +11,7 @@ use super::{Isa, Number, Simd, vectorize, vectorize_streaming};
 pub(crate) const MAX_OPERANDS: usize = 5;
 
 type Operands<'a, T> = [&'a [T]; MAX_OPERANDS];
+type Results<T> = [MaybeUninit<T>];
 
 pub(crate) trait Apply: Number {
     /// Fills `results` with `op` of the operands, which are as long.
@@ -18,7 +19,7 @@ pub(crate) trait Apply: Number {
         isa: Isa,
         op: Map,
         operands: &Operands<Self>,
-        results: &mut [MaybeUninit<Self>],
+        results: &mut Results<Self>,
     ) -> Result<()>;
 }
 
@@ -47,10 +48,11 @@ fn flag<T: Number>(condition: bool) -> T {
 }
 
 #[inline(always)]
-fn on_numbers<T: Number>(op: Map, operands: &Operands<T>, results: &mut [MaybeUninit<T>]) -> bool {
+fn on_numbers<T: Number>(op: Map, operands: &Operands<T>, results: &mut Results<T>) -> bool {
     table! { op, operands, results;
         Map::Relu => |a| if a < T::ZERO { T::ZERO } else { a },
-        Map::Relu6 => |a| if a < T::ZERO { T::ZERO } else if a > T::narrow(6.0) { T::narrow(6.0) } else { a },
+        Map::Relu6 => |a| if a < T::ZERO { T::ZERO }
+            else if a > T::narrow(6.0) { T::narrow(6.0) } else { a },
         Map::Sign => |a| flag::<T>(a > T::ZERO).minus(flag(a < T::ZERO)),
         Map::Add => |a, b| a.plus(b),
         Map::AddScaled(factor) => |a, b| a.plus(T::narrow(factor).times(b)),
@@ -68,7 +70,7 @@ fn on_numbers<T: Number>(op: Map, operands: &Operands<T>, results: &mut [MaybeUn
 }
 
 #[inline(always)]
-fn on_reals<T: Real>(op: Map, operands: &Operands<T>, results: &mut [MaybeUninit<T>]) -> bool {
+fn on_reals<T: Real>(op: Map, operands: &Operands<T>, results: &mut Results<T>) -> bool {
     let (of, zero, one) = (T::narrow::<f64>, T::ZERO, T::ONE);
     table! { op, operands, results;
         Map::Neg => |a| -a,
@@ -100,7 +102,7 @@ fn transcendental<T: Real>(
     simd: impl Simd,
     op: Map,
     operands: &Operands<T>,
-    results: &mut [MaybeUninit<T>],
+    results: &mut Results<T>,
 ) -> bool {
     let &[a, b, ..] = operands;
     match op {
@@ -123,11 +125,7 @@ fn transcendental<T: Real>(
 }
 
 /// These call the system's library for each element, so they are compiled only once.
-fn on_reals_slowly<T: Real>(
-    op: Map,
-    operands: &Operands<T>,
-    results: &mut [MaybeUninit<T>],
-) -> bool {
+fn on_reals_slowly<T: Real>(op: Map, operands: &Operands<T>, results: &mut Results<T>) -> bool {
     table! { op, operands, results;
         Map::Sin => |a| a.sin(),
         Map::Cos => |a| a.cos(),
@@ -141,7 +139,7 @@ fn on_reals_slowly<T: Real>(
 }
 
 /// No divisor is zero.
-fn on_integers(op: Map, operands: &Operands<i64>, results: &mut [MaybeUninit<i64>]) -> bool {
+fn on_integers(op: Map, operands: &Operands<i64>, results: &mut Results<i64>) -> bool {
     table! { op, operands, results;
         Map::Neg => |a| a.wrapping_neg(),
         Map::Abs => |a| a.wrapping_abs(),
@@ -165,7 +163,7 @@ fn sigmoid<T: Real>(simd: impl Simd, x: T) -> T {
 fn with_normal<T: Real>(
     simd: impl Simd,
     [a, x]: [&[T]; 2],
-    results: &mut [MaybeUninit<T>],
+    results: &mut Results<T>,
     formula: impl Fn(T, T, (T, T)) -> T,
 ) -> bool {
     let (a, x) = (&a[..results.len()], &x[..results.len()]);
@@ -184,8 +182,8 @@ fn with_normal<T: Real>(
 /// The argument of the sigmoid that stands in for the normal distribution, and its slope.
 #[inline(always)]
 fn gelu_argument<T: Real>(x: T) -> (T, T) {
-    let (scale, cubic) =
-        (T::narrow(2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2), T::narrow(0.044715) * x * x);
+    let scale = T::narrow(2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
+    let cubic = T::narrow(0.044715) * x * x;
     (scale * x * (T::ONE + cubic), scale * (T::ONE + T::narrow(3.0) * cubic))
 }
 
@@ -198,17 +196,18 @@ fn gate_slope<T: Real>(simd: impl Simd, x: T, (argument, slope): (T, T)) -> T {
 
 /// The remainder of a division that rounds down, from that of one that rounds toward zero.
 fn with_sign_of<T: Number>(remainder: T, divisor: T) -> T {
-    if remainder != T::ZERO && (remainder < T::ZERO) != (divisor < T::ZERO) {
-        remainder.plus(divisor)
-    } else {
-        remainder
-    }
+    if opposes(remainder, divisor) { remainder.plus(divisor) } else { remainder }
+}
+
+/// Whether a remainder is not zero, and its sign is not the divisor's.
+fn opposes<T: Number>(remainder: T, divisor: T) -> bool {
+    remainder != T::ZERO && (remainder < T::ZERO) != (divisor < T::ZERO)
 }
 
 /// Agrees with the remainder even where `a / b` rounds up to a whole number.
 fn floor_div<T: Real>(a: T, b: T) -> T {
     let remainder = a.fmod(b);
-    let below = remainder != T::ZERO && (remainder < T::ZERO) != (b < T::ZERO);
+    let below = opposes(remainder, b);
     if b == T::ZERO { a / b } else { ((a - remainder) / b - flag(below)).round() }
 }
 
@@ -217,21 +216,16 @@ fn power(base: i64, exponent: i64) -> i64 {
     if exponent < 0 && base.unsigned_abs() != 1 {
         return 0;
     }
-    let bits = (0..64 - exponent.unsigned_abs().leading_zeros())
-        .rev()
-        .map(|bit| exponent.unsigned_abs() >> bit & 1 == 1);
-    bits.fold(1i64, |result, set| {
-        result.wrapping_mul(result).wrapping_mul(if set { base } else { 1 })
-    })
+    let (exponent, mut result) = (exponent.unsigned_abs(), 1i64);
+    for bit in (0..64 - exponent.leading_zeros()).rev() {
+        let factor = if exponent >> bit & 1 == 1 { base } else { 1 };
+        result = result.wrapping_mul(result).wrapping_mul(factor);
+    }
+    result
 }
 
 impl Apply for i64 {
-    fn apply(
-        _: Isa,
-        op: Map,
-        operands: &Operands<i64>,
-        results: &mut [MaybeUninit<i64>],
-    ) -> Result<()> {
+    fn apply(_: Isa, op: Map, operands: &Operands<i64>, results: &mut Results<i64>) -> Result<()> {
         let divides = matches!(op, Map::Fmod | Map::Remainder | Map::TruncDiv | Map::FloorDiv);
         ensure!(!(divides && operands[1].contains(&0)), Argument, "an integer is divided by zero");
         let is_done = on_numbers(op, operands, results) || on_integers(op, operands, results);
@@ -241,12 +235,7 @@ impl Apply for i64 {
 }
 
 impl<T: Real> Apply for T {
-    fn apply(
-        isa: Isa,
-        op: Map,
-        operands: &Operands<T>,
-        results: &mut [MaybeUninit<T>],
-    ) -> Result<()> {
+    fn apply(isa: Isa, op: Map, operands: &Operands<T>, results: &mut Results<T>) -> Result<()> {
         let is_done = vectorize_streaming!(isa, T, |_| on_numbers(op, operands, results)
             || on_reals(op, operands, results))
             || vectorize!(isa, T, |simd| transcendental(simd, op, operands, results))

@@ -6,7 +6,7 @@ use pulp::Simd;
 
 const MAGNITUDE: u32 = 0x7fff_ffff;
 const INFINITY: u32 = 0x7f80_0000;
-/// What the exponent of an `f32` has more in its bias than that of an `f16`.
+/// The exponent bias of `f32` minus that of `f16`, in the exponent's place.
 const REBIAS: u32 = 112 << 23;
 /// The least normal `f16`.
 const LEAST_NORMAL: u32 = 113 << 23;
@@ -74,9 +74,9 @@ pub(super) fn from_f16<S: Simd>(simd: S, halves: S::u32s) -> S::u32s {
 #[inline(always)]
 pub(super) fn to_f16<S: Simd>(simd: S, words: S::u32s) -> S::u32s {
     let (sign, size) = (Words(simd, words).down(16).and(0x8000), Words(simd, words).and(MAGNITUDE));
-    let (normal, nan) =
-        (size.minus(REBIAS).round_off(13).at_most(0x7c00), Words(simd, simd.splat_u32s(0x7e00)));
-    // Beside one half, a float's last place is that of a subnormal `f16`.
+    let normal = size.minus(REBIAS).round_off(13).at_most(0x7c00);
+    let nan = Words(simd, simd.splat_u32s(0x7e00));
+    // Adding 0.5 rounds to a multiple of 2⁻²⁴, which is the spacing of subnormal `f16`s.
     let subnormal = size.plus_float(0.5).minus(0.5f32.to_bits());
     sign.join(size.choose(LEAST_NORMAL, subnormal, size.choose(INFINITY + 1, normal, nan))).1
 }

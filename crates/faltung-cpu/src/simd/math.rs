@@ -139,13 +139,8 @@ fn log<S: Simd>(x: f32) -> f32 {
     let tail = s * s * polynomial::<S, _>(s * s, [2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0]);
     // 2s = f - sf, and f is exact.
     let finite = n * LN_2[0] + (f - (s * (f - tail) - n * LN_2[1]));
-    let special = if x == 0.0 {
-        f32::NEG_INFINITY
-    } else if x < 0.0 {
-        f32::NAN
-    } else {
-        x
-    };
+    let invalid = if x < 0.0 { f32::NAN } else { x };
+    let special = if x == 0.0 { f32::NEG_INFINITY } else { invalid };
     if (x > 0.0) & (x < f32::INFINITY) { finite } else { special }
 }
 
@@ -162,16 +157,11 @@ fn log1p<S: Simd>(x: f32) -> f32 {
     log::<S>(sum) + if (sum > 0.0) & (sum < f32::INFINITY) { (x - (sum - 1.0)) / sum } else { 0.0 }
 }
 
-/// For `|x|` up to 0.625. Like those below, the coefficients are fitted to the least relative
-/// error.
+/// For `|x|` up to 0.625. The coefficients here and below minimise the relative error.
 #[inline(always)]
 fn small_tanh<S: Simd>(x: f32) -> f32 {
-    x + x
-        * (x * x)
-        * polynomial::<S, _>(
-            x * x,
-            [-0.33333328, 0.13332736, -0.05384581, 0.02097322, -0.0060621444],
-        )
+    let terms = [-0.33333328, 0.13332736, -0.05384581, 0.02097322, -0.0060621444];
+    x + x * (x * x) * polynomial::<S, _>(x * x, terms)
 }
 
 #[inline(always)]
@@ -203,17 +193,9 @@ fn erfc<S: Simd>(x: f32, bell: f32) -> f32 {
 
 #[inline(always)]
 fn erf<S: Simd>(x: f32) -> f32 {
-    let near = x * polynomial::<S, _>(
-        x * x,
-        [
-            std::f32::consts::FRAC_2_SQRT_PI,
-            -0.37612525,
-            0.11282142,
-            -0.026778933,
-            0.005011971,
-            -0.0006090308,
-        ],
-    );
+    let slope = std::f32::consts::FRAC_2_SQRT_PI;
+    let terms = [slope, -0.37612525, 0.11282142, -0.026778933, 0.005011971, -0.0006090308];
+    let near = x * polynomial::<S, _>(x * x, terms);
     if x.abs() < 0.9 { near } else { (1.0 - erfc::<S>(x.abs(), exp::<S>(-x * x))).copysign(x) }
 }
 

@@ -19,7 +19,9 @@ mod x86;
 use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
 use faltung_core::DType;
 pub(crate) use formulas::{Apply, MAX_OPERANDS};
-pub(crate) use number::{Flag, Number, Stored, wide, with_float, with_number, with_stored};
+pub(crate) use number::{
+    Flag, Number, Stored, wide, with_bits, with_float, with_number, with_stored,
+};
 pub(crate) use portable::PORTABLE;
 pub(crate) use ptr::Ptr;
 pub(crate) use vector::{Float, Permutation, Vector};
@@ -51,19 +53,20 @@ macro_rules! vectorize {
         use $crate::simd::{Isa, Simd};
         match $isa {
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512(simd) if const { $avx512 && $wanted } => {
-                Simd::enter(simd, #[inline(always)] |$simd| $body)
-            }
+            Isa::Avx512(simd) if const { $avx512 && $wanted } =>
+                Simd::enter(simd, #[inline(always)] |$simd| $body),
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx2(simd) if const { $wanted } => Simd::enter(simd, #[inline(always)] |$simd| $body),
+            Isa::Avx2(simd) if const { $wanted } =>
+                Simd::enter(simd, #[inline(always)] |$simd| $body),
             #[cfg(target_arch = "aarch64")]
-            Isa::Neon(simd) if const { $wanted } => Simd::enter(simd, #[inline(always)] |$simd| $body),
+            Isa::Neon(simd) if const { $wanted } =>
+                Simd::enter(simd, #[inline(always)] |$simd| $body),
             _ => Simd::enter($crate::simd::PORTABLE, #[inline(always)] |$simd| $body),
         }
     }};
 }
 
-/// [`vectorize!`] for a loop that is bound by memory, in which AVX-512 would gain nothing over AVX2.
+/// [`vectorize!`] for a memory-bound loop, in which AVX-512 would gain nothing over AVX2.
 macro_rules! vectorize_streaming {
     ($isa:expr, $T:ty, |$simd:pat_param| $body:expr) => {
         $crate::simd::vectorize!(@match $isa.without_avx512(), false, $crate::simd::is_f32::<$T>(),
@@ -208,10 +211,9 @@ pub(crate) trait Simd: pulp::Simd {
         let (mut halves, mut words) = ([0u16; MAX_LANES], [Self::u32s::zeroed()]);
         // SAFETY: the caller's promise. A whole vector's count is a constant where this is inlined.
         unsafe { from.copy_to_nonoverlapping(halves.as_mut_ptr(), count) };
-        cast_slice_mut::<_, u32>(&mut words)
-            .iter_mut()
-            .zip(halves)
-            .for_each(|(word, half)| *word = half.into());
+        for (word, half) in cast_slice_mut::<_, u32>(&mut words).iter_mut().zip(halves) {
+            *word = half.into();
+        }
         words[0]
     }
 
@@ -222,10 +224,9 @@ pub(crate) trait Simd: pulp::Simd {
     #[inline(always)]
     unsafe fn store_halves(self, to: *mut u16, count: usize, words: Self::u32s) {
         let mut halves = [0u16; MAX_LANES];
-        halves
-            .iter_mut()
-            .zip(cast_slice::<_, u32>(&[words]))
-            .for_each(|(half, &word)| *half = word as u16);
+        for (half, &word) in halves.iter_mut().zip(cast_slice::<_, u32>(&[words])) {
+            *half = word as u16;
+        }
         // SAFETY: the caller's promise.
         unsafe { halves.as_ptr().copy_to_nonoverlapping(to, count) };
     }

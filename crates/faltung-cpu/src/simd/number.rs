@@ -165,4 +165,19 @@ macro_rules! with_float {
     };
 }
 
-pub(crate) use {with_float, with_number, with_stored};
+/// Evaluates `body` with `T` as an integer of the size of `dtype`, for kernels that only move data.
+macro_rules! with_bits {
+    ($dtype:expr, |$T:ident| $body:expr) => {
+        $crate::simd::with_bits!(@match $dtype.size(), $T, $body, 1 u8, 2 u16, 4 u32, _ u64)
+    };
+    (@match $size:expr, $T:ident, $body:expr, $($bytes:tt $type:ty),*) => {
+        match $size {
+            $($bytes => {
+                type $T = $type;
+                $body
+            })*
+        }
+    };
+}
+
+pub(crate) use {with_bits, with_float, with_number, with_stored};

@@ -149,8 +149,6 @@ fn out_of_bounds() -> ! {
 fn an_access_outside_the_buffer_panics() {
     let start = Ptr::new([1u32, 2, 3].as_ptr(), 3);
     let is_allowed = |(at, len)| std::panic::catch_unwind(|| start.offset(at).access(len)).is_ok();
-    assert_eq!(
-        [(0, 3), (2, 1), (9, 0), (-1, 1), (1, 3)].map(is_allowed),
-        [true, true, true, false, false]
-    );
+    let allowed = [(0, 3), (2, 1), (9, 0), (-1, 1), (1, 3)].map(is_allowed);
+    assert_eq!(allowed, [true, true, true, false, false]);
 }

@@ -20,7 +20,8 @@ pub(crate) trait Float: Real + bytemuck::Pod {
 }
 
 macro_rules! float {
-    ($type:ty: $splat:ident, $less:ident, $select:ident, $($name:ident($($operand:ident),*) = $instruction:ident),*) => {
+    ($type:ty: $splat:ident, $less:ident, $select:ident,
+        $($name:ident($($operand:ident),*) = $instruction:ident),*) => {
         impl Float for $type {
             #[inline(always)]
             fn splat<S: Simd>(simd: S, value: $type) -> S::u32s {
@@ -116,12 +117,10 @@ impl<T: Float, S: Simd> Vector<T, S> {
     pub unsafe fn load_first(simd: S, from: Ptr<T>, count: usize) -> Self {
         // SAFETY: the caller's promise.
         unsafe {
-            match S::MASKS {
-                true => {
-                    Self::new(simd, simd.load_words(from.access(count).cast(), count * Self::WORDS))
-                }
-                false => Self::load_up_to(simd, from, count),
+            if !S::MASKS {
+                return Self::load_up_to(simd, from, count);
             }
+            Self::new(simd, simd.load_words(from.access(count).cast(), count * Self::WORDS))
         }
     }
 
@@ -165,12 +164,12 @@ impl<T: Float, S: Simd> Vector<T, S> {
     /// A bit for each lane that is at most `low`, or at least `high`.
     #[inline(always)]
     pub fn outside(self, low: Self, high: Self) -> u32 {
+        let all = [self.words, low.words, high.words];
         if size_of::<T>() == 4
-            && let Some(bits) = self.simd.outside([self.words, low.words, high.words])
+            && let Some(bits) = self.simd.outside(all)
         {
             return bits;
         }
-        let all = [self.words, low.words, high.words];
         let lanes = bytemuck::cast_slice::<_, T>(&all);
         (0..Self::LANES).fold(0, |bits, i| {
             let [x, low, high] = [0, 1, 2].map(|which| lanes[which * Self::LANES + i]);
@@ -181,19 +180,15 @@ impl<T: Float, S: Simd> Vector<T, S> {
     /// Zeros each lane whose bit is not set.
     #[inline(always)]
     pub fn keep(self, bits: u32) -> Self {
-        let (simd, places) = (
-            self.simd,
-            const {
-                let (mut places, mut word) = ([0u32; MAX_LANES], 0);
-                while word < MAX_LANES {
-                    places[word] = 1 << (word / Self::WORDS);
-                    word += 1;
-                }
-                places
-            },
-        );
-        let places: S::u32s =
-            bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&places)[..size_of::<S::u32s>()]);
+        let lane_bits = const {
+            let (mut bits, mut word) = ([0u32; MAX_LANES], 0);
+            while word < MAX_LANES {
+                bits[word] = 1 << (word / Self::WORDS);
+                word += 1;
+            }
+            bits
+        };
+        let (simd, places) = (self.simd, first_words::<S>(&lane_bits));
         let is_set = simd.equal_u32s(simd.and_u32s(simd.splat_u32s(bits), places), places);
         Self::new(simd, simd.select_u32s(is_set, self.words, Zeroable::zeroed()))
     }
@@ -201,18 +196,20 @@ impl<T: Float, S: Simd> Vector<T, S> {
     /// Whether every lane is less than `limit`, which NaN is not.
     #[inline(always)]
     pub fn is_below(self, limit: T) -> bool {
-        bytemuck::cast_slice::<_, T>(&[self.words])
-            .iter()
-            .fold(true, |all, &lane| all & (lane < limit))
+        let words = [self.words];
+        bytemuck::cast_slice::<_, T>(&words).iter().fold(true, |all, &lane| all & (lane < limit))
     }
 
     #[inline(always)]
     pub fn permute(self, permutation: &Permutation) -> Self {
-        let sources = bytemuck::pod_read_unaligned(
-            &bytemuck::bytes_of(&permutation.0)[..size_of::<S::u32s>()],
-        );
-        Self::new(self.simd, self.simd.permute(self.words, sources))
+        Self::new(self.simd, self.simd.permute(self.words, first_words::<S>(&permutation.0)))
     }
+}
+
+/// As many of the words as one vector holds.
+#[inline(always)]
+fn first_words<S: Simd>(words: &[u32; MAX_LANES]) -> S::u32s {
+    bytemuck::pod_read_unaligned(&bytemuck::bytes_of(words)[..size_of::<S::u32s>()])
 }
 
 /// Where each word of a vector comes from, for any instruction set.
@@ -224,9 +221,8 @@ impl Permutation {
     /// Fills each lane of `dtype` from `source(lane)`.
     pub fn new(dtype: DType, source: &dyn Fn(usize) -> usize) -> Permutation {
         let words = dtype.size() / 4;
-        Permutation(std::array::from_fn(|word| {
-            (source(word / words) * words + word % words) as u32
-        }))
+        let source = |word: usize| (source(word / words) * words + word % words) as u32;
+        Permutation(std::array::from_fn(source))
     }
 }
 

@@ -23,22 +23,16 @@ impl Simd for V4 {
 
     #[inline(always)]
     unsafe fn load_halves(self, from: *const u16, count: usize) -> Self::u32s {
+        let mask = first_bits(count);
         // SAFETY: as in `load_words`.
-        cast(unsafe {
-            _mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(first_bits(count), from.cast()))
-        })
+        cast(unsafe { _mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(mask, from.cast())) })
     }
 
     #[inline(always)]
     unsafe fn store_halves(self, to: *mut u16, count: usize, words: Self::u32s) {
+        let mask = first_bits(count);
         // SAFETY: as in `load_words`.
-        unsafe {
-            _mm256_mask_storeu_epi16(
-                to.cast(),
-                first_bits(count),
-                _mm512_cvtepi32_epi16(cast(words)),
-            )
-        }
+        unsafe { _mm256_mask_storeu_epi16(to.cast(), mask, _mm512_cvtepi32_epi16(cast(words))) }
     }
 
     #[inline(always)]
@@ -73,9 +67,8 @@ impl Simd for V4 {
     #[inline(always)]
     fn clamp(self, [x, low, high]: [Self::u32s; 3]) -> Option<Self::u32s> {
         // Given NaN, both instructions return their second operand.
-        Some(cast(
-            self.avx512f._mm512_min_ps(cast(high), self.avx512f._mm512_max_ps(cast(low), cast(x))),
-        ))
+        let raised = self.avx512f._mm512_max_ps(cast(low), cast(x));
+        Some(cast(self.avx512f._mm512_min_ps(cast(high), raised)))
     }
 
     #[inline(always)]

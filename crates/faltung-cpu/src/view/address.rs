@@ -55,10 +55,8 @@ impl Address {
 
     #[inline]
     pub fn offset(self, elements: isize) -> Address {
-        Address {
-            start: self.start.offset(elements.wrapping_mul(self.dtype.size() as isize)),
-            ..self
-        }
+        let bytes = elements.wrapping_mul(self.dtype.size() as isize);
+        Address { start: self.start.offset(bytes), ..self }
     }
 
     #[inline(always)]
@@ -108,6 +106,11 @@ impl Output {
     #[inline]
     pub fn address(&self) -> Address {
         Address { start: self.memory.start(), dtype: self.dtype }
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.memory.len()
     }
 
     /// # Safety

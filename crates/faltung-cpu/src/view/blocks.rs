@@ -42,8 +42,8 @@ impl Blocks {
         while step < 2 * AXES && !fits(size) {
             let axis = step % AXES;
             let halo = 2 * (axes[axis].span() - 1) / axes[axis].stride;
-            let least =
-                if step < AXES { halo.max(if axis == AXES - 1 { 32 } else { 1 }) } else { 1 };
+            let shortest_run = if axis == AXES - 1 { 32 } else { 1 };
+            let least = if step < AXES { halo.max(shortest_run) } else { 1 };
             // The largest length that fits, by bisection.
             let (mut low, mut high) = (least.min(size[axis]), size[axis]);
             while high - low > 1 {
@@ -60,7 +60,7 @@ impl Blocks {
         if wanted <= self.count() {
             return self;
         }
-        // What the largest block reads. Each row costs some pixels more, for starting on it.
+        // What the largest block reads. Starting a row costs as much as 8 more pixels.
         let input = |blocks: &Blocks| {
             let mut size = blocks.largest();
             size[AXES - 1] += 8;
@@ -76,13 +76,11 @@ impl Blocks {
         let finer = |axis: usize| {
             self.with_count(axis, (wanted * self.counts[axis]).div_ceil(self.count()))
         };
-        let candidates = [finer(0), finer(1), finer(2), finer(3), fresh].into_iter();
-        let fitting = candidates.filter(|blocks| {
-            input(blocks) <= input(&self) && volume(blocks.largest()) <= volume(self.largest())
-        });
-        fitting
-            .min_by_key(|blocks| input(blocks).saturating_mul(blocks.count().div_ceil(wanted)))
-            .unwrap_or(self)
+        let (most_input, most_volume) = (input(&self), volume(self.largest()));
+        let fits = |own: &Blocks| input(own) <= most_input && volume(own.largest()) <= most_volume;
+        let cost = |own: &Blocks| input(own).saturating_mul(own.count().div_ceil(wanted));
+        let candidates = [finer(0), finer(1), finer(2), finer(3), fresh];
+        candidates.into_iter().filter(fits).min_by_key(cost).unwrap_or(self)
     }
 
     /// Blocks that split-K can divide about evenly into so many parts.

@@ -63,8 +63,8 @@ impl Image {
     /// The part that starts at this pixel, which may lie in the padding.
     #[inline]
     pub fn at(self, pixel: impl Fn(usize) -> isize) -> Image {
-        (0..AXES)
-            .fold(self, |image, axis| image.offset(pixel(axis).wrapping_mul(self.strides[axis])))
+        let along = |axis: usize| pixel(axis).wrapping_mul(self.strides[axis]);
+        (0..AXES).fold(self, |image, axis| image.offset(along(axis)))
     }
 
     #[inline]
@@ -75,18 +75,17 @@ impl Image {
     /// Every `step`-th pixel along each axis. A step that overflows is never taken.
     #[inline]
     pub fn step_by(self, step: impl Fn(usize) -> usize) -> Image {
-        Image {
-            strides: array::from_fn(|axis| self.strides[axis].wrapping_mul(step(axis) as isize)),
-            ..self
-        }
+        let strides = array::from_fn(|axis| self.strides[axis].wrapping_mul(step(axis) as isize));
+        Image { strides, ..self }
     }
 
     /// # Safety
     /// Both have a box of this size and these channels, as for [`copy_strided`].
     pub unsafe fn copy_from(&self, isa: Isa, from: &Image, size: [usize; AXES], channels: usize) {
         let mut dims = [(channels, self.channel, from.channel); AXES + 1];
-        (0..AXES)
-            .for_each(|axis| dims[axis] = (size[axis], self.strides[axis], from.strides[axis]));
+        for axis in 0..AXES {
+            dims[axis] = (size[axis], self.strides[axis], from.strides[axis]);
+        }
         // SAFETY: the caller's promise.
         unsafe { copy_strided(isa, self.start(), from.start(), &dims) }
     }

@@ -37,6 +37,9 @@ impl<T: Stored> StackBuffer<T> {
     }
 }
 
+/// Takes a matrix of a stream, the same elements in a plain sequence, and their rows and columns.
+type VisitMatrices<'a> = dyn Fn(Matrix, Matrix, usize, usize) + 'a;
+
 pub(crate) struct Stream {
     start: Address,
     outer: PerDim<Dim<1>>,
@@ -47,18 +50,25 @@ pub(crate) struct Stream {
 impl Stream {
     /// The elements of `dims`, which are sizes with their strides, outermost first.
     pub fn new(start: Address, dims: &[(usize, isize)]) -> Stream {
-        let mut outer =
-            walk::coalesce(dims.iter().map(|&(size, stride)| Dim { size, strides: [stride] }));
-        let run = outer.pop().unwrap_or(Dim { size: 1, strides: [1] });
-        Stream { start, outer, run }
+        Stream::over(start, dims.iter().copied())
     }
 
-    /// The elements of `layout` from `start` on, in the memory order of `other`, which has its shape.
+    /// The elements of `layout` from `start` on, along the dimensions in `order`, outermost first.
+    pub fn along(order: &[usize], start: Address, layout: &Layout) -> Stream {
+        let (shape, strides) = (layout.shape(), layout.strides());
+        Stream::over(start, order.iter().map(|&dim| (shape[dim], strides[dim])))
+    }
+
+    /// The same in the memory order of `other`, which has the shape of `layout`.
     pub fn in_order_of(other: &Layout, start: Address, layout: &Layout) -> Stream {
         assert!(other.shape() == layout.shape());
-        let dims =
-            other.order().into_iter().map(|dim| (layout.shape()[dim], layout.strides()[dim]));
-        Stream::new(start, &dims.collect::<PerDim<_>>())
+        Stream::along(&other.order(), start, layout)
+    }
+
+    fn over(start: Address, dims: impl Iterator<Item = (usize, isize)>) -> Stream {
+        let mut outer = walk::coalesce(dims.map(|(size, stride)| Dim { size, strides: [stride] }));
+        let run = outer.pop().unwrap_or(Dim { size: 1, strides: [1] });
+        Stream { start, outer, run }
     }
 
     /// `len` elements that are `stride` apart.
@@ -127,7 +137,7 @@ impl Stream {
         let start = block.start();
         // SAFETY: the matrices cover `len` elements of the block, and as many of the stream.
         unsafe {
-            self.matrices(first, len, Address::new(start), &|own, block, rows, columns| {
+            self.matrices(first..first + len, Address::new(start), &|own, block, rows, columns| {
                 copy_matrix(isa, block, own, rows, columns);
             });
             start.slice_mut(len)
@@ -140,21 +150,15 @@ impl Stream {
     /// They are writable and distinct, and no other thread uses them.
     pub unsafe fn write<T: Stored>(&self, isa: Isa, first: usize, values: &[T]) {
         let start = Address::new(Ptr::new(values.as_ptr(), values.len()));
-        self.matrices(first, values.len(), start, &|own, values, rows, columns| {
+        self.matrices(first..first + values.len(), start, &|own, values, rows, columns| {
             // SAFETY: the matrices cover the slice, and as many elements of the stream.
             unsafe { copy_matrix(isa, own, values, rows, columns) }
         });
     }
 
     /// Cuts a range into matrices, and pairs each with its place in the sequence at `plain`.
-    fn matrices(
-        &self,
-        mut first: usize,
-        len: usize,
-        mut plain: Address,
-        visit: &dyn Fn(Matrix, Matrix, usize, usize),
-    ) {
-        let (end, width) = (first + len, self.run.size);
+    fn matrices(&self, range: Range<usize>, mut plain: Address, visit: &VisitMatrices) {
+        let (mut first, end, width) = (range.start, range.end, self.run.size);
         let plane = self.outer.last().unwrap_or(&Dim::UNIT);
         while first < end {
             let (row, column) = (first / width, first % width);

@@ -23,7 +23,6 @@ impl<const N: usize> Dim<N> {
 }
 
 /// The same walk, outermost first, in as few dimensions as possible.
-#[inline]
 pub(crate) fn coalesce<const N: usize>(dims: impl IntoIterator<Item = Dim<N>>) -> PerDim<Dim<N>> {
     let mut merged = PerDim::<Dim<N>>::new();
     for dim in dims.into_iter().filter(|dim| dim.size != 1) {
@@ -86,10 +85,13 @@ pub(crate) fn fill_offsets(table: &mut Vec<isize>, sizes: &[usize], strides: &[i
             table.extend((1..size as isize).map(|index| index * stride));
         }
         table.resize(inner * size, 0);
-        for index in 1..if inner > 1 { size } else { 0 } {
-            let (first, rest) = table.split_at_mut(index * inner);
-            let copies = rest.iter_mut().zip(&first[..inner]);
-            copies.for_each(|(to, from)| *to = from + index as isize * stride);
+        if inner > 1 {
+            for index in 1..size {
+                let (first, rest) = table.split_at_mut(index * inner);
+                for (to, from) in rest.iter_mut().zip(&first[..inner]) {
+                    *to = from + index as isize * stride;
+                }
+            }
         }
     }
 }

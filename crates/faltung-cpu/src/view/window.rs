@@ -1,9 +1,9 @@
 //! The part of an image that one block of work reads.
 //!
 //! A kernel sees plain elements of the type that it computes in, channels last, with the padding
-//! filled in. Where the image is not like that, the part is *staged*: copied to scratch memory. That
-//! is the only place where memory order, 16-bit floats and borders are dealt with, and it takes the
-//! cache's size in scratch however large the image is.
+//! filled in. Where the image is not like that, the part is *staged*: copied to scratch memory.
+//! That is the only place where memory order, 16-bit floats and borders are dealt with, and it
+//! takes the cache's size in scratch however large the image is.
 
 use std::array;
 use std::ops::Range;
@@ -36,11 +36,8 @@ impl Window {
     /// The offset of each channel of each tap, from its position.
     pub fn patch_offsets(&self, axes: &[Axis; AXES], channels: usize, table: &mut Vec<isize>) {
         let ([a, b, c, d], [p, q, r, s]) = (axes, self.tap_strides);
-        fill_offsets(
-            table,
-            &[a.kernel, b.kernel, c.kernel, d.kernel, channels],
-            &[p, q, r, s, self.channel_stride],
-        );
+        let sizes = [a.kernel, b.kernel, c.kernel, d.kernel, channels];
+        fill_offsets(table, &sizes, &[p, q, r, s, self.channel_stride]);
     }
 }
 
@@ -60,17 +57,12 @@ struct Reach {
 
 impl Reach {
     fn new(axis: &Axis, positions: usize) -> Reach {
-        let covered = (positions - 1).saturating_mul(axis.stride).saturating_add(axis.span());
-        if axis.kernel * positions < covered {
-            Reach {
-                runs: axis.kernel,
-                len: positions,
-                step: axis.stride,
-                position: 1,
-                tap: positions,
-            }
+        let Axis { kernel, stride, dilation, .. } = *axis;
+        let covered = (positions - 1).saturating_mul(stride).saturating_add(axis.span());
+        if kernel * positions < covered {
+            Reach { runs: kernel, len: positions, step: stride, position: 1, tap: positions }
         } else {
-            Reach { runs: 1, len: covered, step: 1, position: axis.stride, tap: axis.dilation }
+            Reach { runs: 1, len: covered, step: 1, position: stride, tap: dilation }
         }
     }
 }
@@ -109,7 +101,7 @@ impl<'a> Region<'a> {
         self.axes.iter().zip(self.block).all(inside).then(|| self.unpadded())?
     }
 
-    /// The region in the image's own memory, if it needs no conversion. Its padding must not be read.
+    /// The region in the image's memory, if it needs no conversion. Its padding must not be read.
     pub fn unpadded(&self) -> Option<Window> {
         let Region { image, axes, block, .. } = *self;
         let start = image.at(|axis| axes[axis].source(block[axis].start, 0)).start();
@@ -126,7 +118,7 @@ impl<'a> Region<'a> {
     /// # Safety
     /// The image is readable, with these channels and the input sizes of the axes.
     pub unsafe fn open(&self, isa: Isa, scratch: &mut Scratch) -> Result<Window> {
-        // A picture's few planes stay apart, since interleaving them would take longer than the work.
+        // A few planes, as of RGB, stay apart: interleaving them would take longer than the work.
         let is_planar = self.channels <= 4 && self.image.channel != 1;
         match self.in_place() {
             Some(window) if window.channel_stride == 1 || is_planar => Ok(window),
@@ -157,8 +149,8 @@ impl<'a> Region<'a> {
         pitch: Option<usize>,
         scratch: &mut Scratch,
     ) -> Result<Window> {
-        let pitch =
-            pitch.unwrap_or_else(|| cpu.pitch(wide(self.image.start().dtype), self.channels));
+        let dtype = wide(self.image.start().dtype);
+        let pitch = pitch.unwrap_or_else(|| cpu.pitch(dtype, self.channels));
         // SAFETY: the caller's promise.
         unsafe { self.stage_as(cpu.isa, pitch, false, scratch) }
     }
@@ -191,9 +183,8 @@ impl<'a> Region<'a> {
         scratch: &mut Scratch,
     ) -> Result<Window> {
         let Region { axes, block, .. } = *self;
-        let reach: [Reach; AXES] =
-            array::from_fn(|axis| Reach::new(&axes[axis], block[axis].len()));
-        let size = array::from_fn(|axis| reach[axis].runs * reach[axis].len);
+        let reach = array::from_fn(|axis| Reach::new(&axes[axis], block[axis].len()));
+        let size = reach.map(|reach| reach.runs * reach.len);
         let (pixels, dtype) = (blocks::volume(size), wide(self.image.start().dtype));
         let start = Address::reserve(scratch, dtype, pixels.saturating_mul(pitch))?;
         let (pitch, channel_stride) = if is_planar { (1, pixels as isize) } else { (pitch, 1) };
@@ -206,7 +197,7 @@ impl<'a> Region<'a> {
             let to = staged.at(|axis| (run[axis] * reach[axis].len) as isize);
             let first = array::from_fn(|axis| axes[axis].source(block[axis].start, run[axis]));
             // SAFETY: the caller's promise, and the scratch has room for all the runs.
-            unsafe { self.copy_padded(isa, to, first, &reach) };
+            unsafe { self.pad(isa, to, first, &reach) };
         }
         let position_strides = staged.step_by(|axis| reach[axis].position).strides;
         let tap_strides = staged.step_by(|axis| reach[axis].tap).strides;
@@ -217,15 +208,9 @@ impl<'a> Region<'a> {
     ///
     /// # Safety
     /// As for [`open`](Self::open), and `to` has room for the runs.
-    unsafe fn copy_padded(
-        &self,
-        isa: Isa,
-        mut to: Image,
-        mut first: [isize; AXES],
-        reach: &[Reach; AXES],
-    ) {
-        let (mut size, zeros) =
-            (array::from_fn(|axis| reach[axis].len), Image::zeros(to.start().dtype));
+    unsafe fn pad(&self, isa: Isa, mut to: Image, mut first: [isize; AXES], reach: &[Reach; AXES]) {
+        let mut size = array::from_fn(|axis| reach[axis].len);
+        let zeros = Image::zeros(to.start().dtype);
         // Each axis in turn zeros the slabs at its two ends, and leaves the rest to the next.
         for axis in 0..AXES {
             let Reach { len, step, .. } = reach[axis];

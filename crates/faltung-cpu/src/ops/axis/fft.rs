@@ -1,15 +1,16 @@
-//! Fourier transforms of real lines of any length. A spectrum has its real and imaginary parts in
-//! turn. All are computed in `f64`, so that the FFT library is compiled only once.
+//! Fourier transforms of real lines of any length. A spectrum interleaves real and imaginary
+//! parts. All are computed in `f64`, so that the FFT library is compiled only once.
 
 use std::cell::RefCell;
 use std::sync::Arc;
 
 use faltung_core::Result;
-use realfft::num_complex::Complex;
 use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
 
 use super::Lines;
-use crate::simd::{Number, Stored};
+use crate::simd::Ptr;
+use crate::view::Address;
+use crate::view::copy::{Matrix, copy_matrix};
 
 /// The lengths whose plans a thread keeps.
 const KEPT_PLANS: usize = 8;
@@ -32,52 +33,64 @@ fn plans(len: usize) -> Plans {
     })
 }
 
+/// Real or complex numbers as one row of `f64`.
+fn row<T>(numbers: &mut [T]) -> Matrix {
+    let start = Ptr::new(numbers.as_mut_ptr(), numbers.len());
+    Matrix::new(Address::new(start.cast::<f64>()), 0, 1)
+}
+
 impl Lines {
+    /// One line of the source, and of the sink, each as a row.
+    fn rows(&self, line: usize) -> (Matrix, Matrix) {
+        let row = |array: Address, len: usize| {
+            Matrix::new(array.add(self.offset(line, len)), 0, self.inner as isize)
+        };
+        (row(self.source, self.from), row(self.sink, self.to))
+    }
+
     /// # Safety
-    /// Both arrays hold `T` and have the sizes of the lines, and the sink is writable.
-    pub(super) unsafe fn rfft<T: Number>(&self) -> Result<()> {
+    /// Both arrays have the sizes of the lines, and the sink is writable.
+    pub(super) unsafe fn rfft(&self) -> Result<()> {
         assert!(self.from > 0 && self.to == 2 * (self.from / 2 + 1));
         let (plan, _) = plans(self.from);
         self.split(&|lines| {
             let (mut signal, mut spectrum) = (plan.make_input_vec(), plan.make_output_vec());
             let mut scratch = plan.make_scratch_vec();
-            // SAFETY: each line exists and is this thread's, and the spectrum fills it.
-            lines.for_each(|line| unsafe {
-                signal
-                    .iter_mut()
-                    .zip(self.read::<T>(line))
-                    .for_each(|(slot, x)| *slot = x.to_f64());
+            for line in lines {
+                let (source, sink) = self.rows(line);
+                // SAFETY: the line exists, and is as long as the signal.
+                unsafe { copy_matrix(self.cpu.isa, row(&mut signal), source, 1, self.from) };
                 plan.process_with_scratch(&mut signal, &mut spectrum, &mut scratch)
                     .expect("the lengths are the plan's");
-                self.write::<T>(
-                    line,
-                    spectrum.iter().flat_map(|bin| [bin.re, bin.im]).map(Stored::convert),
-                );
-            });
+                // SAFETY: the line is this thread's, and the spectrum fills it.
+                unsafe { copy_matrix(self.cpu.isa, sink, row(&mut spectrum), 1, self.to) };
+            }
             Ok(())
         })
     }
 
     /// # Safety
-    /// Both arrays hold `T` and have the sizes of the lines, and the sink is writable.
-    pub(super) unsafe fn irfft<T: Number>(&self) -> Result<()> {
+    /// Both arrays have the sizes of the lines, and the sink is writable.
+    pub(super) unsafe fn irfft(&self) -> Result<()> {
         assert!(self.from == 2 * (self.to / 2 + 1));
         let (_, plan) = plans(self.to);
         self.split(&|lines| {
             let (mut spectrum, mut signal) = (plan.make_input_vec(), plan.make_output_vec());
             let mut scratch = plan.make_scratch_vec();
-            // SAFETY: each line exists and is this thread's, and the signal fills it.
-            lines.for_each(|line| unsafe {
-                let mut parts = self.read::<T>(line).map(T::to_f64);
-                for (index, bin) in spectrum.iter_mut().enumerate() {
-                    let [re, im] = [(); 2].map(|()| parts.next().expect("a bin has two parts"));
-                    *bin =
-                        Complex::new(re, if index == 0 || 2 * index == self.to { 0.0 } else { im });
+            for line in lines {
+                let (source, sink) = self.rows(line);
+                // SAFETY: the line exists, and has two parts for each bin of the spectrum.
+                unsafe { copy_matrix(self.cpu.isa, row(&mut spectrum), source, 1, self.from) };
+                // The DC and Nyquist bins of a real signal are real.
+                spectrum[0].im = 0.0;
+                if self.to.is_multiple_of(2) {
+                    spectrum[self.to / 2].im = 0.0;
                 }
                 plan.process_with_scratch(&mut spectrum, &mut signal, &mut scratch)
                     .expect("the lengths are the plan's");
-                self.write::<T>(line, signal.iter().map(|x| x.convert()));
-            });
+                // SAFETY: the line is this thread's, and the signal fills it.
+                unsafe { copy_matrix(self.cpu.isa, sink, row(&mut signal), 1, self.to) };
+            }
             Ok(())
         })
     }

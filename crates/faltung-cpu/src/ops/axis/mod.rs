@@ -1,4 +1,4 @@
-//! Scan, sort, FFT and resampling, which map each line along the middle of `[outer, length, inner]`.
+//! Scan, sort, FFT and resampling of each line along the middle of `[outer, length, inner]`.
 
 mod fft;
 mod sort;
@@ -11,6 +11,9 @@ use crate::runtime::Cpu;
 use crate::simd::{Float, Number, Ptr, Stored, vectorize_streaming, wide, with_float, with_number};
 use crate::view::copy::{self, GRAIN};
 use crate::view::{Address, Output};
+
+/// The adjacent lines that a scan advances together.
+const STRIP: usize = 256;
 
 pub(crate) fn along(cpu: Cpu, op: Line, input: &Array, layout: &Layout) -> Result<Buffer> {
     let (&[outer, from, inner], &[same_outer, to, same_inner]) = (input.shape(), layout.shape())
@@ -27,15 +30,13 @@ pub(crate) fn along(cpu: Cpu, op: Line, input: &Array, layout: &Layout) -> Resul
     let result = unsafe {
         match op {
             _ if layout.numel() == 0 => {}
-            Line::CumSum if dtype.is_float() => {
-                with_float!(dtype, |T| lines.cumsum::<T, f64>()?)
-            }
+            Line::CumSum if dtype.is_float() => with_float!(dtype, |T| lines.cumsum::<T, f64>()?),
             Line::CumSum => lines.cumsum::<i64, i64>()?,
             Line::Select { largest, sorted } => {
                 with_number!(dtype, |T| lines.select::<T>(largest, sorted)?)
             }
-            Line::Rfft => with_float!(dtype, |T| lines.rfft::<T>()?),
-            Line::Irfft => with_float!(dtype, |T| lines.irfft::<T>()?),
+            Line::Rfft => lines.rfft()?,
+            Line::Irfft => lines.irfft()?,
             Line::Resample(rows) => with_float!(dtype, |T| lines.resample::<T>(rows)?),
             _ => faltung_core::bail!(Unsupported, "the CPU has no kernel for {op:?}"),
         }
@@ -61,13 +62,16 @@ impl Lines {
         self.cpu.split(self.outer * self.inner, (GRAIN / 4).div_ceil(self.from.max(self.to)), job)
     }
 
+    /// The offset of a line's first element, in an array whose lines have `len` elements.
+    #[inline]
+    fn offset(&self, line: usize, len: usize) -> usize {
+        line / self.inner * len * self.inner + line % self.inner
+    }
+
     /// # Safety
     /// The line exists, and the source holds `T`.
     unsafe fn read<T: Stored>(&self, line: usize) -> impl Iterator<Item = T> {
-        let start = self
-            .source
-            .cast::<T>()
-            .add(line / self.inner * self.from * self.inner + line % self.inner);
+        let start = self.source.cast::<T>().add(self.offset(line, self.from));
         // SAFETY: the caller's promise.
         (0..self.from).map(move |i| unsafe { start.add(i * self.inner).read() })
     }
@@ -75,12 +79,11 @@ impl Lines {
     /// # Safety
     /// The line exists and is this thread's, the sink holds `T`, and there are enough values.
     unsafe fn write<T: Stored>(&self, line: usize, values: impl Iterator<Item = T>) {
-        let start =
-            self.sink.cast::<T>().add(line / self.inner * self.to * self.inner + line % self.inner);
-        // SAFETY: the caller's promise.
-        (0..self.to)
-            .zip(values)
-            .for_each(|(i, value)| unsafe { start.add(i * self.inner).write(value) });
+        let start = self.sink.cast::<T>().add(self.offset(line, self.to));
+        for (i, value) in (0..self.to).zip(values) {
+            // SAFETY: the caller's promise.
+            unsafe { start.add(i * self.inner).write(value) };
+        }
     }
 
     /// Running sums, kept in `Total`. Neighbouring lines advance together.
@@ -88,37 +91,33 @@ impl Lines {
     /// # Safety
     /// Both arrays hold `T` and have the sizes of the lines, and the sink is writable.
     unsafe fn cumsum<T: Number, Total: Number>(&self) -> Result<()> {
-        assert!(self.from == self.to);
-        let strips = self.inner.div_ceil(256);
-        self.cpu.split(
-            self.outer * strips,
-            GRAIN.div_ceil(self.from * self.inner.min(256)),
-            &|items| {
-                for (block, column) in items.map(|item| (item / strips, item % strips * 256)) {
-                    if self.inner == 1 {
-                        let add = |total: &mut Total, value: T| {
-                            *total = total.plus(value.convert());
-                            Some(total.convert::<T>())
-                        };
-                        // SAFETY: the line is this item's.
-                        unsafe { self.write(block, self.read(block).scan(Total::ZERO, add)) };
-                        continue;
-                    }
-                    let totals = &mut [Total::ZERO; 256][..256.min(self.inner - column)];
-                    for row in block * self.from..(block + 1) * self.from {
-                        for (at, total) in (row * self.inner + column..).zip(&mut *totals) {
-                            // SAFETY: the strip is this item's.
-                            unsafe {
-                                *total =
-                                    total.plus(self.source.cast::<T>().add(at).read().convert());
-                                self.sink.cast::<T>().add(at).write(total.convert());
-                            }
-                        }
+        let Lines { cpu, outer, from, to, inner, .. } = *self;
+        assert!(from == to);
+        let strips = inner.div_ceil(STRIP);
+        cpu.split(outer * strips, GRAIN.div_ceil(from * inner.min(STRIP)), &move |items| {
+            let (source, sink) = (self.source.cast::<T>(), self.sink.cast::<T>());
+            // SAFETY: each element lies in the strip of the one item that advances over it.
+            let advance = |total: &mut Total, at: usize| unsafe {
+                *total = total.plus(source.add(at).read().convert());
+                sink.add(at).write(total.convert());
+            };
+            for item in items {
+                let (block, column) = (item / strips, item % strips * STRIP);
+                let rows = block * from..(block + 1) * from;
+                if inner == 1 {
+                    let mut total = Total::ZERO;
+                    rows.for_each(|row| advance(&mut total, row));
+                    continue;
+                }
+                let totals = &mut [Total::ZERO; STRIP][..STRIP.min(inner - column)];
+                for row in rows {
+                    for (at, total) in (row * inner + column..).zip(&mut *totals) {
+                        advance(total, at);
                     }
                 }
-                Ok(())
-            },
-        )
+            }
+            Ok(())
+        })
     }
 
     /// # Safety
@@ -130,18 +129,17 @@ impl Lines {
         self.cpu.split(self.outer * to, GRAIN.div_ceil(work), &|items| {
             let (mut block, mut row) = (items.start / to, items.start % to);
             vectorize_streaming!(self.cpu.isa, T, |_| for item in items.clone() {
-                let (source, entries) =
-                    (self.source.cast::<T>().add(block * from * inner), rows.row(row));
-                let (sink, mut done) = (self.sink.cast::<T>().add(item * inner), 0);
+                let source = self.source.cast::<T>().add(block * from * inner);
+                let sink = self.sink.cast::<T>().add(item * inner);
+                let (entries, mut done) = (rows.row(row), 0);
                 while done < inner {
+                    let (sink, source) = (sink.add(done), source.add(done));
                     // SAFETY: the columns lie in the source, and no branch takes more than is left.
                     done += unsafe {
                         match inner - done {
-                            64.. => {
-                                weigh::<T, 64>(sink.add(done), source.add(done), inner, entries)
-                            }
-                            8.. => weigh::<T, 8>(sink.add(done), source.add(done), inner, entries),
-                            _ => weigh::<T, 1>(sink.add(done), source.add(done), inner, entries),
+                            64.. => weigh::<T, 64>(sink, source, inner, entries),
+                            8.. => weigh::<T, 8>(sink, source, inner, entries),
+                            _ => weigh::<T, 1>(sink, source, inner, entries),
                         }
                     };
                 }

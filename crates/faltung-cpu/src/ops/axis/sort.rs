@@ -22,8 +22,7 @@ fn packed(&[key, index]: &[i64; 2]) -> i128 {
 }
 
 impl Lines {
-    /// Writes the indices of each line's first few in order of size. Of equal ones, the earlier
-    /// wins.
+    /// Top-k: writes the indices of each line's largest or smallest. Ties go to the earlier.
     ///
     /// # Safety
     /// The source holds `T`, the sink `i64`, and both have the sizes of the lines.
@@ -35,9 +34,8 @@ impl Lines {
             let keys = |line: usize| {
                 // SAFETY: the line exists.
                 let values = unsafe { self.read::<T>(line) };
-                values.zip(0..).map(move |(value, index)| {
-                    [if largest { !key(value) } else { key(value) }, index]
-                })
+                let flip = if largest { !0 } else { 0 };
+                values.zip(0..).map(move |(value, index)| [key(value) ^ flip, index])
             };
             for line in lines {
                 // SAFETY: the scratch has an entry for each of the line's elements.
@@ -46,19 +44,14 @@ impl Lines {
                     start.slice_mut(self.from)
                 };
                 let last = packed(entries.select_nth_unstable_by_key(self.to - 1, packed).1);
-                // SAFETY: the line is this thread's, and either way gets as many indices as it
-                // takes.
+                // SAFETY: the line is this thread's, and either branch has `to` indices for it.
                 unsafe {
                     if sorted {
                         entries[..self.to].sort_unstable_by_key(packed);
                         self.write(line, entries.iter().map(|&[_, index]| index));
                     } else {
-                        self.write(
-                            line,
-                            keys(line)
-                                .filter(|entry| packed(entry) <= last)
-                                .map(|[_, index]| index),
-                        );
+                        let chosen = keys(line).filter(|entry| packed(entry) <= last);
+                        self.write(line, chosen.map(|[_, index]| index));
                     }
                 }
             }

@@ -1,7 +1,9 @@
 //! Softmax and the normalisations, each fused into one pass over memory.
 
+mod fold;
+mod layer_norm;
 mod moments;
-mod rows;
+mod softmax;
 
 use std::borrow::Cow;
 use std::mem::MaybeUninit;
@@ -11,8 +13,9 @@ use faltung_core::{Array, Buffer, Fused, Layout, Result, bail};
 use smallvec::SmallVec;
 
 use crate::runtime::Cpu;
-use crate::simd::{wide, with_float};
-use crate::view::{Address, Output, copy};
+use crate::simd::{MAX_OPERANDS, wide, with_float};
+use crate::view::copy::{self, GRAIN};
+use crate::view::{Address, Output};
 
 pub(crate) fn run(
     cpu: Cpu,
@@ -24,23 +27,14 @@ pub(crate) fn run(
     if dtype != wide(dtype) || !dtype.is_float() || inputs[0].layout.numel() == 0 {
         bail!(Unsupported, "fused kernels take f32 or f64, and something to work on");
     }
-    let arranged = inputs
-        .iter()
-        .map(|input| copy::arranged(cpu, input, dtype, &Layout::contiguous(input.shape())?));
-    let inputs: SmallVec<[Cow<Array>; 4]> = arranged.collect::<Result<_>>()?;
-    let outputs: SmallVec<[Output; 3]> =
-        layouts.iter().map(|layout| Output::new(dtype, layout)).collect::<Result<_>>()?;
     assert!(layouts.iter().all(Layout::is_contiguous));
-    let call = Call {
-        cpu,
-        shape: inputs[0].shape(),
-        inputs: inputs.iter().map(|input| (Address::of(input), input.layout.numel())).collect(),
-        outputs: outputs
-            .iter()
-            .zip(layouts)
-            .map(|(output, layout)| (output.address(), layout.numel()))
-            .collect(),
-    };
+    let mut call = Call { cpu, inputs: SmallVec::new(), outputs: SmallVec::new() };
+    for input in inputs {
+        call.inputs.push(copy::arranged(cpu, input, dtype, &Layout::contiguous(input.shape())?)?);
+    }
+    for layout in layouts {
+        call.outputs.push(Output::new(dtype, layout)?);
+    }
     // SAFETY: all arrays hold `T`, and each kernel fills outputs whose lengths it has asserted.
     unsafe {
         with_float!(dtype, |T| match op {
@@ -52,35 +46,48 @@ pub(crate) fn run(
             Fused::CentredSums => call.moments::<T, true>()?,
             _ => bail!(Unsupported, "the CPU has no kernel for {op:?}"),
         });
-        Ok(outputs.into_iter().map(|output| output.finish()).collect())
+        Ok(call.outputs.into_iter().map(|output| output.finish()).collect())
     }
 }
 
-/// Contiguous arrays, each with its number of elements.
+/// The operands of one kernel, all contiguous.
 struct Call<'a> {
     cpu: Cpu,
-    /// That of the first input.
-    shape: &'a [usize],
-    inputs: SmallVec<[(Address, usize); 4]>,
-    outputs: SmallVec<[(Address, usize); 3]>,
+    inputs: SmallVec<[Cow<'a, Array>; MAX_OPERANDS]>,
+    outputs: SmallVec<[Output; 3]>,
 }
 
 impl Call<'_> {
-    /// The inputs, after checking their lengths and those of the outputs.
+    /// The rows of the first input, their length, and all their elements.
+    fn sizes(&self) -> [usize; 3] {
+        let &[rows, len] = self.inputs[0].shape() else { panic!("rows have two dimensions") };
+        [rows, len, rows * len]
+    }
+
+    /// Calls `job` with the number of each row and the range of its elements, on all threads.
+    fn each_row(&self, job: &(dyn Fn(usize, Range<usize>) + Sync)) -> Result<()> {
+        let [rows, len, _] = self.sizes();
+        self.cpu.split(rows, (GRAIN / 2).div_ceil(len), &|rows| {
+            rows.for_each(|row| job(row, row * len..(row + 1) * len));
+            Ok(())
+        })
+    }
+
+    fn assert_lengths(&self, inputs: &[usize], outputs: &[usize]) {
+        assert!(self.inputs.len() == inputs.len() && self.outputs.len() == outputs.len());
+        let size = self.inputs[0].dtype.size();
+        assert!(self.inputs.iter().zip(inputs).all(|(input, &len)| input.layout.numel() == len));
+        assert!(self.outputs.iter().zip(outputs).all(|(own, &len)| own.bytes() / size == len));
+    }
+
+    /// The inputs, after checking that they and the outputs have these lengths.
     ///
     /// # Safety
     /// They hold `T`.
-    unsafe fn checked<T, const N: usize>(
-        &self,
-        inputs: [usize; N],
-        outputs: &[usize],
-    ) -> [&[T]; N] {
-        assert!(
-            self.inputs.iter().map(|input| input.1).eq(inputs)
-                && self.outputs.iter().map(|output| &output.1).eq(outputs)
-        );
+    unsafe fn checked<T, const N: usize>(&self, lens: [usize; N], outputs: &[usize]) -> [&[T]; N] {
+        self.assert_lengths(&lens, outputs);
         // SAFETY: the caller's promise, and the arrays outlive the call.
-        std::array::from_fn(|index| unsafe { self.inputs[index].0.cast().slice(inputs[index]) })
+        std::array::from_fn(|i| unsafe { Address::of(&self.inputs[i]).cast().slice(lens[i]) })
     }
 
     /// # Safety
@@ -88,8 +95,9 @@ impl Call<'_> {
     #[inline(always)]
     #[expect(clippy::mut_from_ref, reason = "threads write disjoint ranges")]
     unsafe fn output<T>(&self, index: usize, range: Range<usize>) -> &mut [MaybeUninit<T>] {
-        assert!(range.end <= self.outputs[index].1);
+        let output = &self.outputs[index];
+        assert!(range.end <= output.bytes() / size_of::<T>());
         // SAFETY: the caller's promise.
-        unsafe { self.outputs[index].0.cast().add(range.start).uninit(range.len()) }
+        unsafe { output.address().cast().add(range.start).uninit(range.len()) }
     }
 }

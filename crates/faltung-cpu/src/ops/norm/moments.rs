@@ -30,7 +30,8 @@ impl Call<'_> {
     /// # Safety
     /// The arrays hold `T`, and the outputs are writable.
     pub(super) unsafe fn moments<T: Float, const PAIR: bool>(&self) -> Result<()> {
-        let &[outer, length, inner] = self.shape else { panic!("moments take three dimensions") };
+        let shape = self.inputs[0].shape();
+        let &[outer, length, inner] = shape else { panic!("moments take three dimensions") };
         let (all, results) = (outer * length * inner, outer * inner);
         // SAFETY: the arrays hold `T`.
         let [a, b, centres] = unsafe {
@@ -40,8 +41,9 @@ impl Call<'_> {
                 [self.checked::<T, 1>([all], &[results; 2])[0]; 3]
             }
         };
-        let centres =
-            |block: usize| &centres[block * if PAIR { inner } else { length * inner }..][..inner];
+        // Without given centres, a block's sums are centred on its first row.
+        let pitch = if PAIR { inner } else { length * inner };
+        let centres = |block: usize| &centres[block * pitch..][..inner];
         let cpu = self.cpu.for_work(all, GRAIN);
         let parts = if outer >= 4 * cpu.threads { 1 } else { cpu.threads.min(length) };
         let mut scratch = Scratch::default();
@@ -50,8 +52,8 @@ impl Call<'_> {
         cpu.split(outer * parts, 1, &|items| {
             vectorize_streaming!(cpu.isa, T, |_| for item in items.clone() {
                 let (block, rows) = (item / parts, share(length, parts, item % parts));
-                let range =
-                    (block * length + rows.start) * inner..(block * length + rows.end) * inner;
+                let first = block * length;
+                let range = (first + rows.start) * inner..(first + rows.end) * inner;
                 // SAFETY: each item has its own totals, which are written before they are read.
                 let totals = unsafe {
                     Address::new(totals(item).cast::<f64>()).clear(2 * inner);
@@ -62,29 +64,23 @@ impl Call<'_> {
             Ok(())
         })?;
         cpu.split(results, GRAIN / 8 / parts, &|range| {
-            // SAFETY: all the totals are written, and each range of the outputs has one thread.
-            unsafe {
-                let outputs = self
-                    .output::<T>(0, range.clone())
-                    .iter_mut()
-                    .zip(self.output::<T>(1, range.clone()));
-                for (index, (first, second)) in range.zip(outputs) {
-                    let (block, column) = (index / inner, index % inner);
-                    let terms =
-                        (0..parts).map(|part| totals(block * parts + part).add(column).read());
-                    let [sum, products] = terms.fold([0.0; 2], |[a, b], [c, d]| [a + c, b + d]);
-                    let (mean, square) = (sum / length as f64, products / length as f64);
-                    first.write(T::narrow(if PAIR {
-                        sum
-                    } else {
-                        centres(block)[column].to_f64() + mean
-                    }));
-                    second.write(T::narrow(if PAIR {
-                        products
-                    } else {
-                        (square - mean * mean).clamp(0.0, f64::INFINITY)
-                    }));
+            // SAFETY: each range of the outputs has one thread.
+            let outputs = unsafe { [self.output(0, range.clone()), self.output(1, range.clone())] };
+            for (i, index) in range.enumerate() {
+                let (block, column) = (index / inner, index % inner);
+                let (mut first, mut second) = (0.0, 0.0);
+                for item in block * parts..(block + 1) * parts {
+                    // SAFETY: all the totals are written.
+                    let [sum, products] = unsafe { totals(item).add(column).read() };
+                    (first, second) = (first + sum, second + products);
                 }
+                if !PAIR {
+                    let (mean, square) = (first / length as f64, second / length as f64);
+                    first = centres(block)[column].to_f64() + mean;
+                    second = (square - mean * mean).clamp(0.0, f64::INFINITY);
+                }
+                outputs[0][i].write(T::narrow(first));
+                outputs[1][i].write(T::narrow(second));
             }
             Ok(())
         })
@@ -92,7 +88,7 @@ impl Call<'_> {
 }
 
 impl<T: Float> Columns<T> {
-    /// Sums `own` columns from `start`, of rows that are read `at_once` in each `pitch` elements.
+    /// Sums `own` columns from `start`. Each `pitch` elements hold `at_once` rows.
     #[inline(always)]
     fn sum<const PAIR: bool>(
         &mut self,
@@ -100,7 +96,8 @@ impl<T: Float> Columns<T> {
         [start, own]: [usize; 2],
         [at_once, pitch]: [usize; 2],
     ) {
-        let (Columns { first, second, centre }, width) = (self, WIDTH.min(pitch - start));
+        let Columns { first, second, centre } = self;
+        let width = WIDTH.min(pitch - start);
         for doubling in 0..at_once.ilog2() {
             centre.copy_within(..own << doubling, own << doubling);
         }
@@ -156,9 +153,8 @@ fn add_rows<T: Float, const PAIR: bool>(totals: &mut [[f64; 2]], a: &[T], b: &[T
                 }
             }
             let Columns { first, second, centre } = &columns;
-            for (i, (total, common)) in
-                totals[start..start + own].iter_mut().zip(&centres[start..]).enumerate()
-            {
+            let totals = totals[start..start + own].iter_mut();
+            for (i, (total, common)) in totals.zip(&centres[start..]).enumerate() {
                 let (sum, products) = (first[i].to_f64(), second[i].to_f64());
                 let shift = if PAIR { 0.0 } else { centre[i].to_f64() - common.to_f64() };
                 let moved =

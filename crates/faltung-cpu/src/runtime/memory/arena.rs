@@ -134,9 +134,8 @@ impl Arena {
             .expect("a block comes from a region");
         regions[index].give_back(offset..offset + bytes);
         let idle = regions.iter().filter(|region| region.is_idle());
-        if regions[index].is_idle()
-            && idle.map(|region| region.layout.size()).sum::<usize>() > MAX_IDLE
-        {
+        let idle_sizes = idle.map(|region| region.layout.size());
+        if regions[index].is_idle() && idle_sizes.sum::<usize>() > MAX_IDLE {
             regions.remove(index);
         }
         self.in_use -= bytes;

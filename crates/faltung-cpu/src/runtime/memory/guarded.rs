@@ -1,7 +1,7 @@
-//! Checks that [`Ptr`](crate::simd::Ptr) cannot make: of the lanes that a masked load really touches,
-//! and of reads of uninitialised memory. In debug builds, `FALTUNG_GUARD` puts each allocation
-//! between two inaccessible pages, flush with its `start` or its `end`, or alone on the `heap`, where
-//! valgrind watches it.
+//! Checks that [`Ptr`](crate::simd::Ptr) cannot make: of the lanes that a masked load really
+//! touches, and of reads of uninitialised memory. In debug builds, `FALTUNG_GUARD` puts each
+//! allocation between two inaccessible pages, flush with its `start` or its `end`, or alone on the
+//! `heap`, where valgrind watches it.
 
 use std::ptr::{NonNull, null_mut};
 use std::sync::LazyLock;

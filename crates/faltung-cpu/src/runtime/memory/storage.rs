@@ -41,13 +41,9 @@ impl Storage {
     }
 
     /// # Safety
-    /// The `len` bytes from `start` are readable while `owner` lives.
-    pub unsafe fn foreign(
-        start: *const u8,
-        len: usize,
-        owner: Box<dyn Any + Send + Sync>,
-    ) -> Buffer {
-        Buffer::borrowed(Storage::new(Ptr::new(start, len), len, Owner::Foreign(owner)))
+    /// The `len` bytes from `at` on are readable while `owner` lives.
+    pub unsafe fn foreign(at: *const u8, len: usize, owner: Box<dyn Any + Send + Sync>) -> Buffer {
+        Buffer::borrowed(Storage::new(Ptr::new(at, len), len, Owner::Foreign(owner)))
     }
 
     /// # Panics
@@ -57,8 +53,8 @@ impl Storage {
         buffer.get().expect("the buffer is on the CPU")
     }
 
-    /// Whether the buffer has no other owner, and so may be written. What was packed from it is then
-    /// dropped.
+    /// Whether the buffer has no other owner, and so may be written. What was packed from it is
+    /// then dropped.
     #[inline]
     pub fn prepare_write(buffer: &mut Buffer) -> bool {
         buffer.get_mut::<Storage>().map(|storage| storage.packed.take()).is_some()

@@ -73,7 +73,8 @@ impl Iterator for Tasks<'_> {
     }
 }
 
-type Job<'a, T> = dyn Fn(T) -> Result<()> + Sync + 'a;
+type TaskJob<'a> = dyn Fn(Tasks) -> Result<()> + Sync + 'a;
+type RangeJob<'a> = dyn Fn(Range<usize>) -> Result<()> + Sync + 'a;
 
 impl Cpu {
     /// This processor with no more threads than get `grain` of `work` each.
@@ -83,16 +84,13 @@ impl Cpu {
     }
 
     /// Runs the tasks `0..count`. Each thread that takes part calls `job` once, with its tasks.
-    pub(crate) fn run(
-        self,
-        count: usize,
-        job: &(dyn Fn(Tasks) -> Result<()> + Sync),
-    ) -> Result<()> {
+    pub(crate) fn run(self, count: usize, job: &TaskJob) -> Result<()> {
         let threads = self.threads.min(count).max(1);
-        let queues: SmallVec<[Queue; 4]> = (0..threads)
-            .map(|thread| share(count, threads, thread))
-            .map(|tasks| Queue { next: AtomicUsize::new(tasks.start), end: tasks.end })
-            .collect();
+        let mut queues = SmallVec::<[Queue; 4]>::with_capacity(threads);
+        for thread in 0..threads {
+            let tasks = share(count, threads, thread);
+            queues.push(Queue { next: AtomicUsize::new(tasks.start), end: tasks.end });
+        }
         let tasks = |own| Tasks { queues: &queues, own, distance: 0 };
         if threads == 1 {
             return job(tasks(0));
@@ -107,7 +105,7 @@ impl Cpu {
     }
 
     /// Calls `job` on pieces of `0..len` that are at least `grain` long, unless there is only one.
-    pub(crate) fn split(self, len: usize, grain: usize, job: &Job<Range<usize>>) -> Result<()> {
+    pub(crate) fn split(self, len: usize, grain: usize, job: &RangeJob) -> Result<()> {
         if self.threads == 1 || len < 2 * grain.max(1) {
             return if len == 0 { Ok(()) } else { job(0..len) };
         }

@@ -6,8 +6,8 @@
 //! none ever runs another's job.
 //!
 //! The members of a job form a tree, with the caller as member 0. Each invites its own children and
-//! waits for them, so both take logarithmic time. Member `n` is worker `n - 1` whenever that is free,
-//! so a core gets the same share of the data from one layer to the next.
+//! waits for them, so both take logarithmic time. Member `n` is worker `n - 1` whenever that is
+//! free, so a core gets the same share of the data from one layer to the next.
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -97,8 +97,9 @@ impl Job<'_> {
         let mut invited = SmallVec::<[(&Worker, &Offer); FAN_OUT]>::new();
         for offer in offers.iter().filter(|offer| offer.member < self.members) {
             let mut choices = workers[offer.member - 1..].iter().step_by(self.members - 1);
-            invited
-                .extend(choices.find(|worker| worker.invite(offer)).map(|worker| (worker, offer)));
+            if let Some(worker) = choices.find(|worker| worker.invite(offer)) {
+                invited.push((worker, offer));
+            }
         }
 
         self.take_part(member);

@@ -8,8 +8,11 @@ use half::{bf16, f16};
 
 use super::words::Word;
 use crate::simd::{Isa, MAX_LANES, PORTABLE, Ptr, Simd, Stored, is_f32, is_tuned};
-use crate::simd::{vectorize, vectorize_streaming, with_stored};
+use crate::simd::{vectorize, vectorize_streaming, with_bits, with_stored};
 use crate::view::Address;
+
+/// The rows and the columns.
+type Size = [usize; 2];
 
 /// The first element of a matrix, and the distances between its rows and its columns.
 #[derive(Clone, Copy, Debug)]
@@ -74,8 +77,7 @@ pub(crate) unsafe fn copy_matrix(
     let size = [rows, columns];
     let in_vectors =
         to.column == 1 && (from.column == 1 || from.column == 0 || (from.row == 1 && rows > 2));
-    // SAFETY: the same elements, in another order. Integers are moved as `f32` but not computed
-    // with.
+    // SAFETY: the same elements, in another order. An `i32` is only moved as an `f32`.
     unsafe {
         match (to.start.dtype, from.start.dtype) {
             (DType::F32, DType::F32) | (DType::I32, DType::I32) if in_vectors => {
@@ -85,16 +87,18 @@ pub(crate) unsafe fn copy_matrix(
             (DType::F32, DType::BF16) if in_vectors => copy_words::<f32, bf16>(isa, to, from, size),
             (DType::F16, DType::F32) if in_vectors => copy_words::<f16, f32>(isa, to, from, size),
             (DType::BF16, DType::F32) if in_vectors => copy_words::<bf16, f32>(isa, to, from, size),
-            _ => with_stored!(from.start.dtype, |From| {
-                with_stored!(to.start.dtype, |To| convert::<To, From>(isa, to, from, size))
-            }),
+            (DType::F32, DType::F32) => {
+                vectorize_streaming!(isa, f32, |simd| strided::<f32, f32>(simd, to, from, size))
+            }
+            _ => copy_elements(isa, to, from, size),
         }
     }
 }
 
 /// # Safety
-/// As for [`copy_matrix`]. `to` has adjacent columns, and `from` adjacent rows or columns, or equal ones.
-unsafe fn copy_words<To: Word, From: Word>(isa: Isa, to: Matrix, from: Matrix, size: [usize; 2]) {
+/// As for [`copy_matrix`]. `to` has adjacent columns. `from` has adjacent rows, or a column stride
+/// of 0 or 1.
+unsafe fn copy_words<To: Word, From: Word>(isa: Isa, to: Matrix, from: Matrix, size: Size) {
     // SAFETY: the caller's promise.
     unsafe {
         match from.column {
@@ -109,40 +113,25 @@ unsafe fn copy_words<To: Word, From: Word>(isa: Isa, to: Matrix, from: Matrix, s
 /// # Safety
 /// As for [`copy_words`].
 #[inline(always)]
-unsafe fn copy_rows<S: Simd, To: Word, From: Word>(
-    simd: S,
-    to: Matrix,
-    from: Matrix,
-    [rows, columns]: [usize; 2],
-) {
-    let (fill, lanes) = (from.column == 0, S::U32_LANES);
+unsafe fn copy_rows<S: Simd, To: Word, From: Word>(simd: S, to: Matrix, from: Matrix, size: Size) {
+    let ([rows, columns], lanes) = (size, S::U32_LANES);
+    let fill = from.column == 0;
     let whole = columns - columns % lanes;
     for row in 0..rows {
         let (to, from) = (to.at::<To>(row, 0), from.at::<From>(row, 0));
         // SAFETY: no vector reaches beyond the row.
         unsafe {
-            let filler = if fill {
-                simd.splat_u32s(from.read().convert::<f32>().to_bits())
-            } else {
-                Zeroable::zeroed()
-            };
+            let value = if fill { from.read().convert() } else { 0.0f32 };
+            let filler = simd.splat_u32s(value.to_bits());
             let mut column = 0;
             while column < whole {
-                To::store(
-                    simd,
-                    to.add(column),
-                    lanes,
-                    if fill { filler } else { From::load(simd, from.add(column), lanes) },
-                );
+                let words = if fill { filler } else { From::load(simd, from.add(column), lanes) };
+                To::store(simd, to.add(column), lanes, words);
                 column += lanes;
             }
             if let rest @ 1.. = columns % lanes {
-                To::store(
-                    simd,
-                    to.add(whole),
-                    rest,
-                    if fill { filler } else { From::load(simd, from.add(whole), rest) },
-                );
+                let words = if fill { filler } else { From::load(simd, from.add(whole), rest) };
+                To::store(simd, to.add(whole), rest, words);
             }
         }
     }
@@ -153,13 +142,8 @@ unsafe fn copy_rows<S: Simd, To: Word, From: Word>(
 /// # Safety
 /// As for [`copy_words`].
 #[inline(always)]
-unsafe fn transpose<S: Simd, To: Word, From: Word>(
-    simd: S,
-    to: Matrix,
-    from: Matrix,
-    [rows, columns]: [usize; 2],
-) {
-    let lanes = S::U32_LANES;
+unsafe fn transpose<S: Simd, To: Word, From: Word>(simd: S, to: Matrix, from: Matrix, size: Size) {
+    let ([rows, columns], lanes) = (size, S::U32_LANES);
     for row in (0..rows).step_by(lanes) {
         for column in (0..columns).step_by(lanes) {
             let (to, from) = (to.from(row, column), from.from(row, column));
@@ -167,23 +151,20 @@ unsafe fn transpose<S: Simd, To: Word, From: Word>(
             // SAFETY: the square lies in the matrix. With a constant size it needs no masks.
             unsafe {
                 match const { is_tuned::<To, S>() && is_f32::<From>() } && size == [lanes; 2] {
-                    true => transpose_square::<S, To, From>(simd, to, from, [lanes; 2]),
-                    false => transpose_square::<S, To, From>(simd, to, from, size),
+                    true => square::<S, To, From>(simd, to, from, [lanes; 2]),
+                    false => square::<S, To, From>(simd, to, from, size),
                 }
             }
         }
     }
 }
 
+/// Transposes one square in registers.
+///
 /// # Safety
 /// As for [`transpose`], with no more rows and columns than a vector has lanes.
 #[inline(always)]
-unsafe fn transpose_square<S: Simd, To: Word, From: Word>(
-    simd: S,
-    to: Matrix,
-    from: Matrix,
-    size: [usize; 2],
-) {
+unsafe fn square<S: Simd, To: Word, From: Word>(simd: S, to: Matrix, from: Matrix, size: Size) {
     let ([rows, columns], lanes) = (size, S::U32_LANES);
     let mut square = [S::u32s::zeroed(); MAX_LANES];
     for (column, vector) in square.iter_mut().enumerate().take(lanes) {
@@ -205,77 +186,91 @@ unsafe fn transpose_square<S: Simd, To: Word, From: Word>(
     }
 }
 
+/// Copies between any dtypes and strides. Fills and plain copies stay out of [`convert`], which is
+/// compiled for all 64 pairs.
+///
 /// # Safety
-/// As for [`copy_matrix`], with elements of these types.
-unsafe fn convert<To: Stored, From: Stored>(
-    isa: Isa,
-    to: Matrix,
-    from: Matrix,
-    [rows, columns]: [usize; 2],
-) {
-    for row in 0..rows {
-        let (target, source) = (to.at::<To>(row, 0), from.at::<From>(row, 0));
-        // SAFETY: every offset is that of a column of this row.
-        unsafe {
-            match (to.column, from.column) {
-                (1, 0) => fill(target, columns, source.read().convert()),
-                (1, 1) if const { To::DTYPE as u8 == From::DTYPE as u8 } => target
-                    .access(columns)
-                    .copy_from_nonoverlapping(source.access(columns).cast(), columns),
-                // Compiling all 64 pairs for each instruction set would not pay.
-                (1, 1) if const { is_f32::<To>() || is_f32::<From>() } => vectorize_streaming!(
-                    isa,
-                    f32,
-                    |_| convert_run(target.uninit(columns), source.slice(columns))
-                ),
-                (1, 1) if const { size_of::<To>() == 8 || size_of::<From>() == 8 } => {
-                    convert_run(target.uninit(columns), source.slice(columns))
-                }
-                _ if const { is_f32::<To>() && is_f32::<From>() } => {
-                    vectorize_streaming!(isa, f32, |simd| convert_strided::<To, From>(
-                        simd,
-                        to.from(row, 0),
-                        from.from(row, 0),
-                        columns
-                    ))
-                }
-                _ => convert_strided::<To, From>(
-                    PORTABLE,
-                    to.from(row, 0),
-                    from.from(row, 0),
-                    columns,
-                ),
+/// As for [`copy_matrix`], with at least one column.
+unsafe fn copy_elements(isa: Isa, to: Matrix, from: Matrix, [rows, columns]: Size) {
+    let dtype = to.start.dtype;
+    let convert: unsafe fn(Isa, Matrix, Matrix, Size) =
+        with_stored!(dtype, |To| with_stored!(from.start.dtype, |From| convert::<To, From>));
+    // SAFETY: the caller's promise. A fill reads back only the column that it has just written.
+    unsafe {
+        match (to.column, from.column) {
+            (1, 0) => {
+                convert(isa, to, from, [rows, 1]);
+                with_bits!(dtype, |T| for row in 0..rows {
+                    let first = to.at::<T>(row, 0);
+                    first.add(1).uninit(columns - 1).fill(MaybeUninit::new(first.read()));
+                })
             }
+            (1, 1) if dtype == from.start.dtype => {
+                let bytes = columns * dtype.size();
+                for row in 0..rows {
+                    let source = from.from(row, 0).start.cast::<u8>().access(bytes);
+                    let target = to.from(row, 0).start.cast::<u8>().access(bytes);
+                    target.copy_from_nonoverlapping(source, bytes);
+                }
+            }
+            _ => convert(isa, to, from, [rows, columns]),
         }
     }
 }
 
-/// Converts the first row, and prefetches where the second goes.
+/// # Safety
+/// As for [`copy_matrix`], with elements of these types.
+unsafe fn convert<To: Stored, From: Stored>(isa: Isa, to: Matrix, from: Matrix, size: Size) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match (to.column, from.column) {
+            (1, 1) if const { vectorises::<To, From>() } => {
+                if const { is_f32::<To>() || is_f32::<From>() } {
+                    vectorize_streaming!(isa, f32, |_| runs::<To, From>(to, from, size))
+                } else {
+                    runs::<To, From>(to, from, size)
+                }
+            }
+            _ => strided::<To, From>(PORTABLE, to, from, size),
+        }
+    }
+}
+
+/// Whether a conversion gets a loop for adjacent elements. That pays to and from the types of
+/// arithmetic, but not for 16-bit floats, which the compiler converts one at a time.
+const fn vectorises<To: Stored, From: Stored>() -> bool {
+    let (to, from) = (size_of::<To>(), size_of::<From>());
+    let has_number = is_f32::<To>() || is_f32::<From>() || to == 8 || from == 8;
+    has_number && to != 2 && from != 2 && To::DTYPE as u8 != From::DTYPE as u8
+}
+
+/// Converts element by element, and prefetches the destination's next row.
 ///
 /// # Safety
 /// As for [`convert`].
 #[inline(always)]
-unsafe fn convert_strided<To: Stored, From: Stored>(
-    simd: impl Simd,
-    to: Matrix,
-    from: Matrix,
-    columns: usize,
-) {
-    let (mut target, mut source) = (to.start.cast::<To>(), from.start.cast::<From>());
-    for _ in 0..columns {
-        simd.prefetch(target.offset(to.row).unchecked());
-        // SAFETY: the caller's promise.
-        unsafe { target.write(source.read().convert()) };
-        (target, source) = (target.offset(to.column), source.offset(from.column));
+unsafe fn strided<To: Stored, From: Stored>(simd: impl Simd, to: Matrix, from: Matrix, size: Size) {
+    let [rows, columns] = size;
+    for row in 0..rows {
+        let (mut target, mut source) = (to.at::<To>(row, 0), from.at::<From>(row, 0));
+        for _ in 0..columns {
+            simd.prefetch(target.offset(to.row).unchecked());
+            // SAFETY: the caller's promise.
+            unsafe { target.write(source.read().convert()) };
+            (target, source) = (target.offset(to.column), source.offset(from.column));
+        }
     }
 }
 
 /// # Safety
-/// The `len` elements are writable.
-#[inline(never)]
-unsafe fn fill<T: Stored>(start: Ptr<T>, len: usize, value: T) {
-    // SAFETY: the caller's promise.
-    unsafe { start.uninit(len).fill(MaybeUninit::new(value)) }
+/// As for [`convert`], and both matrices have adjacent columns.
+#[inline(always)]
+unsafe fn runs<To: Stored, From: Stored>(to: Matrix, from: Matrix, [rows, columns]: Size) {
+    for row in 0..rows {
+        let (target, source) = (to.at::<To>(row, 0), from.at::<From>(row, 0));
+        // SAFETY: the caller's promise.
+        unsafe { convert_run(target.uninit(columns), source.slice(columns)) };
+    }
 }
 
 #[inline(always)]

@@ -4,7 +4,6 @@ mod matrix;
 mod words;
 
 use std::borrow::Cow;
-use std::cmp::Reverse;
 
 use faltung_core::{Array, Buffer, DType, Layout, PerDim, Result};
 pub(crate) use matrix::{Matrix, copy_matrix};
@@ -26,11 +25,16 @@ struct Stack {
 
 impl Stack {
     /// Columns run along the destination's memory, and rows along the source's if that differs.
-    fn new(dims: &[(usize, isize, isize)]) -> Stack {
-        let mut dims: PerDim<Dim<2>> =
-            dims.iter().map(|&(size, to, from)| Dim { size, strides: [to, from] }).collect();
-        dims.sort_by_key(|dim| Reverse(dim.strides[0].unsigned_abs()));
-        let mut outer = walk::coalesce(dims);
+    /// Each of `dims` is a size with its strides in the destination and in the source.
+    fn new(dims: &mut dyn Iterator<Item = (usize, isize, isize)>) -> Stack {
+        // A stable insertion sort, with the destination's largest stride first.
+        let mut sorted = PerDim::<Dim<2>>::new();
+        for (size, to, from) in dims.filter(|dim| dim.0 != 1) {
+            let is_outer = |dim: &&Dim<2>| dim.strides[0].unsigned_abs() >= to.unsigned_abs();
+            let place = sorted.iter().take_while(is_outer).count();
+            sorted.insert(place, Dim { size, strides: [to, from] });
+        }
+        let mut outer = walk::coalesce(sorted.iter().copied());
         let columns = outer.pop().unwrap_or(Dim::UNIT);
         let along_source = |dim: &Dim<2>| dim.strides[1].abs() == 1;
         let rows = match outer.iter().position(along_source) {
@@ -62,7 +66,7 @@ pub(crate) unsafe fn copy_strided(
     from: Address,
     dims: &[(usize, isize, isize)],
 ) {
-    let stack = Stack::new(dims);
+    let stack = Stack::new(&mut dims.iter().copied());
     let size = [stack.rows.size, stack.columns.size];
     walk::for_each(&stack.outer, [0, 0], &mut |offsets| {
         // SAFETY: each matrix is part of what the caller promised.
@@ -74,13 +78,8 @@ pub(crate) unsafe fn copy_strided(
 ///
 /// # Safety
 /// As for that function.
-unsafe fn copy_parallel(
-    cpu: Cpu,
-    to: Address,
-    from: Address,
-    dims: &[(usize, isize, isize)],
-) -> Result<()> {
-    let stack @ Stack { rows, columns, .. } = &Stack::new(dims);
+unsafe fn copy_parallel(cpu: Cpu, to: Address, from: Address, stack: &Stack) -> Result<()> {
+    let Stack { rows, columns, .. } = stack;
     if rows.size == 0 || columns.size == 0 {
         return Ok(());
     }
@@ -110,15 +109,9 @@ unsafe fn copy_parallel(
 pub(crate) unsafe fn assign(cpu: Cpu, to: Address, layout: &Layout, source: &Array) -> Result<()> {
     let from = source.layout.expand(layout.shape())?;
     let dim = |dim: usize| (layout.shape()[dim], layout.strides()[dim], from.strides()[dim]);
+    let stack = Stack::new(&mut (0..layout.rank()).map(dim));
     // SAFETY: the caller's promise, and the source is an array.
-    unsafe {
-        copy_parallel(
-            cpu,
-            to,
-            Address::of(source),
-            &(0..layout.rank()).map(dim).collect::<PerDim<_>>(),
-        )
-    }
+    unsafe { copy_parallel(cpu, to, Address::of(source), &stack) }
 }
 
 /// A copy of `source`, broadcast, as `dtype` in the dense `layout`.
@@ -167,9 +160,8 @@ pub(crate) fn concat(
 /// A new result that is all zeros.
 pub(crate) fn zeroed(cpu: Cpu, dtype: DType, layout: &Layout) -> Result<Output> {
     let output = Output::new(dtype, layout)?;
+    let stack = Stack::new(&mut [(layout.numel(), 1, 0)].into_iter());
     // SAFETY: the output is new and has this many elements.
-    unsafe {
-        copy_parallel(cpu, output.address(), Address::zero(dtype), &[(layout.numel(), 1, 0)])?
-    };
+    unsafe { copy_parallel(cpu, output.address(), Address::zero(dtype), &stack)? };
     Ok(output)
 }

@@ -25,10 +25,9 @@ impl Word for f32 {
     unsafe fn load<S: Simd>(simd: S, from: Ptr<f32>, count: usize) -> S::u32s {
         // SAFETY: the caller's promise.
         unsafe {
-            if count == S::U32_LANES {
-                from.cast().read()
-            } else {
-                simd.load_words(from.access(count).cast(), count)
+            match count == S::U32_LANES {
+                true => from.cast().read(),
+                false => simd.load_words(from.access(count).cast(), count),
             }
         }
     }
@@ -37,10 +36,9 @@ impl Word for f32 {
     unsafe fn store<S: Simd>(simd: S, to: Ptr<f32>, count: usize, words: S::u32s) {
         // SAFETY: the caller's promise.
         unsafe {
-            if count == S::U32_LANES {
-                to.cast().write(words)
-            } else {
-                simd.store_words(to.access(count).cast(), count, words)
+            match count == S::U32_LANES {
+                true => to.cast().write(words),
+                false => simd.store_words(to.access(count).cast(), count, words),
             }
         }
     }

@@ -1,0 +1,69 @@
+//! Layer normalisation and its gradients. A row stays in the cache through all its passes.
+
+use std::mem::MaybeUninit;
+
+use faltung_core::Result;
+
+use super::Call;
+use super::fold::{sum, write};
+use crate::runtime::share;
+use crate::simd::{Float, vectorize_streaming};
+use crate::view::copy::GRAIN;
+
+impl Call<'_> {
+    /// # Safety
+    /// The arrays hold `T`, and the outputs are writable.
+    pub(super) unsafe fn layer_norm<T: Float>(&self, eps: f64) -> Result<()> {
+        let [rows, len, all] = self.sizes();
+        let count = T::narrow(len as f64);
+        // SAFETY: the arrays hold `T`, and each row has one thread.
+        unsafe {
+            let [input, weight, bias] = self.checked::<T, 3>([all, len, len], &[all, 2 * rows]);
+            self.each_row(&|row, range| {
+                vectorize_streaming!(self.cpu.isa, T, |_| {
+                    let (x, to) = (&input[range.clone()], self.output(0, range.clone()));
+                    let mean = sum([x; 3], |x, _, _| x) / count;
+                    let variance = sum([x; 3], |x, _, _| (x - mean) * (x - mean)) / count;
+                    let scale = T::ONE / (variance + T::narrow(eps)).sqrt();
+                    write(to, [x, weight, bias], |x, w, b| (x - mean) * scale * w + b);
+                    self.output(1, 2 * row..2 * row + 2).write_copy_of_slice(&[mean, scale]);
+                })
+            })
+        }
+    }
+
+    /// # Safety
+    /// The arrays hold `T`, and the outputs are writable.
+    pub(super) unsafe fn layer_norm_grad<T: Float>(&self) -> Result<()> {
+        let [rows, len, all] = self.sizes();
+        let count = T::narrow(len as f64);
+        let parts = self.outputs[1].bytes() / size_of::<T>() / (2 * len);
+        assert!(parts > 0);
+        // SAFETY: the arrays hold `T`, and each part has one thread.
+        unsafe {
+            let [grad, input, weight, statistics] =
+                self.checked::<T, 4>([all, all, len, 2 * rows], &[all, parts * 2 * len]);
+            self.cpu.split(parts, (GRAIN / 2 * parts).div_ceil(all), &|own| {
+                vectorize_streaming!(self.cpu.isa, T, |_| for part in own.clone() {
+                    let sums = self.output(1, part * 2 * len..(part + 1) * 2 * len);
+                    sums.fill(MaybeUninit::new(T::ZERO));
+                    let (of_weight, of_bias) = sums.assume_init_mut().split_at_mut(len);
+                    for row in share(rows, parts, part) {
+                        let range = row * len..(row + 1) * len;
+                        let (mean, scale) = (statistics[2 * row], statistics[2 * row + 1]);
+                        let (g, x) = (&grad[range.clone()], &input[range.clone()]);
+                        let (rows, to) = ([g, x, weight], self.output(0, range));
+                        let shift = sum(rows, |g, _, w| g * w) / count;
+                        let slope = sum(rows, |g, x, w| g * w * (x - mean)) * scale * scale / count;
+                        write(to, rows, |g, x, w| scale * (g * w - shift - (x - mean) * slope));
+                        let sums = of_weight.iter_mut().zip(&mut *of_bias);
+                        for (((dw, db), &g), &x) in sums.zip(g).zip(x) {
+                            (*dw, *db) = (*dw + g * ((x - mean) * scale), *db + g);
+                        }
+                    }
+                });
+                Ok(())
+            })
+        }
+    }
+}
