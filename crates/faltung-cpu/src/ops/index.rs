@@ -22,7 +22,7 @@ pub(crate) fn gather(
     // SAFETY: each element of the new output is written once, from the input.
     unsafe {
         with_bits!(input.dtype, |T| pairs
-            .visit::<T>(cpu, true, |value, entry| value.write(entry.read()))?);
+            .visit::<T>(cpu, true, |to, from| to.write(from.read()))?);
         Ok(output.finish())
     }
 }
@@ -44,8 +44,10 @@ pub(crate) fn scatter_sum(
     let pairs = Pairs::new(index, view(source), (output.address(), layout), dim);
     // SAFETY: only the new output is written, and `dim` is not split among threads.
     unsafe {
-        with_number!(dtype, |T| pairs
-            .visit::<T>(cpu, false, |value, entry| entry.write(entry.read().plus(value.read())))?);
+        with_number!(dtype, |T| {
+            let add = |value: Ptr<T>, entry: Ptr<T>| entry.write(entry.read().plus(value.read()));
+            pairs.visit(cpu, false, add)?
+        });
         Ok(output.finish())
     }
 }
@@ -62,8 +64,7 @@ pub(crate) fn scatter(
     let pairs = Pairs::new(index, view(source), (start, &target.layout), dim);
     // SAFETY: nobody else has the target, and `dim` is not split among threads.
     unsafe {
-        with_bits!(source.dtype, |T| pairs
-            .visit::<T>(cpu, false, |value, entry| entry.write(value.read())))
+        with_bits!(target.dtype, |T| pairs.visit::<T>(cpu, false, |from, to| to.write(from.read())))
     }
 }
 

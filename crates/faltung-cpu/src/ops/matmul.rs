@@ -28,12 +28,11 @@ pub(crate) fn matmul(cpu: Cpu, a: &Array, b: &Array, layout: &Layout) -> Result<
     // `cᵀ = bᵀ aᵀ` may be cheaper, since only the right operand is packed and must fill the lanes.
     let ([mut a, mut b, mut c], lanes) = (operands.map(matrix), cpu.isa.lanes(dtype));
     let cycles = |rows: usize, columns: usize, b_step: isize, c_step: isize| {
-        let moving =
-            |step: isize| if step == 1 { 1.0 } else { 4.0 } * columns as f64 / lanes as f64;
+        // Copying a row costs four times as much if its elements are not adjacent.
+        let copy = |step: isize| if step == 1 { 1.0 } else { 4.0 } * columns as f64 / lanes as f64;
         let (rows, depth) = (rows as f64, depth as f64);
-        rows * depth * columns.div_ceil(lanes) as f64 / 2.0
-            + depth * moving(b_step)
-            + rows * moving(c_step)
+        let product = rows * depth * columns.div_ceil(lanes) as f64 / 2.0;
+        product + depth * copy(b_step) + rows * copy(c_step)
     };
     if cycles(columns, rows, a.row, c.row) < cycles(rows, columns, b.column, c.column) {
         ([a, b, c], rows, columns) = ([b, a, c].map(Matrix::transposed), columns, rows);

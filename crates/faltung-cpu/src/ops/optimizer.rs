@@ -9,24 +9,16 @@ use crate::view::Address;
 use crate::view::copy::GRAIN;
 use crate::view::stream::{BLOCK, StackBuffer, Stream};
 
-pub(crate) fn update(
-    cpu: Cpu,
-    op: Descent,
-    targets: &mut [&mut Array],
-    gradient: &Array,
-) -> Result<()> {
-    let (dtype, layout) = (targets[0].dtype, &targets[0].layout.dense_like(gradient.shape())?);
+pub(crate) fn update(cpu: Cpu, op: Descent, targets: &mut [&mut Array], dw: &Array) -> Result<()> {
+    let (dtype, layout) = (targets[0].dtype, &targets[0].layout.dense_like(dw.shape())?);
     let is_alike = |target: &&mut Array| target.dtype == dtype && target.layout.lies_as(layout);
-    ensure!(
-        dtype == wide(dtype) && dtype.is_float() && targets.iter().all(is_alike),
-        Unsupported,
-        "a fused step takes f32 or f64 in one dense order"
-    );
+    let is_supported = dtype == wide(dtype) && dtype.is_float() && targets.iter().all(is_alike);
+    ensure!(is_supported, Unsupported, "a fused step takes f32 or f64 in one dense order");
     let mut starts = SmallVec::<[Address; 3]>::new();
     for target in targets {
         starts.push(Address::for_writing(target).expect("it has one owner"));
     }
-    let gradients = Stream::in_order_of(layout, Address::of(gradient), &gradient.layout);
+    let gradients = Stream::in_order_of(layout, Address::of(dw), &dw.layout);
     cpu.split(layout.numel(), GRAIN / 2, &|range| {
         with_float!(dtype, |T| {
             let mut block = StackBuffer::<T>::EMPTY;

@@ -81,10 +81,9 @@ unsafe fn rewrite<T: Float>(
 /// Calls `visit(word, count)` for each word, with a constant count for all whole ones.
 #[inline(always)]
 fn each_word(len: usize, mut visit: impl FnMut(usize, usize)) {
-    (0..len / WORD).for_each(
-        #[inline(always)]
-        |word| visit(word, WORD),
-    );
+    for word in 0..len / WORD {
+        visit(word, WORD);
+    }
     if !len.is_multiple_of(WORD) {
         visit(len / WORD, len % WORD);
     }

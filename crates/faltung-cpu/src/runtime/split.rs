@@ -110,6 +110,7 @@ impl Work {
         if threads == 1 {
             return best;
         }
+        let budget = self.budget(cpu);
         loop {
             let tasks: usize = best.counts.iter().product();
             let goal = (2 * tasks).min((tasks + 1).next_multiple_of(threads));
@@ -118,8 +119,7 @@ impl Work {
                 counts[dim] = (goal * own / tasks).clamp(own + 1, self.cuts[dim].most);
                 self.estimate(cpu, threads, counts)
             });
-            let finer =
-                finer.filter(|own| own.cpu.threads <= FEW_THREADS || own.total <= self.budget(cpu));
+            let finer = finer.filter(|own| own.cpu.threads <= FEW_THREADS || own.total <= budget);
             let gain = if tasks < threads && cpu.is_eager { 0.0 } else { 1.02 };
             match finer.min_by(|a, b| a.cycles.total_cmp(&b.cycles)) {
                 Some(finer) if (finer.cycles - self.setup) * gain < best.cycles - self.setup => {

@@ -30,8 +30,8 @@ impl Guard {
     }
 
     pub fn allocate(self, len: usize) -> Option<NonNull<u8>> {
-        let (pages, flags) =
-            (len.checked_next_multiple_of(PAGE)?, libc::MAP_PRIVATE | libc::MAP_ANON);
+        let pages = len.checked_next_multiple_of(PAGE)?;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANON;
         // SAFETY: only the middle of a new mapping is made accessible, and the block lies in that.
         unsafe {
             if self == Guard::Heap {

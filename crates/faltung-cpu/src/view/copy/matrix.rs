@@ -75,8 +75,8 @@ pub(crate) unsafe fn copy_matrix(
         (to, from) = (reversed(to), reversed(from));
     }
     let size = [rows, columns];
-    let in_vectors =
-        to.column == 1 && (from.column == 1 || from.column == 0 || (from.row == 1 && rows > 2));
+    let is_transposition = from.row == 1 && rows > 2;
+    let in_vectors = to.column == 1 && (from.column == 1 || from.column == 0 || is_transposition);
     // SAFETY: the same elements, in another order. An `i32` is only moved as an `f32`.
     unsafe {
         match (to.start.dtype, from.start.dtype) {
