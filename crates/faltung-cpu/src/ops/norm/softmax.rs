@@ -4,7 +4,7 @@ use faltung_core::Result;
 
 use super::Call;
 use super::fold::{fold, sum, write};
-use crate::simd::{Float, vectorize};
+use crate::simd::{Float, vectorize, vectorize_streaming};
 
 impl Call<'_> {
     /// # Safety
@@ -45,7 +45,7 @@ impl Call<'_> {
         // SAFETY: the arrays hold `T`.
         let [grad, output] = unsafe { self.checked::<T, 2>([all, all], &[all]) };
         self.each_row(&|_, range| {
-            vectorize!(self.cpu.isa, T, |simd| {
+            vectorize_streaming!(self.cpu.isa, T, |simd| {
                 // SAFETY: each row has one thread.
                 let to = unsafe { self.output(0, range.clone()) };
                 let rows = [&grad[range.clone()], &output[range.clone()], &output[range.clone()]];

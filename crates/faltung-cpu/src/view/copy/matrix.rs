@@ -77,16 +77,17 @@ pub(crate) unsafe fn copy_matrix(
     let size = [rows, columns];
     let is_transposition = from.row == 1 && rows > 2;
     let in_vectors = to.column == 1 && (from.column == 1 || from.column == 0 || is_transposition);
+    let converts = in_vectors && isa.is_tuned(DType::F32);
     // SAFETY: the same elements, in another order. An `i32` is only moved as an `f32`.
     unsafe {
         match (to.start.dtype, from.start.dtype) {
             (DType::F32, DType::F32) | (DType::I32, DType::I32) if in_vectors => {
                 copy_words::<f32, f32>(isa, to, from, size)
             }
-            (DType::F32, DType::F16) if in_vectors => copy_words::<f32, f16>(isa, to, from, size),
-            (DType::F32, DType::BF16) if in_vectors => copy_words::<f32, bf16>(isa, to, from, size),
-            (DType::F16, DType::F32) if in_vectors => copy_words::<f16, f32>(isa, to, from, size),
-            (DType::BF16, DType::F32) if in_vectors => copy_words::<bf16, f32>(isa, to, from, size),
+            (DType::F32, DType::F16) if converts => copy_words::<f32, f16>(isa, to, from, size),
+            (DType::F32, DType::BF16) if converts => copy_words::<f32, bf16>(isa, to, from, size),
+            (DType::F16, DType::F32) if converts => copy_words::<f16, f32>(isa, to, from, size),
+            (DType::BF16, DType::F32) if converts => copy_words::<bf16, f32>(isa, to, from, size),
             (DType::F32, DType::F32) => {
                 vectorize_streaming!(isa, f32, |simd| strided::<f32, f32>(simd, to, from, size))
             }
@@ -100,10 +101,21 @@ pub(crate) unsafe fn copy_matrix(
 /// of 0 or 1.
 unsafe fn copy_words<To: Word, From: Word>(isa: Isa, to: Matrix, from: Matrix, size: Size) {
     // SAFETY: the caller's promise.
+    unsafe { vectorize!(isa, |simd| copy_with::<_, To, From>(simd, to, from, size)) }
+}
+
+/// # Safety
+/// As for [`copy_words`].
+#[inline(always)]
+unsafe fn copy_with<S: Simd, To: Word, From: Word>(simd: S, to: Matrix, from: Matrix, size: Size) {
+    if const { !(S::TUNED || (is_f32::<To>() && is_f32::<From>())) } {
+        unreachable!("only tuned instruction sets convert in vectors");
+    }
+    // SAFETY: the caller's promise.
     unsafe {
         match from.column {
-            0 | 1 => vectorize!(isa, |simd| copy_rows::<_, To, From>(simd, to, from, size)),
-            _ => vectorize!(isa, |simd| transpose::<_, To, From>(simd, to, from, size)),
+            0 | 1 => copy_rows::<S, To, From>(simd, to, from, size),
+            _ => transpose::<S, To, From>(simd, to, from, size),
         }
     }
 }
