@@ -132,11 +132,13 @@ impl Planner {
             _ => (problem.inputs, pixels.min(positions * taps), positions),
         };
         let weights = (layout.vectors * summed) as f64 * taps;
+        // With several inputs in a group, each load is permuted too.
+        let per_term = if summed > 1 { 0.95 } else { 0.7 };
         // The last few positions of a row go one by one, and each takes as long as a strip of four.
         let width = problem.axes[AXES - 1].output;
         let slowdown =
             if width.is_multiple_of(7) { 0.0 } else { (3 * (width % 4)) as f64 / width as f64 };
-        let cycles = weights * (0.7 * positions * (1.0 + slowdown) + Costs::PACK)
+        let cycles = weights * (per_term * positions * (1.0 + slowdown) + Costs::PACK)
             + layout.vectors as f64 * Costs::MOVE * (read + written);
         let blocks = Cut::new(problem.positions().div_ceil(16), weights * self.per_block(pass));
         // Each slice walks over all strips. It has whole cache lines, which no other thread writes.

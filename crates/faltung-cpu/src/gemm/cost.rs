@@ -79,11 +79,12 @@ impl Costs {
         let c = Costs::MOVE * rows * self.vectors(size.columns);
         let packing = b * if is_cached { self.cached() } else { Costs::PACK };
         let product = self.product(rows, size.terms, size.columns);
+        // Small blocks leave the micro-kernel too little time to prefetch B.
         let blocks = Cut {
             least: size.rows.div_ceil(192),
             most: size.rows.div_ceil(12),
             step: (1, if is_cached { 0.0 } else { matrices * b * Costs::MOVE }),
-            each: matrices * b * self.reread(),
+            each: matrices * b * self.reread() * if size.rows <= 256 { 2.0 } else { 1.0 },
         };
         let slices = self.slices(size.matrices, size.columns, 1.5 * a, matrices * product);
         let cycles = matrices * (product + a + c + packing + 500.0);

@@ -21,7 +21,7 @@ const LAG: f64 = 0.018;
 /// With fewer cycles than this for each thread, which is about 10 µs, waking and joining many
 /// threads takes much of what they gain. Such work is split only while that adds at most `OVERHEAD`
 /// to it.
-const LITTLE: f64 = 22_000.0;
+const LITTLE: f64 = 25_000.0;
 const OVERHEAD: f64 = 0.12;
 /// Up to so many threads are always used if they are estimated to gain.
 const FEW_THREADS: usize = 4;
