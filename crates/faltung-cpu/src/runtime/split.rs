@@ -99,7 +99,11 @@ impl Work {
 
     fn threads(&self, cpu: Cpu) -> usize {
         let worth = (self.cycles / GRAIN).min((self.cycles / PER_THREAD).sqrt()) as usize;
-        let most = if self.cycles > self.budget(cpu) { FEW_THREADS } else { usize::MAX };
+        let most = match self.cycles / self.budget(cpu) {
+            ..=1.0 => usize::MAX,
+            ..=1.3 => FEW_THREADS,
+            _ => 1,
+        };
         if cpu.is_eager { cpu.threads } else { cpu.threads.min(worth).clamp(1, most) }
     }
 

@@ -209,9 +209,9 @@ impl Strip<'_> {
                     (1, ALL) if const { N > 4 } => slide!(1, x, w, ALL),
                     (2, inside) if const { N > 4 } => slide!(2, x, w, inside),
                     (3, inside) if const { is_tuned::<T, S>() } => slide!(3, x, w, inside),
-                    (4, inside) if const { N > 4 && !PERMUTES } => slide!(4, x, w, inside),
-                    (5, inside) if const { N > 4 && !PERMUTES } => slide!(5, x, w, inside),
-                    (_, inside) if const { N > 4 && !PERMUTES } => slide!(1, x, w, inside),
+                    (4, inside) if const { N > 4 } => slide!(4, x, w, inside),
+                    (5, inside) if const { N > 4 } => slide!(5, x, w, inside),
+                    (_, inside) if const { N > 4 } => slide!(1, x, w, inside),
                     (taps, inside) => {
                         for tap in 0..taps {
                             slide!(
