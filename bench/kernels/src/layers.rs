@@ -63,7 +63,7 @@ impl Case {
 /// The seconds of the fastest call of each of `count` variants, which take turns.
 pub fn fastest(count: usize, mut run: impl FnMut(usize) -> Result<()>) -> Result<Vec<f64>> {
     let mut best = vec![f64::INFINITY; count];
-    for variant in (0..count).cycle().take(5 * count) {
+    for variant in (0..count).cycle().take(10 * count) {
         let (end, mut calls) = (Instant::now() + Duration::from_millis(12), 0);
         while calls < 2 || Instant::now() < end {
             let start = Instant::now();

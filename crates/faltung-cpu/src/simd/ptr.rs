@@ -151,4 +151,6 @@ fn an_access_outside_the_buffer_panics() {
     let is_allowed = |(at, len)| std::panic::catch_unwind(|| start.offset(at).access(len)).is_ok();
     let allowed = [(0, 3), (2, 1), (9, 0), (-1, 1), (1, 3)].map(is_allowed);
     assert_eq!(allowed, [true, true, true, false, false]);
+    let allows = |rows: &[isize]| std::panic::catch_unwind(|| start.check_all([rows, &[1, 0]]));
+    assert!(allows(&[1, 0]).is_ok() && allows(&[0, 2, 1]).is_err() && allows(&[0, -1]).is_err());
 }
