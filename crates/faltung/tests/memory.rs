@@ -53,6 +53,7 @@ fn memory_levels_off() -> Result<()> {
         assert!(infer()? == 256. && infer()? == 256. && kept(before) == 1);
         optim::Sgd::new(&weight).lr(0.5).step(&grads)?;
         assert!(kept(before) == 0 && infer()? == 128.);
+        assert_eq!(no_grad(|| x.narrow(0, 0, 0)?.linear(&weight.get(), None))?.shape(), [0, 1024]);
     }
 
     // Plain descent needs no memory of its own, so a copy of the weights would show in the peak.

@@ -66,7 +66,10 @@ impl Cpu {
         let plan = convolution.plan(algorithm)?;
         // SAFETY: the shapes are the geometry's, and each plan writes all of the new output.
         unsafe {
-            let doubt = plan.run(Context { epilogue, cache: convolution.cache })?;
+            let mut doubt = plan.run(Context { epilogue, cache: convolution.cache })?;
+            if plan.has_transform() && convolution.hides_fill() {
+                doubt = Doubt::Fill;
+            }
             convolution.repair(doubt, epilogue)?;
             Ok(output.finish())
         }
@@ -149,6 +152,16 @@ impl<'a> Convolution<'a> {
         Ok(plan)
     }
 
+    /// Whether the input has a fill value that a transform may not have read. Its sample must be redone
+    /// all the same, as it would be if another sample raised the doubt.
+    fn hides_fill(&self) -> bool {
+        let reads_all = match self.pass {
+            Pass::InputGrad => self.problem.phases().all(|phase| phase.reads_all_pixels()),
+            _ => self.problem.reads_all_pixels(),
+        };
+        !reads_all && rounding::reaches(self.planner.cpu, self.call.operands[0], FILL)
+    }
+
     /// Checks the operands for the values that `doubt` suspects, and recomputes what they have
     /// spoiled by a plain sum. Samples are redone one by one, so that the values of one never
     /// change how another rounds.
@@ -174,7 +187,8 @@ impl<'a> Convolution<'a> {
         match doubt {
             Doubt::None => Ok(()),
             _ if reaches(kernel, f32::INFINITY) => redo(self, epilogue, true),
-            // A mirrored weight gradient pads the other operand.
+            // A weight gradient sums over all samples. This also catches infinity in `x` times the
+            // padding of `y`, which a mirrored one has.
             _ if is_weight_grad && reaches(input, FILL) => redo(self, epilogue, false),
             Doubt::Padding => Ok(()),
             Doubt::Fill if reaches(kernel, FILL) => redo(self, epilogue, false),

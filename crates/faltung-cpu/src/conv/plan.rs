@@ -53,7 +53,7 @@ pub(super) trait Step {
     unsafe fn run(&self, context: Context) -> Result<Doubt>;
 }
 
-/// What a plan is given when it runs. A weight gradient needs neither.
+/// The epilogue and the cache that a plan is given when it runs. A weight gradient ignores both.
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
     pub epilogue: Epilogue,

@@ -138,6 +138,19 @@ impl Problem {
         Problem { inputs: self.outputs, outputs: self.inputs, w, ..*self }
     }
 
+    /// Whether every pixel of `x` is sure to lie under some tap, if there are any.
+    pub fn reads_all_pixels(&self) -> bool {
+        self.taps() == 0
+            || self.axes.iter().all(|axis| {
+                let has_no_gaps = match axis.dilation {
+                    1 => axis.kernel >= axis.stride,
+                    dilation => axis.stride == 1 && axis.output >= dilation,
+                };
+                let last = axis.source(axis.output - 1, axis.kernel - 1);
+                has_no_gaps && axis.padding >= 0 && last + 1 >= axis.input as isize
+            })
+    }
+
     /// How many problems [`phases`](Self::phases) gives.
     pub fn phase_count(&self) -> usize {
         self.axes.iter().map(|axis| axis.stride.min(axis.input)).product()

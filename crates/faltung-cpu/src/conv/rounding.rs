@@ -15,7 +15,7 @@ use super::problem::{Problem, reads_padding};
 use crate::gemm::Format;
 use crate::runtime::Cpu;
 use crate::runtime::memory::PackedCache;
-use crate::simd::{Number, Simd, Stored, Vector, with_stored};
+use crate::simd::{Simd, Stored, Vector, with_stored};
 use crate::view::stream::{BLOCK, StackBuffer, Stream};
 use crate::view::{AXES, Address, Image};
 
@@ -47,8 +47,8 @@ pub(super) fn may_have_fill<S: Simd>(squares: Vector<f32, S>) -> bool {
 
 /// Whether an element is NaN, or has at least the magnitude `limit`.
 pub(super) fn reaches(cpu: Cpu, array: &Array, limit: f32) -> bool {
-    any_block(cpu, array, |values: &[f64]| {
-        !values.iter().fold(true, |all, value| all & (value.abs() < limit.into()))
+    any_block(cpu, array, |values: &[f32]| {
+        !values.iter().fold(true, |all, value| all & (value.abs() < limit))
     })
 }
 
@@ -176,7 +176,7 @@ fn any(start: Address, dims: &[(usize, isize)], test: &mut impl FnMut(Address) -
 }
 
 /// Whether `test` holds for a block of the array's elements. Broadcast ones are read only once.
-fn any_block<T: Number>(cpu: Cpu, array: &Array, mut test: impl FnMut(&[T]) -> bool) -> bool {
+fn any_block(cpu: Cpu, array: &Array, mut test: impl FnMut(&[f32]) -> bool) -> bool {
     let layout = &array.layout;
     let dims = layout.order().into_iter().map(|dim| (layout.shape()[dim], layout.strides()[dim]));
     let dims: PerDim<_> = dims.filter(|&(size, stride)| size == 0 || stride != 0).collect();

@@ -24,7 +24,9 @@ pub(crate) enum Format {
         panels: usize,
         chunks: usize,
     },
-    Col2im,
+    Col2im {
+        panels: usize,
+    },
     Depthwise,
     /// For each axis, the points and taps of its scheme, and the distance between those taps.
     Winograd {

@@ -138,6 +138,7 @@ impl GemmPlan {
                 let Some(block) = &self.blocks.get_within(task / self.slices, gemm.extent()) else {
                     continue;
                 };
+                // How many of the panels before an index belong to this product.
                 let own = |index: usize| (index + gemms - 1 - number) / gemms;
                 let panels = own(slice.start)..own(slice.end);
                 // SAFETY: the caller's promise; no other task has these panels of this block.

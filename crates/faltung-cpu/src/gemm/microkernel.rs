@@ -103,7 +103,7 @@ impl Product<'_> {
         let mr = const { if VECTORS < S::REGISTERS / 8 && is_tuned::<T, S>() { 8 } else { 6 } };
         let (mut first, mut prefetched, rows) = (0, 0, self.a.rows.len());
         while first < rows {
-            // The last two tiles share their rows, since a short one waits on its own latency.
+            // The last rows are split evenly over two tiles, since a short tile is latency-bound.
             let count = match rows - first {
                 left if left >= 2 * mr => mr,
                 left if left > mr => left.div_ceil(4) * 2,
@@ -137,8 +137,8 @@ impl Product<'_> {
     /// Computes `count` rows from `first` on. The tile's other rows repeat the last of them.
     ///
     /// # Safety
-    /// As for [`all_rows`](Self::all_rows). The rows exist, and only a tuned kernel's last row is a
-    /// repeated one.
+    /// As for [`all_rows`](Self::all_rows). The rows exist. In a tuned kernel, `count` is at least
+    /// `MR - 1`.
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant indices keep the arrays in registers")]
     unsafe fn tile<T: Float, S: Simd, const MR: usize, const VECTORS: usize>(

@@ -23,8 +23,11 @@ const LAG: f64 = 0.018;
 /// to it.
 const LITTLE: f64 = 25_000.0;
 const OVERHEAD: f64 = 0.12;
-/// Up to so many threads are always used if they are estimated to gain.
+/// This many threads may exceed that budget, unless the algorithm alone exceeds it `WASTEFUL` times.
 const FEW_THREADS: usize = 4;
+const WASTEFUL: f64 = 1.3;
+/// A finer split must be estimated to be this many times as fast.
+const MIN_GAIN: f64 = 1.02;
 
 /// The estimated cost of a kernel, and the ways to cut it into tasks.
 #[derive(Clone, Copy)]
@@ -34,7 +37,7 @@ pub(crate) struct Work {
     /// The cycles of all tasks together, with the least pieces.
     pub cycles: f64,
     pub cuts: [Cut; 3],
-    /// The cycles of the cheapest alternative to this work, which may be itself.
+    /// The least `cycles` among all algorithms for the same problem.
     pub cheapest: f64,
 }
 
@@ -44,7 +47,7 @@ pub(crate) struct Cut {
     /// The pieces that the cache calls for anyway.
     pub least: usize,
     pub most: usize,
-    /// Beyond so many pieces the kernel runs in a slower way, which adds so many cycles.
+    /// `(pieces, cycles)`: more pieces than that cost those cycles once, as narrower panels do.
     pub step: (usize, f64),
     /// The cycles that each piece beyond the least adds.
     pub each: f64,
@@ -101,7 +104,7 @@ impl Work {
         let worth = (self.cycles / GRAIN).min((self.cycles / PER_THREAD).sqrt()) as usize;
         let most = match self.cycles / self.budget(cpu) {
             ..=1.0 => usize::MAX,
-            ..=1.3 => FEW_THREADS,
+            ..=WASTEFUL => FEW_THREADS,
             _ => 1,
         };
         if cpu.is_eager { cpu.threads } else { cpu.threads.min(worth).clamp(1, most) }
@@ -124,7 +127,7 @@ impl Work {
                 self.estimate(cpu, threads, counts)
             });
             let finer = finer.filter(|own| own.cpu.threads <= FEW_THREADS || own.total <= budget);
-            let gain = if tasks < threads && cpu.is_eager { 0.0 } else { 1.02 };
+            let gain = if tasks < threads && cpu.is_eager { 0.0 } else { MIN_GAIN };
             match finer.min_by(|a, b| a.cycles.total_cmp(&b.cycles)) {
                 Some(finer) if (finer.cycles - self.setup) * gain < best.cycles - self.setup => {
                     best = finer

@@ -1,6 +1,5 @@
 //! What the hardware says about its cores and caches.
 
-use std::num::NonZero;
 use std::sync::OnceLock;
 
 use super::fork;
@@ -9,8 +8,35 @@ use super::fork;
 /// hardware thread on a core would share its multiply-add units and its L2 cache.
 pub(crate) fn cores() -> usize {
     static CORES: OnceLock<usize> = OnceLock::new();
-    let physical = |most: NonZero<usize>| num_cpus::get_physical().min(most.get());
-    *fork::once(&CORES, || std::thread::available_parallelism().map_or(1, physical))
+    *fork::once(&CORES, || {
+        let physical = allowed_cores().unwrap_or_else(num_cpus::get_physical);
+        std::thread::available_parallelism().map_or(1, |most| physical.min(most.get()))
+    })
+}
+
+/// The physical cores that have a hardware thread in the affinity mask, if the system tells.
+fn allowed_cores() -> Option<usize> {
+    cfg_select! {
+        target_os = "linux" => {
+            // SAFETY: zeros are an empty set, the call writes at most its size, and each index fits it.
+            unsafe {
+                let mut mask: libc::cpu_set_t = std::mem::zeroed();
+                libc::sched_getaffinity(0, size_of_val(&mask), &mut mask);
+                let cpus = (0..8 * size_of_val(&mask)).filter(|&cpu| libc::CPU_ISSET(cpu, &mask));
+                distinct_cores("/sys/devices/system/cpu".as_ref(), cpus)
+            }
+        }
+        _ => { None }
+    }
+}
+
+/// Counts the cores of some hardware threads by Linux's lists of siblings.
+#[cfg(any(test, target_os = "linux"))]
+fn distinct_cores(folder: &std::path::Path, cpus: impl Iterator<Item = usize>) -> Option<usize> {
+    let file = |cpu| folder.join(format!("cpu{cpu}/topology/thread_siblings_list"));
+    let siblings = cpus.map(|cpu| std::fs::read(file(cpu)).ok()).collect::<Option<Vec<_>>>()?;
+    let is_first = |&index: &usize| !siblings[..index].contains(&siblings[index]);
+    Some((0..siblings.len()).filter(is_first).count()).filter(|&count| count > 0)
 }
 
 /// The bytes of L2 cache for each core, if the system tells.
@@ -85,6 +111,18 @@ mod tests {
             raw_cpuid::CpuIdResult { eax, ebx, ecx, edx }
         });
         assert_eq!(from_cpuid(&cpuid), Some(1 << 20));
+    }
+
+    #[test]
+    fn siblings_in_the_mask_count_as_one_core() {
+        let folder = tempfile::tempdir().unwrap();
+        for (cpu, siblings) in ["0,2", "1,3", "0,2", "1,3"].iter().enumerate() {
+            let topology = folder.path().join(format!("cpu{cpu}/topology"));
+            std::fs::create_dir_all(&topology).unwrap();
+            std::fs::write(topology.join("thread_siblings_list"), siblings).unwrap();
+        }
+        let cores = |cpus: [usize; 2]| distinct_cores(folder.path(), cpus.into_iter());
+        assert_eq!([[0, 2], [0, 1], [0, 4]].map(cores), [Some(1), Some(2), None]);
     }
 
     #[test]

@@ -197,3 +197,16 @@ fn learned_weights_keep_their_transforms() {
         assert!(name.starts_with("winograd"), "{:?} runs by {name}", case.pass);
     }
 }
+
+#[test]
+fn a_fill_value_that_no_window_holds_does_not_tie_samples() {
+    let axis = Axis::new(27, 4, 2, 1, [0, 0]).unwrap();
+    let [mut case, ..] = Case::each(ConvGeometry::new(2, 1, [16, 16], &[axis; 2]), (1, 1 << 20), 0);
+    let first_samples = |case: &Case| -> Vec<Vec<f64>> {
+        case.results().iter().map(|all| all[..all.len() / 2].to_vec()).collect()
+    };
+    case.operands[0][27 * 27 - 1] = -1e9;
+    let before = first_samples(&case);
+    case.operands[0][16 * 27 * 27] = 1e9;
+    assert!(first_samples(&case) == before);
+}

@@ -96,6 +96,7 @@ impl Tensor {
             );
             // A pointwise convolution fuses the bias, and caches a constant weight's packed copy.
             let is_worth_caching = weight.numel() >= MANY_WEIGHTS
+                && self.numel() > 0
                 && self.device() == Device::cpu()
                 && is_inference(self, weight);
             if let &[outputs, _] = shape

@@ -72,7 +72,8 @@ impl Col2im {
         let Col2im { cpu, dtype, ref problem, panels, .. } = *self;
         let Problem { groups, inputs, outputs, .. } = *problem;
         let columns = problem.taps() * inputs;
-        let cache = cache.map(|cache| (cache, problem.key(cpu, dtype, Format::Col2im)));
+        let format = Format::Col2im { panels: panels.count };
+        let cache = cache.map(|cache| (cache, problem.key(cpu, dtype, format)));
         Packed::get(cache, dtype, groups * outputs * self.pitch(), &|packed| {
             let chunks: Vec<_> = pieces(0..outputs, (GRAIN / columns).max(1)).collect();
             cpu.split(groups * chunks.len(), GRAIN / (columns * outputs), &|tasks| {
