@@ -12,7 +12,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 class _Mode:
     _enabled: bool
-    _replace = staticmethod(_native._replace_grad_enabled)
+
+    def _replace(self, enabled: bool) -> bool:
+        return _native._replace_grad_enabled(enabled)
 
     def __new__(cls, function: Callable[..., Any] | None = None) -> Any:
         mode = super().__new__(cls)
@@ -71,4 +73,6 @@ class direct_conv(_Mode):
     """
 
     _enabled = True
-    _replace = staticmethod(_native._replace_direct_conv)
+
+    def _replace(self, enabled: bool) -> bool:
+        return _native._replace_direct_conv(enabled)

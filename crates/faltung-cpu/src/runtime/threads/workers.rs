@@ -149,8 +149,10 @@ impl Worker {
     }
 
     fn serve(&self) {
+        // Far more workers than cores would spin on cores that the others need.
+        let is_surplus = WORKERS.element_offset(self).is_some_and(|index| index >= 2 * cores());
         loop {
-            let offer = self.accept().cast::<Offer>();
+            let offer = self.accept(is_surplus).cast::<Offer>();
             // SAFETY: an offer that is accepted, and its job, are kept alive until it is done.
             unsafe {
                 (*offer).job.lead((*offer).member);
@@ -160,16 +162,19 @@ impl Worker {
         }
     }
 
-    fn accept(&self) -> *mut () {
+    fn accept(&self, is_surplus: bool) -> *mut () {
         loop {
             let awake = Instant::now();
-            while awake.elapsed() < SPIN {
+            loop {
                 for _ in 0..64 {
                     let offer = self.mailbox.load(Relaxed);
                     if offer != IDLE && offer != BUSY && self.exchange(offer, BUSY) {
                         return offer;
                     }
                     std::hint::spin_loop();
+                }
+                if is_surplus || awake.elapsed() >= SPIN {
+                    break;
                 }
             }
             thread::park();
