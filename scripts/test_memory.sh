@@ -7,7 +7,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 tests=$(cargo test --locked --test kernels --no-run --message-format json-render-diagnostics "${@:---package=faltung-cpu}" |
-    sed -n 's/.*"executable":"\([^"]*/kernels-[^"]*\)".*/\1/p')
+    sed -n 's|.*"executable":"\([^"]*/kernels-[^"]*\)".*|\1|p')
 # These measure rounding on large inputs.
 slow=(--skip large_layers --skip long_sums --skip conversions)
 
