@@ -20,6 +20,8 @@ pub enum Map {
     Rsqrt,
     /// `eᵃ`
     Exp,
+    /// `eᵃ - 1`
+    Expm1,
     /// The natural logarithm of `a`.
     Log,
     /// The natural logarithm of `1 + a`.
@@ -30,6 +32,8 @@ pub enum Map {
     Cos,
     /// `tan a`
     Tan,
+    /// `arctan a`
+    Atan,
     /// `tanh a`
     Tanh,
     /// `1 / (1 + e⁻ᵃ)`
@@ -84,6 +88,16 @@ pub enum Map {
     Remainder,
     /// `aᵇ`
     Pow,
+    /// `a & b`. This and the next four take integers.
+    BitAnd,
+    /// `a | b`
+    BitOr,
+    /// `a ^ b`
+    BitXor,
+    /// `a << b`. A `b` that is negative or too large shifts every bit out.
+    ShiftLeft,
+    /// `a >> b`, keeping the sign. A `b` that is negative or too large shifts every bit out.
+    ShiftRight,
     /// The larger one, or NaN if either is.
     Maximum,
     /// The smaller one, or NaN if either is.
@@ -167,6 +181,10 @@ impl Reduce {
 pub enum Line<'a> {
     /// The running sum.
     CumSum,
+    /// The running product.
+    CumProd,
+    /// The logarithm of the running sum of exponentials, on floats.
+    LogCumSumExp,
     /// Top-k: the indices of the k smallest or largest elements, where k is the output's length.
     /// NaN counts as largest, and of equal elements the earlier wins.
     Select {

@@ -58,8 +58,8 @@ pub use device::Device;
 pub use faltung_core::{DType, Element, Error, ErrorKind, Result, bf16, catch_warnings, f16};
 pub use generator::Generator;
 pub use ops::{
-    Activation, Conv, Create, Interpolation, Lookup, Loss, Norm, PadMode, Pool, Reduction, Resize,
-    Stft,
+    Activation, Attention, Combine, Conv, Create, GridPadding, GridSample, Interpolation, Lookup,
+    Loss, Norm, PadMode, Pool, Reduction, Resize, RoiAlign, Stft,
 };
 pub use profile::{Profile, Profiler};
 pub use task::{Task, spawn};

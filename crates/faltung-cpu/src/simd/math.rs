@@ -29,6 +29,7 @@ pub(crate) trait Real:
     fn sin(self) -> Self;
     fn cos(self) -> Self;
     fn tan(self) -> Self;
+    fn atan(self) -> Self;
     fn tanh<S: Simd>(self, simd: S) -> Self;
     fn erf<S: Simd>(self, simd: S) -> Self;
     /// `1 - erf(x)` for an `x` that is not negative, given the `bell` `exp(-x²)`.
@@ -41,7 +42,7 @@ macro_rules! real {
     ($type:ident, |$simd:ident, $x:ident| $($name:ident($($more:ident)?) = $formula:expr;)*) => {
         impl Real for $type {
             real!(@std $type: abs abs, floor floor, trunc trunc, round round_ties_even, sqrt sqrt,
-                sin sin, cos cos, tan tan);
+                sin sin, cos cos, tan tan, atan atan);
 
             $(
                 #[inline(always)]
@@ -147,7 +148,7 @@ fn log<S: Simd>(x: f32) -> f32 {
 #[inline(always)]
 fn expm1<S: Simd>(x: f32) -> f32 {
     let near = small_tanh::<S>(x * 0.5);
-    if x.abs() < 1.0 { 2.0 * near / (1.0 - near) } else { exp::<S>(x) - 1.0 }
+    if x.abs() < 1.0 { (2.0 * near / (1.0 - near)).copysign(x) } else { exp::<S>(x) - 1.0 }
 }
 
 /// The last term makes up for the rounding of `1 + x`.

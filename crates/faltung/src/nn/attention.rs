@@ -79,11 +79,7 @@ impl AttentionMask {
                 _ => scores.add(mask.to_dtype(scores.dtype())?)?,
             };
         }
-        if masks.is_empty() {
-            return scores.softmax(-1);
-        }
-        let fully_masked = scores.eq(f64::NEG_INFINITY)?.all(crate::keep(-1))?;
-        scores.masked_fill(&fully_masked, 0)?.softmax(-1)?.masked_fill(&fully_masked, 0)
+        if masks.is_empty() { scores.softmax(-1) } else { scores.softmax_of_seen() }
     }
 }
 

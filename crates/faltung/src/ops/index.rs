@@ -201,13 +201,18 @@ impl Tensor {
         })
     }
 
-    fn at_least_1d(&self) -> Result<Tensor> {
+    pub(super) fn at_least_1d(&self) -> Result<Tensor> {
         if self.rank() == 0 { self.unsqueeze(0) } else { Ok(self.clone()) }
     }
 
     /// Narrows each dimension other than `except` to the size that `index` has there. Errors call
     /// this tensor `role`.
-    fn narrow_to(&self, index: &Tensor, except: Option<usize>, role: &str) -> Result<Tensor> {
+    pub(super) fn narrow_to(
+        &self,
+        index: &Tensor,
+        except: Option<usize>,
+        role: &str,
+    ) -> Result<Tensor> {
         let (mut corner, sizes) = (self.at_least_1d()?, index.at_least_1d()?);
         let others = || (0..sizes.rank()).filter(|&dim| Some(dim) != except);
         let fits = sizes.rank() == corner.rank()

@@ -1,8 +1,8 @@
 //! Reductions that are made of others.
 
-use faltung_core::{DType, Fused, Line, PerDim, Result};
+use faltung_core::{DType, Fused, PerDim, Result};
 
-use super::along_dim::{fused, inverse, map_lines};
+use super::along_dim::{fused, inverse};
 use super::elementwise::as_float;
 use super::reduce::Shapes;
 use super::{named, same_floats};
@@ -32,23 +32,6 @@ impl Tensor {
             }
             let is_empty = Shapes::new(self, dims.clone())?.count == 0;
             product.sum(dims)?.add(i64::from(is_empty))?.to_dtype(dtype)
-        })
-    }
-
-    /// The running sum along `dim`. That of integers or `bool`s is `i64`.
-    ///
-    /// ```
-    /// # use faltung::*;
-    /// assert_eq!(Tensor::new([1, 2, 3])?.cumsum(0)?, [1, 3, 6]);
-    /// # Ok::<(), Error>(())
-    /// ```
-    pub fn cumsum(&self, dim: isize) -> Result<Tensor> {
-        named("cumsum", || {
-            self.along(dim, |lines| {
-                Record::new("cumsum", &map_lines(Line::CumSum, lines, lines.shape()[1])?)
-                    .input(lines, [], |grad, []| grad.flip(1)?.cumsum(1)?.flip(1))
-                    .finish()
-            })
         })
     }
 

@@ -213,6 +213,17 @@ impl Tensor {
         self.unary("exp", Map::Exp, Save::Output, |grad, y| grad.mul(y))
     }
 
+    /// The exponential of each element less one, which stays accurate near zero.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([0., 1e-20])?.expm1()?, [0., 1e-20]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn expm1(&self) -> Result<Tensor> {
+        self.unary("expm1", Map::Expm1, Save::Output, |grad, y| grad.mul(y.add(1)?))
+    }
+
     /// The natural logarithm of each element.
     ///
     /// ```

@@ -30,8 +30,17 @@ pub(crate) fn along(cpu: Cpu, op: Line, input: &Array, layout: &Layout) -> Resul
     let result = unsafe {
         match op {
             _ if layout.numel() == 0 => {}
-            Line::CumSum if dtype.is_float() => with_float!(dtype, |T| lines.cumsum::<T, f64>()?),
-            Line::CumSum => lines.cumsum::<i64, i64>()?,
+            Line::CumSum if dtype.is_float() => {
+                with_float!(dtype, |T| lines.scan::<T, f64>(0.0, f64::plus)?)
+            }
+            Line::CumSum => lines.scan::<i64, i64>(0, i64::plus)?,
+            Line::CumProd if dtype.is_float() => {
+                with_float!(dtype, |T| lines.scan::<T, f64>(1.0, f64::times)?)
+            }
+            Line::CumProd => lines.scan::<i64, i64>(1, i64::times)?,
+            Line::LogCumSumExp => {
+                with_float!(dtype, |T| lines.scan::<T, f64>(f64::NEG_INFINITY, log_add_exp)?)
+            }
             Line::Select { largest, sorted } => {
                 with_number!(dtype, |T| lines.select::<T>(largest, sorted)?)
             }
@@ -86,11 +95,15 @@ impl Lines {
         }
     }
 
-    /// Running sums, kept in `Total`. Neighbouring lines advance together.
+    /// Running totals from `identity` on, kept in `Total`. Neighbouring lines advance together.
     ///
     /// # Safety
     /// Both arrays hold `T` and have the sizes of the lines, and the sink is writable.
-    unsafe fn cumsum<T: Number, Total: Number>(&self) -> Result<()> {
+    unsafe fn scan<T: Number, Total: Number>(
+        &self,
+        identity: Total,
+        combine: impl Fn(Total, Total) -> Total + Copy + Sync,
+    ) -> Result<()> {
         let Lines { cpu, outer, from, to, inner, .. } = *self;
         assert!(from == to);
         let strips = inner.div_ceil(STRIP);
@@ -98,18 +111,18 @@ impl Lines {
             let (source, sink) = (self.source.cast::<T>(), self.sink.cast::<T>());
             // SAFETY: each element lies in the strip of the one item that advances over it.
             let advance = |total: &mut Total, at: usize| unsafe {
-                *total = total.plus(source.add(at).read().convert());
+                *total = combine(*total, source.add(at).read().convert());
                 sink.add(at).write(total.convert());
             };
             for item in items {
                 let (block, column) = (item / strips, item % strips * STRIP);
                 let rows = block * from..(block + 1) * from;
                 if inner == 1 {
-                    let mut total = Total::ZERO;
+                    let mut total = identity;
                     rows.for_each(|row| advance(&mut total, row));
                     continue;
                 }
-                let totals = &mut [Total::ZERO; STRIP][..STRIP.min(inner - column)];
+                let totals = &mut [identity; STRIP][..STRIP.min(inner - column)];
                 for row in rows {
                     for (at, total) in (row * inner + column..).zip(&mut *totals) {
                         advance(total, at);
@@ -148,6 +161,13 @@ impl Lines {
             Ok(())
         })
     }
+}
+
+/// `ln(eᵃ + eᵇ)`, without overflow.
+fn log_add_exp(a: f64, b: f64) -> f64 {
+    // Equal infinities have no difference.
+    let distance = if a == b { 0.0 } else { (a - b).abs() };
+    a.max(b) + (-distance).exp().ln_1p()
 }
 
 /// Writes the weighted sum of runs of `N` elements whose starts are `pitch` apart, and returns `N`.

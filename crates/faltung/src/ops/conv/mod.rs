@@ -1,5 +1,6 @@
 //! Convolution, plain and transposed, in one to three dimensions.
 
+mod deformable;
 mod general;
 mod gradients;
 mod options;

@@ -199,6 +199,16 @@ impl Tensor {
         })
     }
 
+    /// The product of `matrix` and each line of floats along `dim`. It is fastest if the
+    /// dimensions that are not resampled lie innermost in memory.
+    pub(crate) fn resample(&self, dim: isize, matrix: SparseRows) -> Result<Tensor> {
+        same_floats([("input", self)])?;
+        let size = self.size(dim)?;
+        let columns = matrix.columns();
+        ensure!(size == columns, Shape, "a matrix of {columns} columns meets a size of {size}");
+        self.along(dim, |lines| resample(lines, Arc::new(matrix)))
+    }
+
     pub(super) fn check_resizable(&self, sizes: impl Iterator<Item = usize>) -> Result<()> {
         same_floats([("input", self)])?;
         ensure!(
@@ -242,7 +252,7 @@ impl Tensor {
         });
         for dim in dims {
             let matrix = matrix(options, &self.shape()[2..], targets, dim - 2, self.dtype());
-            result = result.along(dim as isize, |lines| resample(lines, Arc::new(matrix)))?;
+            result = result.resample(dim as isize, matrix)?;
         }
         result.to_dtype(self.dtype())
     }
@@ -257,7 +267,7 @@ impl Tensor {
         result.check_resizable(targets.iter().map(|target| target.0))?;
         for dim in (2..self.rank()).rev().filter(|&dim| targets[dim - 2].0 != self.shape()[dim]) {
             let matrix = matrix(options, &self.shape()[2..], targets, dim - 2, DType::U8);
-            result = result.along(dim as isize, |lines| resample(lines, Arc::new(matrix)))?;
+            result = result.resample(dim as isize, matrix)?;
             result = result.add(0.5)?.floor()?.clamp(0, 255)?;
         }
         result.to_dtype(DType::U8)
@@ -266,6 +276,10 @@ impl Tensor {
 
 fn resample(lines: &Tensor, matrix: Arc<SparseRows>) -> Result<Tensor> {
     Record::new("resample", &map_lines(Line::Resample(&matrix), lines, matrix.rows())?)
-        .input(lines, [], move |grad, []| resample(grad, Arc::new(matrix.transposed())))
+        .input(lines, [], move |grad, []| {
+            // Transposing allocates a list for each column, and would abort if memory ran out.
+            check_room(matrix.columns().saturating_add(matrix.entries()).saturating_mul(64))?;
+            resample(grad, Arc::new(matrix.transposed()))
+        })
         .finish()
 }
