@@ -8,7 +8,8 @@ BINARY = "add sub mul div pow fmod remainder floor_divide eq ne lt le gt ge".spl
 OF_TENSORS = "maximum minimum logical_and logical_or logical_xor".split()
 UNARY = """neg abs sign square sqrt rsqrt reciprocal exp log log1p sin cos tan tanh sigmoid erf
     floor ceil round nan_to_num isnan isfinite logical_not relu F.relu6 F.leaky_relu F.elu F.gelu
-    F.silu F.hardswish F.hardsigmoid F.softplus""".split()
+    F.silu F.hardswish F.hardsigmoid F.softplus asin acos atan sinh cosh asinh acosh atanh
+    expm1""".split()
 
 
 @pytest.mark.parametrize("name", BINARY + OF_TENSORS)
@@ -44,6 +45,25 @@ def test_integers_with_signs_and_zeros(rng, name):
     assert call(name, a, Input(rng, [0])) == (name == "pow")
     assert call("div", a, b, rounding_mode="trunc")
     assert not call("pow", a, -1)
+
+
+@pytest.mark.parametrize("name", ["and", "or", "xor", "left_shift", "right_shift"])
+def test_bits(rng, name):
+    name = f"bitwise_{name}"
+    for first, second in itertools.product([*DTYPES[:4], "float32"], DTYPES[:4]):
+        call(name, small(rng, (5, 1), first), small(rng, (4,), second))
+        call(name, small(rng, (5,), first), 3)
+        call("bitwise_not", small(rng, (5,), first))
+    pairs = np.meshgrid([-128, -7, 0, 1, 201], [-1, 0, 1, 7, 8, 31, 32, 63, 64])
+    for dtype in DTYPES[1:4]:
+        assert call(name, *(Input(rng, x.astype(dtype)) for x in pairs))
+
+
+def test_operators_on_bits(rng):
+    def function(lib, a, b):
+        return (a & b | 8) ^ ~a, a << b, 100 >> b
+
+    assert agree(function, small(rng, (2, 3), "int32"), small(rng, (3,), "int64"))
 
 
 @pytest.mark.parametrize("name", UNARY)

@@ -21,6 +21,11 @@ impl Suite {
         Suite { device, may_fall_back, turn: Mutex::new(()) }
     }
 
+    /// The same suite, for rare kernels that any device may leave to the CPU.
+    pub(crate) fn with_fallbacks(&self) -> Suite {
+        Suite::new(self.device, true)
+    }
+
     /// Runs one case.
     pub fn run(&self, case: fn(&Suite)) {
         let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);

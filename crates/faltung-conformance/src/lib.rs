@@ -6,7 +6,8 @@
 //!
 //! The expression is evaluated once. Each operation gets strided views in `f32` on the device, and
 //! its results and gradients are compared with the CPU's in `f64`, which are in turn held to finite
-//! differences. With `suite!(device, no_fallbacks)`, none may fall back to the CPU.
+//! differences. With `suite!(device, no_fallbacks)`, none may fall back to the CPU, except for a
+//! few rare kernels: `atan`, `expm1`, running products and operations on bits.
 
 #![forbid(unsafe_code)]
 
@@ -34,6 +35,8 @@ macro_rules! suite {
             sequences_and_spectra normalisation custom_operations_and_checkpoints special_values
             integers narrow_floats conversions long_reductions long_lines many_indices
             large_products large_convolutions optimizers bad_indices
+            trigonometry bits running_products determinants scatters einsum_and_attention sampling
+            boxes
         );
     };
     (@tests $($case:ident)*) => {$(

@@ -280,15 +280,18 @@ pub fn add_operators(class: &Bound<'_, PyType>) -> PyResult<()> {
         ("pow", "pow"),
         ("mod", "remainder"),
         ("floordiv", "floor_divide"),
-        ("and", "and"),
-        ("or", "or"),
-        ("xor", "xor"),
+        ("and", "bitwise_and"),
+        ("or", "bitwise_or"),
+        ("xor", "bitwise_xor"),
+        ("lshift", "bitwise_left_shift"),
+        ("rshift", "bitwise_right_shift"),
     ] {
         add(format!("__{dunder}__"), name, Role::Operator)?;
         add(format!("__r{dunder}__"), name, Role::Reflected)?;
     }
-    for name in ["eq", "ne", "lt", "le", "gt", "ge", "matmul", "neg", "abs", "invert"] {
+    for name in ["eq", "ne", "lt", "le", "gt", "ge", "matmul", "neg", "abs"] {
         add(format!("__{name}__"), name, Role::Operator)?;
     }
+    add("__invert__".into(), "bitwise_not", Role::Operator)?;
     Ok(())
 }

@@ -1,4 +1,4 @@
-use faltung::{DType, Error, ErrorKind, Result, Tensor};
+use faltung::{DType, Result, Tensor};
 
 use super::{choice, invalid};
 use crate::operation::table;
@@ -49,6 +49,18 @@ table! {
         logical_or(input: &Tensor, other: &Tensor) => input.logical_or(other);
         /// Whether exactly one of each pair is not zero.
         logical_xor(input: &Tensor, other: &Tensor) => input.logical_xor(other);
+        /// `input & other`
+        bitwise_and(input: Operand, other: Operand) => input.0.bitwise_and(other);
+        /// `input | other`
+        bitwise_or(input: Operand, other: Operand) => input.0.bitwise_or(other);
+        /// `input ^ other`
+        bitwise_xor(input: Operand, other: Operand) => input.0.bitwise_xor(other);
+        /// `input << other`
+        bitwise_left_shift(input: Operand, other: Operand) => input.0.bitwise_left_shift(other);
+        /// `input >> other`
+        bitwise_right_shift(input: Operand, other: Operand) => input.0.bitwise_right_shift(other);
+        /// `~input`
+        bitwise_not(input: &Tensor) => input.bitwise_not();
         /// The tensor with `value` wherever `mask` holds.
         masked_fill(input: &Tensor, mask: &Tensor, value: Operand)
             => input.masked_fill(mask, value);
@@ -77,12 +89,30 @@ table! {
         reciprocal(input: &Tensor) => input.reciprocal();
         /// `log(1 + input)`
         log1p(input: &Tensor) => input.log1p();
+        /// `exp(input) - 1`
+        expm1(input: &Tensor) => input.expm1();
         /// The sine of each element.
         sin(input: &Tensor) => input.sin();
         /// The cosine of each element.
         cos(input: &Tensor) => input.cos();
         /// The tangent of each element.
         tan(input: &Tensor) => input.tan();
+        /// The arcsine of each element.
+        asin(input: &Tensor) => input.asin();
+        /// The arccosine of each element.
+        acos(input: &Tensor) => input.acos();
+        /// The arctangent of each element.
+        atan(input: &Tensor) => input.atan();
+        /// The hyperbolic sine of each element.
+        sinh(input: &Tensor) => input.sinh();
+        /// The hyperbolic cosine of each element.
+        cosh(input: &Tensor) => input.cosh();
+        /// The inverse hyperbolic sine of each element.
+        asinh(input: &Tensor) => input.asinh();
+        /// The inverse hyperbolic cosine of each element.
+        acosh(input: &Tensor) => input.acosh();
+        /// The inverse hyperbolic tangent of each element.
+        atanh(input: &Tensor) => input.atanh();
         /// The error function of each element.
         erf(input: &Tensor) => input.erf();
         /// Whether each element is NaN.
@@ -124,16 +154,6 @@ table! {
         r#where(input: &Tensor, condition: &Tensor, other: Operand)
             => input.where_or(condition, other);
     }
-    Function [] {
-        /// `input & other`, on bools.
-        and(input: Operand, other: Operand) => bits(&input.0)?.logical_and(bits(&other.0)?);
-        /// `input | other`, on bools.
-        or(input: Operand, other: Operand) => bits(&input.0)?.logical_or(bits(&other.0)?);
-        /// `input ^ other`, on bools.
-        xor(input: Operand, other: Operand) => bits(&input.0)?.logical_xor(bits(&other.0)?);
-        /// `~input`, on bools.
-        invert(input: &Tensor) => bits(input)?.logical_not();
-    }
     InPlace [Method] {
         /// Adds `alpha * other`.
         add_(input: &Tensor, other: Operand, alpha: f64 = 1)
@@ -162,15 +182,6 @@ table! {
 /// refuses.
 fn is_plain(alpha: f64, input: &Tensor, other: &Operand) -> bool {
     alpha == 1.0 || [input, &other.0].iter().any(|operand| operand.dtype() == DType::Bool)
-}
-
-fn bits(operand: &Tensor) -> Result<&Tensor> {
-    match operand.dtype() {
-        DType::Bool => Ok(operand),
-        other => {
-            Err(Error::new(ErrorKind::DType, format!("it takes bools, but an operand is {other}")))
-        }
-    }
 }
 
 fn set_tracked(tensor: &mut Tensor, tracked: bool) -> Result<()> {

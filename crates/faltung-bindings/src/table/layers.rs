@@ -1,8 +1,8 @@
-use faltung::{Lookup, Norm, Result, Tensor};
+use faltung::{Attention, Lookup, Norm, Result, Tensor};
 
 use super::invalid;
 use crate::operation::table;
-use crate::value::{Many, Updated};
+use crate::value::{Many, Updated, Variadic};
 
 type Maybe<'a> = Option<&'a Tensor>;
 
@@ -10,10 +10,26 @@ table! {
     Function [Top, Method] {
         /// The matrix product over the last two dimensions; those before them broadcast.
         matmul(input: &Tensor, other: &Tensor) => input.matmul(other);
+        /// The determinant of each square matrix in the last two dimensions.
+        det(input: &Tensor) => input.det();
+    }
+    Function [Top] {
+        /// Sums products of the operands' elements, as an equation such as `ij,jk->ik` says.
+        einsum(equation: &str, operands: Variadic<&Tensor>)
+            => Tensor::einsum(equation, &operands.0);
     }
     Function [Functional] {
         /// `input @ weight.T + bias`
         linear(input: &Tensor, weight: &Tensor, bias: Maybe = None) => input.linear(weight, bias);
+        /// `softmax(query @ key.T * scale) @ value`. A mask of bools is true where a key is seen.
+        scaled_dot_product_attention(query: &Tensor, key: &Tensor, value: &Tensor,
+            attn_mask: Maybe = None, dropout_p: f64 = 0.0, is_causal: bool = false,
+            scale: Option<f64> = None, enable_gqa: bool = false) => {
+            let options = Attention::new().dropout(dropout_p).causal(is_causal).grouped(enable_gqa);
+            let options = attn_mask.into_iter().fold(options, Attention::mask);
+            query.scaled_dot_product_attention(key, value,
+                scale.into_iter().fold(options, Attention::scale))
+        };
         /// Normalises each channel: in training by the batch's statistics, which the running ones
         /// follow.
         batch_norm(input: &Tensor, running_mean: Maybe, running_var: Maybe, weight: Maybe = None,

@@ -8,6 +8,7 @@ mod layers;
 mod losses;
 mod pool;
 mod reduce;
+mod sample;
 mod shape;
 mod spectrum;
 
@@ -26,6 +27,7 @@ pub fn operations() -> impl Iterator<Item = &'static Operation> {
         losses::OPERATIONS,
         pool::OPERATIONS,
         reduce::OPERATIONS,
+        sample::OPERATIONS,
         shape::OPERATIONS,
         spectrum::OPERATIONS,
     ]

@@ -21,6 +21,11 @@ table! {
         /// The running sum along `dim`.
         cumsum(input: &Tensor, dim: isize, dtype: Option<DType> = None)
             => cast(&cast(input, dtype)?.cumsum(dim)?, dtype);
+        /// The running product along `dim`.
+        cumprod(input: &Tensor, dim: isize, dtype: Option<DType> = None)
+            => cast(&cast(input, dtype)?.cumprod(dim)?, dtype);
+        /// The logarithm of the running sum of the exponentials along `dim`.
+        logcumsumexp(input: &Tensor, dim: isize) => input.logcumsumexp(dim);
         /// The variance over `dim`, or over all elements.
         var(input: &Tensor, dim: Dim = None, unbiased: bool = true, keepdim: bool = false,
             correction: Option<f64> = None)

@@ -1,4 +1,4 @@
-use faltung::{Dims, PadMode, Result, Slice, Tensor, step};
+use faltung::{Combine, Dims, PadMode, Result, Slice, Tensor, step};
 
 use super::{choice, invalid};
 use crate::operation::table;
@@ -86,6 +86,18 @@ table! {
         index_select(input: &Tensor, dim: isize, index: &Tensor) => input.index_select(dim, index);
         /// The elements that `index` names along `dim`.
         gather(input: &Tensor, dim: isize, index: &Tensor) => input.gather(dim, index);
+        /// The tensor with each element of `src`, or one `value`, written where `index` says along
+        /// `dim`.
+        scatter(input: &Tensor, dim: isize, index: &Tensor, src: Option<Operand> = None,
+            value: Option<Operand> = None) => match src.xor(value) {
+            Some(source) => input.scatter(dim, index, &source.0),
+            None => invalid("it needs either a src or a value".into()),
+        };
+        /// `scatter` that combines the elements which meet: by sum, prod, mean, amax or amin.
+        scatter_reduce(input: &Tensor, dim: isize, index: &Tensor, src: &Tensor, reduce: &str,
+            include_self: bool = true)
+            => input.scatter_reduce(dim, index, src, choice("reduce", reduce, &REDUCTIONS)?,
+                include_self);
         /// The tensor with each element of `src` added where `index` says along `dim`.
         scatter_add(input: &Tensor, dim: isize, index: &Tensor, src: &Tensor)
             => input.scatter_add(dim, index, src);
@@ -127,6 +139,14 @@ table! {
         };
     }
 }
+
+const REDUCTIONS: [(&str, Combine); 5] = [
+    ("sum", Combine::Sum),
+    ("prod", Combine::Prod),
+    ("mean", Combine::Mean),
+    ("amax", Combine::Max),
+    ("amin", Combine::Min),
+];
 
 fn range(start: Option<isize>, end: Option<isize>, distance: usize) -> Slice {
     step(start.unwrap_or(0)..end.unwrap_or(isize::MAX), distance)

@@ -150,7 +150,7 @@ impl<'a> Meeting<'a> {
     fn new(target: &Tensor, dim: usize, index: &'a Tensor, include_self: bool) -> Result<Self> {
         let one = Tensor::ones_with([], Create::like(index).dtype(DType::I64))?;
         let arrivals = scatter_sum(&one.expanded(index.shape())?, dim, index, target.shape()[dim])?;
-        let replaced = arrivals.gt(0)?.bitwise_and(!include_self)?;
+        let replaced = arrivals.gt(0)?.logical_and(&(!include_self).into())?;
         Ok(Meeting { dim, index, arrivals, replaced })
     }
 

@@ -1,6 +1,7 @@
 //! The library through its public interface. One binary, since each takes seconds to link.
 
 mod autograd;
+mod composed;
 mod context;
 mod data;
 mod errors;
