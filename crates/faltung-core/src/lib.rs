@@ -7,6 +7,8 @@
 
 mod array;
 mod backend;
+#[doc(hidden)]
+pub mod budget;
 mod dtype;
 mod error;
 mod geometry;

@@ -7,7 +7,7 @@
 use std::cell::Cell;
 
 use bytemuck::Zeroable;
-use faltung_core::{Error, ErrorKind, Result};
+use faltung_core::{Error, ErrorKind, Result, budget};
 
 /// The bytes that a thread may allocate between checks.
 const INTERVAL: usize = 1 << 20;
@@ -34,7 +34,7 @@ pub fn spend(bytes: usize) -> Result<()> {
 /// Checks the margin now.
 #[cold]
 pub(crate) fn check() -> Result<()> {
-    check_room(MARGIN).map_err(exhausted)?;
+    probe(MARGIN).map_err(exhausted)?;
     SPENT.set(0);
     Ok(())
 }
@@ -47,14 +47,20 @@ pub fn exhausted<E>(_cause: E) -> Error {
 }
 
 /// Like `vec![0; len]`, but a lack of memory is an error.
-pub(crate) fn zeroed_vec<T: Zeroable>(len: usize) -> Result<Vec<T>> {
-    bytemuck::allocation::try_zeroed_vec(len)
-        .map_err(|()| no_room(len.saturating_mul(size_of::<T>())))
+pub fn zeroed_vec<T: Zeroable>(len: usize) -> Result<Vec<T>> {
+    let bytes = len.saturating_mul(size_of::<T>());
+    budget::charge(bytes)?;
+    bytemuck::allocation::try_zeroed_vec(len).map_err(|()| no_room(bytes))
 }
 
 /// Fails unless `bytes` could be allocated now. Call it before code that would abort if they
 /// cannot.
-pub(crate) fn check_room(bytes: usize) -> Result<()> {
+pub fn check_room(bytes: usize) -> Result<()> {
+    budget::charge(bytes)?;
+    probe(bytes)
+}
+
+fn probe(bytes: usize) -> Result<()> {
     let mut room = Vec::<u8>::new();
     room.try_reserve_exact(bytes).map_err(|_| no_room(bytes))?;
     std::hint::black_box(room);

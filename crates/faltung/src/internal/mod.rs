@@ -2,7 +2,7 @@
 
 mod ranks;
 
-use faltung_core::Array;
+use faltung_core::{Array, SparseRows};
 pub use faltung_core::{text, warn};
 pub use ranks::*;
 
@@ -16,7 +16,7 @@ use crate::{Device, Result, Tensor};
 pub use faltung_cpu::fork;
 
 pub mod headroom {
-    pub use crate::headroom::{exhausted, spend};
+    pub use crate::headroom::{check_room, exhausted, spend, zeroed_vec};
 }
 
 pub fn array(tensor: &Tensor) -> &Array {
@@ -35,6 +35,17 @@ pub fn download(tensor: &Tensor, bytes: &mut [u8]) -> Result<()> {
 /// The tensor itself if its memory is not shared, and otherwise a copy.
 pub fn owned(mut tensor: Tensor) -> Result<Tensor> {
     if tensor.array_mut().is_some() { Ok(tensor) } else { tensor.deep_clone() }
+}
+
+/// The product of `matrix` and each line of floats along `dim`.
+pub fn resample(tensor: &Tensor, dim: isize, matrix: SparseRows) -> Result<Tensor> {
+    tensor.resample(dim, matrix)
+}
+
+/// Has a profiler count what happens, until the result is dropped, as one operation.
+#[inline]
+pub fn profile(operation: &'static str, node: &str) -> impl Sized + use<> {
+    crate::profile::step(operation, node)
 }
 
 /// Writes any file atomically.

@@ -39,6 +39,8 @@ pub(crate) struct Recorder(Arc<(Instant, Lock<Option<Profile>>)>);
 /// An operation that is under way.
 struct Frame {
     label: Label,
+    /// The name of the node that it runs, if it is a step of a graph.
+    node: String,
     children: Duration,
     bytes: usize,
     fallbacks: u64,
@@ -123,6 +125,14 @@ pub(crate) fn operation(name: &'static str) -> Option<Span> {
     if is_running() { open(name, false) } else { None }
 }
 
+/// [`operation`] for a step of a graph, whose label also has the name of its node.
+#[inline]
+pub(crate) fn step(name: &'static str, node: &str) -> Option<Span> {
+    let span = operation(name)?;
+    FRAMES.with_borrow_mut(|frames| frames.last_mut().map(|frame| frame.node = node.into()));
+    Some(span)
+}
+
 /// Starts timing an operation's gradient rule.
 #[inline]
 pub(crate) fn rule(name: &'static str) -> Option<Span> {
@@ -138,6 +148,7 @@ fn open(name: &'static str, is_backward: bool) -> Option<Span> {
         (!is_part).then(|| {
             frames.push(Frame {
                 label,
+                node: String::new(),
                 children: Duration::ZERO,
                 bytes: 0,
                 fallbacks: 0,
@@ -181,11 +192,16 @@ impl Drop for Span {
     #[cold]
     fn drop(&mut self) {
         let duration = self.1.elapsed();
-        let Frame { label, children, bytes, fallbacks, reads } = FRAMES.with_borrow_mut(|frames| {
-            let frame = frames.pop().expect("a span has a frame");
-            frames.last_mut().into_iter().for_each(|parent| parent.children += duration);
-            frame
-        });
+        let Frame { mut label, node, children, bytes, fallbacks, reads } =
+            FRAMES.with_borrow_mut(|frames| {
+                let frame = frames.pop().expect("a span has a frame");
+                frames.last_mut().into_iter().for_each(|parent| parent.children += duration);
+                frame
+            });
+        if !node.is_empty() {
+            let comma = if label.detail.is_empty() { "" } else { ", " };
+            label.detail = format!("{node}{comma}{}", label.detail);
+        }
         let in_use = faltung_cpu::memory_in_use();
         let Some(profile) = &mut *self.0.profile() else { return };
         profile.peak = profile.peak.max(in_use);

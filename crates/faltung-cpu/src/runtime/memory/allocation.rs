@@ -3,7 +3,7 @@
 use std::alloc::{Layout, alloc, dealloc};
 use std::ptr::NonNull;
 
-use faltung_core::{Error, ErrorKind, Result};
+use faltung_core::{Error, ErrorKind, Result, budget};
 
 use super::arena;
 #[cfg(all(debug_assertions, unix))]
@@ -28,6 +28,9 @@ unsafe impl Sync for Allocation {}
 impl Allocation {
     #[inline]
     pub fn new(len: usize) -> Result<Allocation> {
+        if len >= LARGE {
+            budget::charge(len)?;
+        }
         allocate(len).map(|start| Allocation { start, len }).ok_or_else(|| {
             Error::new(ErrorKind::OutOfMemory, format!("cannot allocate {len} bytes of memory"))
         })

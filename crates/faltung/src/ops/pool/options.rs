@@ -18,7 +18,10 @@ use crate::{Create, PerAxis, Tensor};
 pub struct Pool {
     kernel: PerAxis,
     stride: PerAxis,
-    padding: PerAxis,
+    /// At the low and at the high ends.
+    padding: [PerAxis; 2],
+    /// Whether the padding is held to half the kernel, as in PyTorch.
+    is_padding_limited: bool,
     dilation: PerAxis,
     ceil_mode: bool,
     count_include_pad: bool,
@@ -38,7 +41,8 @@ impl Pool {
         Pool {
             stride: kernel.clone(),
             kernel,
-            padding: 0.into(),
+            padding: [0.into(), 0.into()],
+            is_padding_limited: true,
             dilation: 1.into(),
             ceil_mode: false,
             count_include_pad: true,
@@ -65,10 +69,17 @@ impl Pool {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn padding(self, padding: impl Into<PerAxis>) -> Pool {
-        Pool { padding: padding.into(), ..self }
+        let padding = padding.into();
+        Pool { padding: [padding.clone(), padding], is_padding_limited: true, ..self }
     }
 
-    /// Sets the distance between the elements of a window. Only max pooling takes it.
+    /// Sets the padding at the `[low, high]` ends of each axis, which may be of any size.
+    pub fn uneven_padding(self, padding: impl AsRef<[[usize; 2]]>) -> Pool {
+        let ends = |end: usize| PerAxis(padding.as_ref().iter().map(|own| own[end]).collect());
+        Pool { padding: [ends(0), ends(1)], is_padding_limited: false, ..self }
+    }
+
+    /// Sets the distance between the elements of a window.
     ///
     /// ```
     /// # use faltung::*;
@@ -124,17 +135,17 @@ impl Pool {
             "only the batch may be empty, but the input's shape is {shape:?}"
         );
         let rank = shape.len() - 2;
-        let [kernels, strides, paddings, dilations] = self.per_axis(rank)?;
+        let [kernels, strides, paddings, highs, dilations] = self.per_axis(rank)?;
         let axis = |axis: usize| {
             let (size, kernel, stride, padding) =
                 (shape[2 + axis], kernels[axis], strides[axis], paddings[axis]);
             ensure!(
-                padding <= kernel / 2,
+                padding <= kernel / 2 || !self.is_padding_limited,
                 Argument,
                 "the padding {padding} is more than half the kernel size {kernel}"
             );
             let overhang = if self.ceil_mode { stride.saturating_sub(1) } else { 0 };
-            let ends = [signed(padding)?, signed(padding.saturating_add(overhang))?];
+            let ends = [signed(padding)?, signed(highs[axis].saturating_add(overhang))?];
             let mut axis = Axis::new(size, kernel, stride, dilations[axis], ends)?;
             if self.ceil_mode && axis.source(axis.output - 1, 0) >= size as isize {
                 axis.output -= 1;
@@ -153,14 +164,14 @@ impl Pool {
     /// ```
     pub fn unpooled_size(&self, pooled: &[usize]) -> Result<Vec<usize>> {
         named("unpooled_size", || {
-            let [kernels, strides, paddings, dilations] = self.per_axis(pooled.len())?;
+            let [kernels, strides, lows, highs, dilations] = self.per_axis(pooled.len())?;
             let size = |axis: usize| {
                 Ok(Axis::transposed(
                     pooled[axis],
                     kernels[axis],
                     strides[axis],
                     dilations[axis],
-                    [signed(paddings[axis])?; 2],
+                    [signed(lows[axis])?, signed(highs[axis])?],
                     0,
                 )?
                 .input)
@@ -169,11 +180,12 @@ impl Pool {
         })
     }
 
-    fn per_axis(&self, rank: usize) -> Result<[PerDim<usize>; 4]> {
+    fn per_axis(&self, rank: usize) -> Result<[PerDim<usize>; 5]> {
         Ok([
             self.kernel.get("kernel size", rank)?,
             self.stride.get("stride", rank)?,
-            self.padding.get("padding", rank)?,
+            self.padding[0].get("padding", rank)?,
+            self.padding[1].get("padding", rank)?,
             self.dilation.get("dilation", rank)?,
         ])
     }
@@ -189,16 +201,12 @@ impl Pool {
         same_floats([("input", like)])?;
         let (axes, one) =
             (self.axes(shape)?, Tensor::ones_with([], Create::like(like))?.widened()?);
-        ensure!(
-            axes.iter().all(|axis| axis.dilation == 1),
-            Argument,
-            "average pooling takes no dilation"
-        );
         let geometry = ConvGeometry::new(shape[0], shape[1], [1, 1], &axes);
         let (ones, mut counts) =
             (one.expanded(&geometry.result_shape(Pass::WeightGrad))?, Tensor::new(1.0)?);
-        for axis in axes.iter().filter(|_| like.numel() > 0) {
-            counts = counts.unsqueeze(-1)?.mul(self.counts(axis)?)?;
+        let highs = self.padding[1].get("padding", axes.len())?;
+        for (axis, high) in axes.iter().zip(highs).filter(|_| like.numel() > 0) {
+            counts = counts.unsqueeze(-1)?.mul(self.counts(axis, high)?)?;
         }
         let counts = self
             .divisor
@@ -220,10 +228,11 @@ impl Pool {
     }
 
     /// The divisor of each window on one axis, or a single one if no window is cut short.
-    fn counts(&self, axis: &Axis) -> Result<Tensor> {
-        let padded_end = axis.input as isize + axis.padding;
+    fn counts(&self, axis: &Axis, high_padding: usize) -> Result<Tensor> {
+        let padded_end = (axis.input + high_padding) as isize;
+        let taps_from = |start: isize| ((padded_end - start) as usize).div_ceil(axis.dilation);
         let count = |output: usize| match self.count_include_pad {
-            true => axis.kernel.min((padded_end - axis.source(output, 0)) as usize),
+            true => axis.kernel.min(taps_from(axis.source(output, 0))),
             false => axis.taps_inside(output).len(),
         };
         let are_whole = [0, axis.output - 1].map(count) == [axis.kernel; 2];

@@ -1,0 +1,37 @@
+//! Rewrites that keep a graph's meaning and make it faster.
+
+mod activations;
+mod affine;
+mod epilogue;
+mod fold;
+mod linear;
+mod matcher;
+mod padding;
+mod prune;
+
+use faltung::Result;
+use matcher::{Rule, rewrite};
+
+use crate::graph::Graph;
+
+/// Each rule finds what those before it have left.
+const RULES: [Rule; 6] = [
+    activations::recognise,
+    linear::from_matmul,
+    padding::into_conv,
+    affine::into_weights,
+    epilogue::residual,
+    epilogue::activation,
+];
+
+/// The constants that folding makes may take `budget` bytes.
+pub(crate) fn optimize(graph: &mut Graph, budget: usize) -> Result<()> {
+    prune::prune(graph);
+    fold::fold(graph, budget)?;
+    for rule in RULES {
+        prune::prune(graph);
+        rewrite(graph, rule)?;
+    }
+    prune::prune(graph);
+    Ok(())
+}
