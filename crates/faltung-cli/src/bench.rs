@@ -9,7 +9,8 @@ use faltung::autograd::{Backward, grad_with};
 use faltung::{Conv, Tensor};
 use faltung_cpu::Cpu;
 
-use crate::text::rate_text;
+use crate::text::{processor_text, rate_text};
+use crate::{Profiling, onnx};
 
 /// The built-in layers, each with the command-line flags that describe it.
 const LAYERS: [(&str, &str); 10] = [
@@ -37,10 +38,13 @@ const LAYERS: [(&str, &str); 10] = [
 /// Each pass is repeated for this long, and its fastest run counts.
 const DURATION: Duration = Duration::from_millis(200);
 
-/// Without --input, a built-in set of layers is timed. Sizes are joined by x; a single one stands
-/// for all spatial axes.
+/// Without FILE or --input, a built-in set of layers is timed. Sizes are joined by x; in a layer, a
+/// single one stands for all spatial axes.
 #[derive(Parser)]
 pub struct Arguments {
+    #[command(flatten)]
+    model: onnx::bench::Arguments,
+
     /// The input of your own layer: batch, channels and one to three sizes, such as 8x64x56x56
     #[arg(long, value_name = "SHAPE", value_delimiter = 'x', requires = "out_channels")]
     input: Vec<usize>,
@@ -102,7 +106,17 @@ pub struct Arguments {
     direct: bool,
 }
 
-pub fn run(arguments: &Arguments) -> Result<()> {
+pub fn run(arguments: &Arguments, profiling: &Profiling) -> Result<()> {
+    let Some(file) = &arguments.model.file else {
+        return profiling.record(|| time_layers(arguments));
+    };
+    if arguments.direct {
+        faltung::set_direct_conv(true);
+    }
+    onnx::bench::run(file, &arguments.model, profiling)
+}
+
+fn time_layers(arguments: &Arguments) -> Result<()> {
     let built_in = |&(name, flags): &(&'static str, &str)| {
         let layer = Arguments::try_parse_from(["bench"].into_iter().chain(flags.split(' ')))?;
         Ok((name, Layer::new(&Arguments { direct: arguments.direct, ..layer })?))
@@ -113,12 +127,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     };
 
     let cpu = Cpu::detect()?.with_threads(faltung::num_threads());
-    let (model, isa, threads, cache) =
-        (cpu.model(), cpu.isa(), cpu.threads(), cpu.cache_bytes() >> 10);
-    writeln!(
-        stdout(),
-        "{model} with {isa} and {cache} KiB of L2 cache a core; threads: {threads}"
-    )?;
+    writeln!(stdout(), "{}", processor_text(&cpu))?;
     writeln!(stdout(), "measured peak {:.0} GFLOP/s", cpu.measure_peak()? / 1e9)?;
     writeln!(
         stdout(),

@@ -3,6 +3,7 @@
 mod bench;
 mod classify;
 mod examples;
+mod onnx;
 mod ranks;
 mod terminal;
 mod text;
@@ -41,7 +42,11 @@ enum Command {
     Train(train::Arguments),
     /// Tell what pictures show
     Classify(classify::Arguments),
-    /// Time convolutions on this machine
+    /// List the inputs, outputs and operators of an ONNX file
+    Inspect(onnx::inspect::Arguments),
+    /// Run an ONNX file on arrays that NumPy saved
+    Run(onnx::run::Arguments),
+    /// Time an ONNX file, or convolutions on this machine
     Bench(bench::Arguments),
 }
 
@@ -50,7 +55,7 @@ fn main() -> ExitCode {
     if let Some(threads) = cli.threads {
         faltung::set_num_threads(threads.get());
     }
-    match run(cli.command, cli.profile) {
+    match run(cli.command, &Profiling(cli.profile)) {
         Ok(()) => ExitCode::SUCCESS,
         // A broken pipe is no failure: the reader, such as `head`, has stopped reading.
         Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
@@ -67,23 +72,41 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(command: Command, profile: Option<Option<PathBuf>>) -> anyhow::Result<()> {
+fn run(command: Command, profiling: &Profiling) -> anyhow::Result<()> {
     // Report a bad `FALTUNG_ISA` or `FALTUNG_THREADS` here, and not as an error of the first tensor
     // operation.
     faltung_cpu::Cpu::detect()?;
-    let profiler = (profile.is_some() && ranks::is_rank_zero()).then(faltung::Profiler::start);
-    let outcome = match command {
-        Command::Train(arguments) => {
-            ranks::run(|ranks| relay_warnings(|| train::run(&arguments, ranks)))
+    match command {
+        Command::Train(arguments) => profiling
+            .record(|| ranks::run(|ranks| relay_warnings(|| train::run(&arguments, ranks)))),
+        Command::Classify(arguments) => {
+            profiling.record(|| relay_warnings(|| classify::run(&arguments)))
         }
-        Command::Classify(arguments) => relay_warnings(|| classify::run(&arguments)),
-        Command::Bench(arguments) => bench::run(&arguments),
-    };
-    if let Some(figures) = profiler.map(faltung::Profiler::finish) {
-        eprintln!("{figures}");
-        profile.flatten().into_iter().try_for_each(|path| figures.save_trace(path))?;
+        Command::Inspect(arguments) => profiling.record(|| onnx::inspect::run(&arguments)),
+        Command::Run(arguments) => onnx::run::run(&arguments, profiling),
+        Command::Bench(arguments) => bench::run(&arguments, profiling),
     }
-    outcome
+}
+
+/// The value of `--profile`.
+struct Profiling(Option<Option<PathBuf>>);
+
+impl Profiling {
+    fn is_on(&self) -> bool {
+        self.0.is_some() && ranks::is_rank_zero()
+    }
+
+    /// Runs `work`. If profiling is on, it then prints where the time went, even after an error.
+    fn record<T>(&self, work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
+        let profiler = self.is_on().then(faltung::Profiler::start);
+        let outcome = work();
+        if let Some(figures) = profiler.map(faltung::Profiler::finish) {
+            // The table has the names that an ONNX file gives its nodes.
+            figures.to_string().lines().for_each(|line| eprintln!("{}", printable(line)));
+            self.0.iter().flatten().try_for_each(|path| figures.save_trace(path))?;
+        }
+        outcome
+    }
 }
 
 /// The option that chooses a device.

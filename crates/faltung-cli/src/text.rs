@@ -1,13 +1,31 @@
-//! Formatting for the terminal: names with their control characters escaped, JSON and rates.
+//! Formatting for the terminal: names with their control characters escaped, JSON, tables and
+//! rates.
 
 use faltung::internal::text::escaped;
 pub use faltung::internal::text::printable;
 pub use faltung::internal::{first_names, name_text};
+use faltung_cpu::Cpu;
 
 /// One line of JSON. It may go to a terminal, so the characters that could control one are escaped
 /// even where JSON allows them.
 pub fn json(value: &impl serde::Serialize) -> serde_json::Result<String> {
     Ok(escaped(&serde_json::to_string(value)?, |char| format!("\\u{:04x}", u32::from(char))))
+}
+
+/// A line for each row, with both cells escaped and the second ones aligned.
+pub fn columns(rows: &[(String, String)]) -> impl Iterator<Item = String> {
+    /// A longer first cell does not push the other rows to the right.
+    const MAX_WIDTH: usize = 60;
+    let widths = rows.iter().map(|(name, _)| printable(name).chars().count());
+    let width = widths.max().unwrap_or(0).min(MAX_WIDTH);
+    rows.iter()
+        .map(move |(name, value)| format!("{:width$}  {}", printable(name), printable(value)))
+}
+
+pub fn processor_text(cpu: &Cpu) -> String {
+    let (model, isa, threads, cache) =
+        (cpu.model(), cpu.isa(), cpu.threads(), cpu.cache_bytes() >> 10);
+    format!("{model} with {isa} and {cache} KiB of L2 cache a core; threads: {threads}")
 }
 
 /// A rate rounded to a whole number, or to two significant digits if it is below 10.
