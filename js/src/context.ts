@@ -1,12 +1,11 @@
 // Scopes, modes and the random generator.
 
 import { engine } from "./instance.js";
-import { freeing, type Handle } from "./lifetime.js";
-import { Tensor } from "./tensor.js";
+import { freeing, Handle } from "./lifetime.js";
 
 /**
- * Runs `work`, and frees the tensors that it made. Those that it returns, also within arrays, maps
- * and objects, and those that it calls `keep()` on, live on.
+ * Runs `work`, and frees the tensors and models that it made. Those that it returns, also within
+ * arrays, maps and objects, and those that it calls `keep()` on, live on.
  */
 export function scope<T>(work: () => T): T {
   return freeing(() => synchronous("scope", work), handlesIn);
@@ -58,8 +57,8 @@ function synchronous<T>(name: string, work: () => T): T {
 function* handlesIn(result: unknown): Iterable<Handle> {
   const found = new Set([result]);
   for (const value of found) {
-    if (value instanceof Tensor) {
-      yield value.handle;
+    if (value instanceof Handle) {
+      yield value;
     } else if (typeof value === "object" && value !== null && !ArrayBuffer.isView(value)) {
       const isCollection = value instanceof Map || value instanceof Set;
       for (const part of isCollection ? value.values() : Object.values(value)) found.add(part);

@@ -52,11 +52,14 @@ export function save(tensors: Record<string, Tensor>): Uint8Array<ArrayBuffer> {
 
 /** The tensors in the bytes of a safetensors, `.npz` or PyTorch file. No code in it is run. */
 export function load(file: ArrayBuffer | ArrayBufferView): Record<string, Tensor> {
-  if (!(kindOf(file) === "ArrayBuffer" || ArrayBuffer.isView(file))) {
-    throw new TypeError("load: it takes a file's bytes, as an ArrayBuffer or a Uint8Array");
-  }
-  const entries = engine.ask<[string, Made][]>("load", bytesOf(file));
+  const entries = engine.ask<[string, Made][]>("load", fileBytes("load", file));
   return Object.fromEntries(entries.map(([name, made]) => [name, Tensor.of(made)]));
+}
+
+/** @internal */
+export function fileBytes(caller: string, file: ArrayBuffer | ArrayBufferView): Uint8Array {
+  if (kindOf(file) === "ArrayBuffer" || ArrayBuffer.isView(file)) return bytesOf(file);
+  throw new TypeError(`${caller}: it takes a file's bytes, as an ArrayBuffer or a Uint8Array`);
 }
 
 function bytesOf(data: ArrayBuffer | ArrayBufferView): Uint8Array {

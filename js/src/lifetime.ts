@@ -1,24 +1,33 @@
-// When tensors give their memory back.
+// When tensors and models give their memory back.
 
 import { engine } from "./instance.js";
 
 /** What the open scopes will free, the innermost last. */
 const scopes: Set<Handle>[] = [];
-const collector = new FinalizationRegistry<number>((index) => engine.release(index));
+const collector = new FinalizationRegistry<[Kind, number]>((held) => release(...held));
 
-/** The ownership of one of the module's tensors. */
+type Kind = "tensor" | "model";
+
+function release(kind: Kind, index: number): void {
+  if (kind === "tensor") engine.release(index);
+  else engine.ask({ releaseModel: index });
+}
+
+/** The ownership of one of the module's tensors or models. */
 export class Handle {
+  readonly #kind: Kind;
   #index: number | null;
 
-  constructor(index: number) {
+  constructor(index: number, kind: Kind = "tensor") {
+    this.#kind = kind;
     this.#index = index;
-    collector.register(this, index, this);
+    collector.register(this, [kind, index], this);
     scopes.at(-1)?.add(this);
   }
 
   get index(): number {
     if (this.#index === null) {
-      throw new Error("the tensor was freed, by dispose() or at the end of its scope");
+      throw new Error(`the ${this.#kind} was freed, by dispose() or at the end of its scope`);
     }
     return this.#index;
   }
@@ -26,7 +35,7 @@ export class Handle {
   free(): void {
     if (this.#index === null) return;
     collector.unregister(this);
-    engine.release(this.#index);
+    release(this.#kind, this.#index);
     this.#index = null;
   }
 

@@ -32,10 +32,10 @@ run(
 );
 cpSync("../crates/faltung-cli/data", `${folder}/data`, { recursive: true });
 
-test("the module is under 1 MB compressed", (t) => {
+test("the module is under 1.4 MB compressed", (t) => {
   const { length } = gzipSync(readFileSync(`${folder}/node_modules/faltung-js/dist/faltung.wasm`));
   t.diagnostic(`${length} bytes`);
-  assert.ok(length < 1e6);
+  assert.ok(length < 1.4e6);
 });
 
 test("it trains the network", (t) => {

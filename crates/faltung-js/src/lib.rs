@@ -2,6 +2,7 @@
 //! bytes beside it, so the module needs no generated glue.
 
 mod call;
+mod models;
 mod request;
 mod slots;
 mod table;

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 
 use crate::call::call;
+use crate::models;
 use crate::slots::{self, Slot};
 use crate::table::{self, dtype_name, dtype_named};
 
@@ -45,6 +46,10 @@ pub enum Request {
     Step(String, Vec<f64>, Vec<(u64, Handle, Vec<Handle>)>),
     Save(BTreeMap<String, Handle>),
     Load,
+    LoadModel,
+    /// A model, and its inputs by name.
+    RunModel(Handle, Vec<(String, Handle)>),
+    ReleaseModel(Handle),
     Count,
 }
 
@@ -106,6 +111,12 @@ impl Request {
                 .into_iter()
                 .map(|(name, own)| json!([name, new(own)]))
                 .collect(),
+            Request::LoadModel => models::load(bytes)?,
+            Request::RunModel(model, inputs) => models::run(model, inputs)?,
+            Request::ReleaseModel(model) => {
+                models::release(model);
+                Json::Null
+            }
             Request::Count => slots::count().into(),
         })
     }
