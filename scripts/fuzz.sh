@@ -9,7 +9,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../fuzz"
 seconds=$1
 shift
-(($#)) || set -- idx weights checkpoint configuration geometry operations
+(($#)) || set -- idx weights checkpoint configuration onnx geometry operations
 
 for target; do
     mkdir -p "corpus/$target"

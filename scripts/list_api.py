@@ -15,9 +15,10 @@ from pathlib import Path
 from typing import Generic
 
 ROOT = Path(__file__).resolve().parents[1]
-CRATES = ["faltung", "faltung_core", "faltung_models", "faltung_mpi", "faltung_conformance"]
+CRATES = ["faltung", "faltung_core", "faltung_graph", "faltung_models", "faltung_mpi"]
+CRATES += ["faltung_conformance"]
 MODULES = ["", ".autograd", ".fft", ".nn", ".nn.functional", ".nn.grad", ".optim", ".torch"]
-MODULES += [".nn.utils", ".utils", ".utils.checkpoint"]
+MODULES += [".nn.utils", ".onnx", ".utils", ".utils.checkpoint"]
 
 
 def squeezed(text: str) -> str:
@@ -89,7 +90,7 @@ def javascript() -> Iterator[str]:
 
 
 def command() -> Iterator[str]:
-    for name in ("train", "classify", "bench"):
+    for name in ("train", "classify", "inspect", "run", "bench"):
         text = subprocess.check_output([ROOT / "target/debug/faltung", name, "-h"], text=True)
         yield from re.findall(r"Usage: (.*)", text)
         options = re.findall(r"^ +((?:-\w, )?--\S+(?: <\S+)?)", text, re.M)

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use arbitrary::Unstructured;
 use faltung::io::{self, Checkpoint};
 use faltung::nn::{Linear, Module};
-use faltung::{DType, Result, Tensor, optim};
+use faltung::{Create, DType, Result, Tensor, optim};
+use faltung_core::budget::with_budget;
+use faltung_graph::{Dim, Load, Model, Port};
 use faltung_models::{Classifier, Wav2Vec2};
 use serde_json::Value;
 
@@ -29,6 +31,28 @@ pub fn weights(bytes: &[u8]) -> bool {
         _ = (tensor.to_string(), tensor.to_dtype(DType::F64).and_then(|own| own.to_bytes()));
     }
     true
+}
+
+/// Loads an ONNX file in both ways, runs it on ones, and saves it.
+pub fn onnx(bytes: &[u8]) -> bool {
+    let input = |port: &Port| {
+        let size = |dim: &Dim| if let Dim::Fixed(size) = dim { *size } else { 2 };
+        let shape = Vec::from_iter(port.shape().unwrap_or_default().iter().map(size));
+        let ones = Tensor::ones_with(shape, Create::new().dtype(port.dtype().unwrap()))?;
+        Ok((port.name().to_owned(), ones))
+    };
+    // A loop may rightly run for ever.
+    let has_loop = bytes.windows(4).any(|word| word == b"Loop");
+    [false, true].into_iter().all(|trainable| {
+        let Ok(model) = Model::from_bytes_with(bytes, Load::new().trainable(trainable)) else {
+            return false;
+        };
+        if !has_loop {
+            let run = || model.run(model.inputs().iter().map(input).collect::<Result<Vec<_>>>()?);
+            _ = with_budget(1 << 20, run);
+        }
+        !trainable || Model::from_bytes(&model.to_onnx().unwrap()).is_ok()
+    })
 }
 
 /// The main file of a checkpoint, whose shards are whole.

@@ -13,11 +13,12 @@ use arbitrary::Unstructured;
 pub type Target = fn(&[u8]) -> bool;
 
 /// Each has examples in the folder of its name under `seeds`, unless any bytes will do.
-pub const TARGETS: [(&str, Target); 6] = [
+pub const TARGETS: [(&str, Target); 7] = [
     ("idx", |bytes| idx::parse(bytes).is_ok()),
     ("weights", files::weights),
     ("checkpoint", files::checkpoint),
     ("configuration", files::configuration),
+    ("onnx", files::onnx),
     ("geometry", |bytes| operations::call(bytes, true)),
     ("operations", |bytes| operations::call(bytes, false)),
 ];

@@ -61,4 +61,4 @@ macro_rules! tests {
     )*};
 }
 
-tests!(idx: 2000, weights: 5000, checkpoint: 2000, configuration: 500, geometry: 10_000, operations: 20_000);
+tests!(idx: 2000, weights: 5000, checkpoint: 2000, configuration: 500, onnx: 5000, geometry: 10_000, operations: 20_000);

@@ -21,13 +21,14 @@ from ._task import spawn as spawn
 _methods.install()
 
 if _typing.TYPE_CHECKING:
+    from . import onnx as onnx
     from . import torch as torch
 else:
 
     def __getattr__(name):
-        """Imports `faltung.torch`, and with it PyTorch, only when it is asked for."""
-        if name != "torch":
+        """Imports `faltung.onnx`, or `faltung.torch` and PyTorch, only when it is asked for."""
+        if name not in ("onnx", "torch"):
             raise AttributeError(f"module 'faltung' has no attribute {name!r}")
-        import faltung.torch
+        import importlib
 
-        return faltung.torch
+        return importlib.import_module(f"faltung.{name}")

@@ -89,6 +89,33 @@ class _OptimizerState:
     def entries(self) -> _Entries: ...
     def step(self, name: str, parameters: list[tuple[Tensor, list[builtins.float]]]) -> None: ...
 
+_Port: TypeAlias = tuple[str, str, list[builtins.int | str | None] | None]
+
+@final
+class _Graph:
+    def __new__(
+        cls, source: str | bytes, trainable: builtins.bool, optimize: builtins.bool
+    ) -> _Graph: ...
+    def inputs(self) -> list[_Port]: ...
+    def outputs(self) -> list[_Port]: ...
+    def metadata(self) -> dict[str, Any]: ...
+    def parameters(self) -> list[tuple[str, Tensor]]: ...
+    def run(self, inputs: dict[str, Tensor], parameters: list[Tensor]) -> list[Tensor]: ...
+    def state_dict(self, parameters: dict[str, Tensor]) -> dict[str, Tensor]: ...
+    def load_state_dict(self, state: dict[str, Tensor]) -> None: ...
+    def save(self, parameters: dict[str, Tensor], path: str | PathLike[str]) -> None: ...
+
+@final
+class _Session:
+    def __new__(
+        cls,
+        graph: _Graph,
+        threads: builtins.int,
+        to_tensor: Callable[[str, str, Any], Tensor],
+        to_array: Callable[[str, str, Tensor], NDArray[Any]],
+    ) -> _Session: ...
+    def run(self, names: Sequence[str] | None, feed: dict[str, Any]) -> list[NDArray[Any]]: ...
+
 @final
 class Generator:
     def manual_seed(self, seed: builtins.int) -> Generator: ...
@@ -157,7 +184,7 @@ class Tensor:
     def __add__(self, other: Tensor | builtins.float, /) -> Tensor:
         """`input + alpha * other`"""
     def __and__(self, other: Tensor | builtins.float, /) -> Tensor:
-        """`input & other`, on bools."""
+        """`input & other`"""
     def __eq__(self, other: Tensor | builtins.float, /) -> Tensor:  # type: ignore[override]
         """`input == other`"""
     def __floordiv__(self, other: Tensor | builtins.float, /) -> Tensor:
@@ -171,13 +198,15 @@ class Tensor:
     def __imul__(self, other: Tensor | builtins.float, /) -> Tensor:
         """Multiplies by `other`."""
     def __invert__(self) -> Tensor:
-        """`~input`, on bools."""
+        """`~input`"""
     def __isub__(self, other: Tensor | builtins.float, /) -> Tensor:
         """Subtracts `alpha * other`."""
     def __itruediv__(self, other: Tensor | builtins.float, /) -> Tensor:
         """Divides by `other`."""
     def __le__(self, other: Tensor | builtins.float, /) -> Tensor:
         """`input <= other`"""
+    def __lshift__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input << other`"""
     def __lt__(self, other: Tensor | builtins.float, /) -> Tensor:
         """`input < other`"""
     def __matmul__(self, other: Tensor | builtins.float, /) -> Tensor:
@@ -191,37 +220,47 @@ class Tensor:
     def __neg__(self) -> Tensor:
         """Each element with the opposite sign."""
     def __or__(self, other: Tensor | builtins.float, /) -> Tensor:
-        """`input | other`, on bools."""
+        """`input | other`"""
     def __pow__(self, other: Tensor | builtins.float, /) -> Tensor:
         """`input ** exponent`"""
     def __radd__(self, other: Tensor | builtins.float, /) -> Tensor:
         """`input + alpha * other`"""
     def __rand__(self, other: Tensor | builtins.float, /) -> Tensor:
-        """`input & other`, on bools."""
+        """`input & other`"""
     def __rfloordiv__(self, other: Tensor | builtins.float, /) -> Tensor:
         """`input // other`"""
+    def __rlshift__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input << other`"""
     def __rmod__(self, other: Tensor | builtins.float, /) -> Tensor:
         """`input % other`"""
     def __rmul__(self, other: Tensor | builtins.float, /) -> Tensor:
         """`input * other`"""
     def __ror__(self, other: Tensor | builtins.float, /) -> Tensor:
-        """`input | other`, on bools."""
+        """`input | other`"""
     def __rpow__(self, other: Tensor | builtins.float, /) -> Tensor:
         """`input ** exponent`"""
+    def __rrshift__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input >> other`"""
+    def __rshift__(self, other: Tensor | builtins.float, /) -> Tensor:
+        """`input >> other`"""
     def __rsub__(self, other: Tensor | builtins.float, /) -> Tensor:
         """`input - alpha * other`"""
     def __rtruediv__(self, other: Tensor | builtins.float, /) -> Tensor:
         """`input / other`, in floats unless the quotient is rounded."""
     def __rxor__(self, other: Tensor | builtins.float, /) -> Tensor:
-        """`input ^ other`, on bools."""
+        """`input ^ other`"""
     def __sub__(self, other: Tensor | builtins.float, /) -> Tensor:
         """`input - alpha * other`"""
     def __truediv__(self, other: Tensor | builtins.float, /) -> Tensor:
         """`input / other`, in floats unless the quotient is rounded."""
     def __xor__(self, other: Tensor | builtins.float, /) -> Tensor:
-        """`input ^ other`, on bools."""
+        """`input ^ other`"""
     def abs(self) -> Tensor:
         """The magnitude of each element."""
+    def acos(self) -> Tensor:
+        """The arccosine of each element."""
+    def acosh(self) -> Tensor:
+        """The inverse hyperbolic cosine of each element."""
     def add(self, other: Tensor | builtins.float, alpha: builtins.float = 1) -> Tensor:
         """`input + alpha * other`"""
     def add_(self, other: Tensor | builtins.float, alpha: builtins.float = 1) -> Tensor:
@@ -261,8 +300,28 @@ class Tensor:
         stable: builtins.bool = False,
     ) -> Tensor:
         """The indices of `sort`."""
+    def asin(self) -> Tensor:
+        """The arcsine of each element."""
+    def asinh(self) -> Tensor:
+        """The inverse hyperbolic sine of each element."""
+    def atan(self) -> Tensor:
+        """The arctangent of each element."""
+    def atanh(self) -> Tensor:
+        """The inverse hyperbolic tangent of each element."""
     def bfloat16(self) -> Tensor:
         """The tensor as bfloat16."""
+    def bitwise_and(self, other: Tensor | builtins.float) -> Tensor:
+        """`input & other`"""
+    def bitwise_left_shift(self, other: Tensor | builtins.float) -> Tensor:
+        """`input << other`"""
+    def bitwise_not(self) -> Tensor:
+        """`~input`"""
+    def bitwise_or(self, other: Tensor | builtins.float) -> Tensor:
+        """`input | other`"""
+    def bitwise_right_shift(self, other: Tensor | builtins.float) -> Tensor:
+        """`input >> other`"""
+    def bitwise_xor(self, other: Tensor | builtins.float) -> Tensor:
+        """`input ^ other`"""
     def bool(self) -> Tensor:
         """The tensor as bool."""
     def byte(self) -> Tensor:
@@ -283,10 +342,16 @@ class Tensor:
         """Takes the elements of `src`."""
     def cos(self) -> Tensor:
         """The cosine of each element."""
+    def cosh(self) -> Tensor:
+        """The hyperbolic cosine of each element."""
     def cpu(self) -> Tensor:
         """The tensor in main memory."""
+    def cumprod(self, dim: builtins.int, dtype: _DType | None = None) -> Tensor:
+        """The running product along `dim`."""
     def cumsum(self, dim: builtins.int, dtype: _DType | None = None) -> Tensor:
         """The running sum along `dim`."""
+    def det(self) -> Tensor:
+        """The determinant of each square matrix in the last two dimensions."""
     def detach(self) -> Tensor:
         """The same elements, untracked."""
     def div(self, other: Tensor | builtins.float, rounding_mode: str | None = None) -> Tensor:
@@ -303,6 +368,8 @@ class Tensor:
         """The exponential of each element."""
     def expand(self, *size: builtins.int | Sequence[builtins.int]) -> Tensor:
         """The view that repeats dimensions of size 1. A size of -1 stays as it is."""
+    def expm1(self) -> Tensor:
+        """`exp(input) - 1`"""
     def fill_(self, value: Tensor | builtins.float) -> Tensor:
         """Sets every element to `value`."""
     def flatten(self, start_dim: builtins.int = 0, end_dim: builtins.int = -1) -> Tensor:
@@ -360,6 +427,8 @@ class Tensor:
         """`log(1 + input)`"""
     def log_softmax(self, dim: builtins.int, dtype: _DType | None = None) -> Tensor:
         """The logarithm of the softmax along `dim`."""
+    def logcumsumexp(self, dim: builtins.int) -> Tensor:
+        """The logarithm of the running sum of the exponentials along `dim`."""
     def logical_and(self, other: Tensor) -> Tensor:
         """Whether both of each pair are not zero."""
     def logical_not(self) -> Tensor:
@@ -469,8 +538,26 @@ class Tensor:
         """Each element rounded to so many decimals, or to the even one of two."""
     def rsqrt(self) -> Tensor:
         """`1 / sqrt(input)`"""
+    def scatter(
+        self,
+        dim: builtins.int,
+        index: Tensor,
+        src: Tensor | builtins.float | None = None,
+        value: Tensor | builtins.float | None = None,
+    ) -> Tensor:
+        """The tensor with each element of `src`, or one `value`, written where `index` says
+        along `dim`."""
     def scatter_add(self, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor:
         """The tensor with each element of `src` added where `index` says along `dim`."""
+    def scatter_reduce(
+        self,
+        dim: builtins.int,
+        index: Tensor,
+        src: Tensor,
+        reduce: str,
+        include_self: builtins.bool = True,
+    ) -> Tensor:
+        """`scatter` that combines the elements which meet: by sum, prod, mean, amax or amin."""
     def select(self, dim: builtins.int, index: builtins.int) -> Tensor:
         """The view of one index of `dim`."""
     def sigmoid(self) -> Tensor:
@@ -479,6 +566,8 @@ class Tensor:
         """The sign of each element."""
     def sin(self) -> Tensor:
         """The sine of each element."""
+    def sinh(self) -> Tensor:
+        """The hyperbolic sine of each element."""
     def slice(
         self,
         dim: builtins.int = 0,
@@ -610,6 +699,12 @@ class Tensor:
 def abs(input: Tensor) -> Tensor:
     """The magnitude of each element."""
 
+def acos(input: Tensor) -> Tensor:
+    """The arccosine of each element."""
+
+def acosh(input: Tensor) -> Tensor:
+    """The inverse hyperbolic cosine of each element."""
+
 def add(
     input: Tensor | builtins.float, other: Tensor | builtins.float, alpha: builtins.float = 1
 ) -> Tensor:
@@ -671,6 +766,36 @@ def argsort(
 ) -> Tensor:
     """The indices of `sort`."""
 
+def asin(input: Tensor) -> Tensor:
+    """The arcsine of each element."""
+
+def asinh(input: Tensor) -> Tensor:
+    """The inverse hyperbolic sine of each element."""
+
+def atan(input: Tensor) -> Tensor:
+    """The arctangent of each element."""
+
+def atanh(input: Tensor) -> Tensor:
+    """The inverse hyperbolic tangent of each element."""
+
+def bitwise_and(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
+    """`input & other`"""
+
+def bitwise_left_shift(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
+    """`input << other`"""
+
+def bitwise_not(input: Tensor) -> Tensor:
+    """`~input`"""
+
+def bitwise_or(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
+    """`input | other`"""
+
+def bitwise_right_shift(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
+    """`input >> other`"""
+
+def bitwise_xor(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
+    """`input ^ other`"""
+
 def cat(tensors: Sequence[Tensor], dim: builtins.int = 0) -> Tensor:
     """The tensors one after the other along `dim`."""
 
@@ -693,8 +818,17 @@ def clone(input: Tensor) -> Tensor:
 def cos(input: Tensor) -> Tensor:
     """The cosine of each element."""
 
+def cosh(input: Tensor) -> Tensor:
+    """The hyperbolic cosine of each element."""
+
+def cumprod(input: Tensor, dim: builtins.int, dtype: _DType | None = None) -> Tensor:
+    """The running product along `dim`."""
+
 def cumsum(input: Tensor, dim: builtins.int, dtype: _DType | None = None) -> Tensor:
     """The running sum along `dim`."""
+
+def det(input: Tensor) -> Tensor:
+    """The determinant of each square matrix in the last two dimensions."""
 
 def detach(input: Tensor) -> Tensor:
     """The same elements, untracked."""
@@ -704,6 +838,9 @@ def div(
 ) -> Tensor:
     """`input / other`, in floats unless the quotient is rounded."""
 
+def einsum(equation: str, *operands: Tensor | Sequence[Tensor]) -> Tensor:
+    """Sums products of the operands' elements, as an equation such as `ij,jk->ik` says."""
+
 def eq(input: Tensor, other: Tensor | builtins.float) -> Tensor:
     """`input == other`"""
 
@@ -712,6 +849,9 @@ def erf(input: Tensor) -> Tensor:
 
 def exp(input: Tensor) -> Tensor:
     """The exponential of each element."""
+
+def expm1(input: Tensor) -> Tensor:
+    """`exp(input) - 1`"""
 
 def eye(
     n: builtins.int,
@@ -827,6 +967,9 @@ def log1p(input: Tensor) -> Tensor:
 
 def log_softmax(input: Tensor, dim: builtins.int, dtype: _DType | None = None) -> Tensor:
     """The logarithm of the softmax along `dim`."""
+
+def logcumsumexp(input: Tensor, dim: builtins.int) -> Tensor:
+    """The logarithm of the running sum of the exponentials along `dim`."""
 
 def logical_and(input: Tensor, other: Tensor) -> Tensor:
     """Whether both of each pair are not zero."""
@@ -1049,8 +1192,28 @@ def round(input: Tensor, decimals: builtins.int = 0) -> Tensor:
 def rsqrt(input: Tensor) -> Tensor:
     """`1 / sqrt(input)`"""
 
+def scatter(
+    input: Tensor,
+    dim: builtins.int,
+    index: Tensor,
+    src: Tensor | builtins.float | None = None,
+    value: Tensor | builtins.float | None = None,
+) -> Tensor:
+    """The tensor with each element of `src`, or one `value`, written where `index` says
+    along `dim`."""
+
 def scatter_add(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor:
     """The tensor with each element of `src` added where `index` says along `dim`."""
+
+def scatter_reduce(
+    input: Tensor,
+    dim: builtins.int,
+    index: Tensor,
+    src: Tensor,
+    reduce: str,
+    include_self: builtins.bool = True,
+) -> Tensor:
+    """`scatter` that combines the elements which meet: by sum, prod, mean, amax or amin."""
 
 def select(input: Tensor, dim: builtins.int, index: builtins.int) -> Tensor:
     """The view of one index of `dim`."""
@@ -1063,6 +1226,9 @@ def sign(input: Tensor) -> Tensor:
 
 def sin(input: Tensor) -> Tensor:
     """The sine of each element."""
+
+def sinh(input: Tensor) -> Tensor:
+    """The hyperbolic sine of each element."""
 
 def slice(
     input: Tensor,
@@ -1220,6 +1386,8 @@ __all__ = [
     "Tensor",
     "__version__",
     "abs",
+    "acos",
+    "acosh",
     "add",
     "all",
     "amax",
@@ -1229,7 +1397,17 @@ __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "asin",
+    "asinh",
+    "atan",
+    "atanh",
     "bfloat16",
+    "bitwise_and",
+    "bitwise_left_shift",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_right_shift",
+    "bitwise_xor",
     "bool",
     "cat",
     "ceil",
@@ -1237,15 +1415,20 @@ __all__ = [
     "clamp",
     "clone",
     "cos",
+    "cosh",
+    "cumprod",
     "cumsum",
+    "det",
     "detach",
     "div",
     "double",
     "dtype",
+    "einsum",
     "empty_cache",
     "eq",
     "erf",
     "exp",
+    "expm1",
     "eye",
     "flatten",
     "flip",
@@ -1278,6 +1461,7 @@ __all__ = [
     "log",
     "log1p",
     "log_softmax",
+    "logcumsumexp",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -1324,13 +1508,16 @@ __all__ = [
     "round",
     "rsqrt",
     "save",
+    "scatter",
     "scatter_add",
+    "scatter_reduce",
     "select",
     "set_direct_conv",
     "set_num_threads",
     "sigmoid",
     "sign",
     "sin",
+    "sinh",
     "slice",
     "slice_scatter",
     "softmax",

@@ -1,7 +1,10 @@
+import os
 import zlib
 
 import numpy as np
 import pytest
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture

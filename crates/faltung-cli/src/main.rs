@@ -101,8 +101,7 @@ impl Profiling {
         let profiler = self.is_on().then(faltung::Profiler::start);
         let outcome = work();
         if let Some(figures) = profiler.map(faltung::Profiler::finish) {
-            // The table has the names that an ONNX file gives its nodes.
-            figures.to_string().lines().for_each(|line| eprintln!("{}", printable(line)));
+            eprintln!("{figures}");
             self.0.iter().flatten().try_for_each(|path| figures.save_trace(path))?;
         }
         outcome

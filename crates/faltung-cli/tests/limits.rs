@@ -2,6 +2,9 @@
 
 #![cfg(target_os = "linux")]
 
+#[path = "../../faltung-graph/tests/writer/mod.rs"]
+mod writer;
+
 use std::fs;
 use std::io::Write;
 use std::path::Path;
@@ -127,4 +130,19 @@ fn idx_files() {
             cause,
         );
     }
+}
+
+#[test]
+fn onnx_constants_that_fold_into_gigabytes() {
+    let size = faltung::Tensor::new([1i64 << 25]).unwrap();
+    let mut graph = writer::Graph::new().constant("size", &size);
+    // Each of these fits, but not all do.
+    for name in (0..40).map(|index| format!("y{index}")) {
+        graph = graph.nodes(&format!("{name} = ConstantOfShape size")).output(
+            &name,
+            writer::FLOAT,
+            "*",
+        );
+    }
+    refuses("run large.onnx", &[("large.onnx", &graph.file())], "a constant that is too large");
 }

@@ -324,15 +324,13 @@ fn names_cannot_control_the_terminal() {
         "run unknown.onnx",
         "run named.onnx",
         "run named.onnx x.npy",
-        "bench named.onnx",
+        "bench named.onnx --profile",
     ] {
         let output = user.command(line).output().unwrap();
         let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
         let is_escaped = !text.contains('\u{1b}') && !text.contains("\nb");
         assert!(is_escaped && text.contains(r"a\u{1b}[2J\nb"), "{line}: {text:?}");
     }
-    let [_, profile] = user.succeeds("bench named.onnx --profile");
-    assert!(!profile.contains('\u{1b}') && profile.contains(r"a\u{1b}[2J"), "{profile:?}");
 }
 
 #[test]

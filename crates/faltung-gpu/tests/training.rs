@@ -1,7 +1,11 @@
 //! What only the GPU promises.
 
-use faltung::nn::Module;
+#[path = "../../faltung-graph/tests/writer/mod.rs"]
+mod writer;
+
+use faltung::nn::{Layer, Module};
 use faltung::{Create, DType, Device, ErrorKind, Profiler, Result, Tensor, optim};
+use faltung_graph::{Load, Model};
 use faltung_models::ResNet;
 
 #[test]
@@ -37,6 +41,41 @@ fn a_step_of_resnet18_matches_the_cpu_and_reads_only_the_loss() -> Result<()> {
     for ((name, got), want) in there.state_dict().iter().zip(here.state_dict().values()) {
         let (error, change) = (norm(got, want)?, norm(&start[name], want)?);
         assert!(change > 0.0 && error < 1e-3 * change, "{name} is off by {error} of {change}");
+    }
+    Ok(())
+}
+
+#[test]
+fn an_onnx_model_matches_the_cpu_and_computes_its_shapes_on_the_host() -> Result<()> {
+    use writer::{FLOAT, Graph, node};
+    faltung::manual_seed(0);
+    let graph = Graph::new().input("x", FLOAT, "n 3 8 8").output("y", FLOAT, "n 5");
+    let file = graph
+        .constant("w", &Tensor::randn([4, 3, 3, 3])?)
+        .constant("head", &Tensor::randn([144, 5])?)
+        .constant("twice", &Tensor::new([1f32, 1., 2., 2.])?)
+        .constant("first", &Tensor::new([0i64])?)
+        .constant("rest", &Tensor::new([-1i64])?)
+        .nodes("a = Conv x w; b = Tanh a; c = Resize b _ twice")
+        .node(node("d = MaxPool c").with("kernel_shape", [2, 2]).with("strides", [2, 2]))
+        .nodes("sizes = Shape d; batch = Gather sizes first")
+        .node(node("shape = Concat batch rest").with("axis", 0))
+        .nodes("e = Reshape d shape; f = MatMul e head; y = Sin f")
+        .file();
+    let (x, gpu) = (Tensor::randn([2, 3, 8, 8])?, Device::gpu()?);
+    for trainable in [false, true] {
+        let model = Model::from_bytes_with(&file, Load::new().trainable(trainable))?;
+        let expected = model.forward(&x)?;
+        model.to_device(gpu)?;
+        let profiler = Profiler::start();
+        let y = model.forward(&x.to_device(gpu)?)?;
+        let profile = profiler.finish();
+        assert!(y.device() == gpu && profile.reads().is_empty(), "{profile}");
+        assert!(y.to_device(Device::cpu())?.sub(expected)?.abs()?.max()?.item::<f32>()? < 1e-3);
+        for weight in model.parameters() {
+            let y = model.forward(&x.to_device(gpu)?)?;
+            assert_eq!(y.sum(..)?.backward()?.get(&weight.get())?.device(), gpu);
+        }
     }
     Ok(())
 }

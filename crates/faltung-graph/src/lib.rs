@@ -27,3 +27,8 @@ mod summary;
 pub use model::{Load, Model, Outputs};
 pub use port::{Dim, Port};
 pub use summary::{Metadata, Summary, inspect};
+
+/// Compiles the manual's programs.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/onnx.md")]
+struct Manual;

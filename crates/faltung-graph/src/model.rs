@@ -53,12 +53,12 @@ impl Load {
 /// Loaded as [trainable](Load::trainable), it is a [`Module`] whose parameters have the file's names:
 ///
 /// ```no_run
-/// use faltung::nn::{Layer, Module};
+/// use faltung::nn::Layer;
 /// use faltung::{Tensor, optim};
 /// use faltung_graph::{Load, Model};
 ///
 /// let net = Model::load_with("net.onnx", Load::new().trainable(true))?;
-/// let mut adam = optim::Adam::new(net.parameters(), 1e-4);
+/// let mut adam = optim::Adam::new(&net).lr(1e-4);
 /// # let (images, labels) = (Tensor::randn([2, 3, 32, 32])?, Tensor::new([0i64, 1])?);
 /// adam.step(&net.forward(&images)?.cross_entropy(&labels)?.backward()?)?;
 /// net.save_onnx("tuned.onnx")?;

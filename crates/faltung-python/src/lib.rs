@@ -10,6 +10,7 @@ mod files;
 mod fork;
 mod function;
 mod generator;
+mod onnx;
 mod optim;
 mod profile;
 mod signature;
@@ -104,6 +105,8 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
         [("nn.functional", &functional), ("nn.grad", &grad), ("fft", &fft)].into_py_dict(py)?,
     )?;
     module.setattr("_OptimizerState", py.get_type::<optim::State>())?;
+    module.setattr("_Graph", py.get_type::<onnx::Graph>())?;
+    module.setattr("_Session", py.get_type::<onnx::Session>())?;
     module.setattr("_Indexed", convert::indexed(py)?)?;
     for function in [
         wrap_pyfunction!(_replace_grad_enabled, module)?,

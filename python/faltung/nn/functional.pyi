@@ -41,6 +41,11 @@ def adaptive_max_pool3d(
 ) -> Any:
     """The maxima of equal parts, and if asked for, their positions."""
 
+def affine_grid(
+    theta: Tensor, size: Sequence[builtins.int], align_corners: builtins.bool | None = None
+) -> Tensor:
+    """The grid for `grid_sample` that affine matrices make of the pixels of a result."""
+
 def avg_pool1d(
     input: Tensor,
     kernel_size: builtins.int | Sequence[builtins.int],
@@ -215,6 +220,18 @@ def cross_entropy(
 ) -> Tensor:
     """The cross-entropy between scores (batch, class, ...) and labels or probabilities."""
 
+def deform_conv2d(
+    input: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: builtins.int | Sequence[builtins.int] = 1,
+    padding: builtins.int | Sequence[builtins.int] = 0,
+    dilation: builtins.int | Sequence[builtins.int] = 1,
+    mask: Tensor | None = None,
+) -> Tensor:
+    """torchvision's convolution in which each tap reads the input at a shifted position."""
+
 def dropout(
     input: Tensor,
     p: builtins.float = 0.5,
@@ -262,6 +279,15 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
 
 def glu(input: Tensor, dim: builtins.int = -1) -> Tensor:
     """The first half of `dim`, times the sigmoid of the second."""
+
+def grid_sample(
+    input: Tensor,
+    grid: Tensor,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: builtins.bool | None = None,
+) -> Tensor:
+    """The values of `input` at the points of `grid`, whose coordinates span -1 to 1."""
 
 def group_norm(
     input: Tensor,
@@ -405,6 +431,9 @@ def nll_loss(
 ) -> Tensor:
     """The negative of the log-probabilities (batch, class, ...) at the labels."""
 
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: builtins.float) -> Tensor:
+    """torchvision's non-maximum suppression: the indices of the boxes kept, best first."""
+
 def normalize(
     input: Tensor,
     p: builtins.float = 2.0,
@@ -436,6 +465,29 @@ def relu(input: Tensor, inplace: builtins.bool = False) -> Tensor:
 
 def relu6(input: Tensor, inplace: builtins.bool = False) -> Tensor:
     """Each element, held between 0 and 6."""
+
+def roi_align(
+    input: Tensor,
+    boxes: Tensor | Sequence[Tensor],
+    output_size: builtins.int | Sequence[builtins.int],
+    spatial_scale: builtins.float = 1.0,
+    sampling_ratio: builtins.int = -1,
+    aligned: builtins.bool = False,
+) -> Tensor:
+    """torchvision's crop and resize of boxes: (count, 5), or (count, 4) for each image."""
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: builtins.float = 0.0,
+    is_causal: builtins.bool = False,
+    scale: builtins.float | None = None,
+    enable_gqa: builtins.bool = False,
+) -> Tensor:
+    """`softmax(query @ key.T * scale) @ value`. A mask of bools is true where a key is
+    seen."""
 
 def sigmoid(input: Tensor) -> Tensor:
     """`1 / (1 + exp(-input))`"""

@@ -13,8 +13,6 @@ use crate::program::{Args, Results};
 #[derive(Clone)]
 pub(crate) enum Op {
     /// `x`
-    Identity,
-    /// `x`
     Unary(Unary),
     /// `a, b`, which broadcast.
     Binary(Binary),

@@ -76,7 +76,8 @@ impl<'a> Layer<'a> {
 
     fn change_by(&self, matcher: &Matcher<'_>, node: &Node) -> Result<Option<Change>> {
         let result = self.node.outputs[0];
-        if let Op::BatchNorm { eps } = node.op {
+        // The channels of a linear layer are its last dimension, and a batch norm's its second.
+        if let (Op::BatchNorm { eps }, 1..) = (&node.op, self.spatial_rank) {
             let vector = |index| {
                 let own = matcher.floats(node.input(index))?;
                 (own.shape() == [self.channels] && own.dtype() == self.weight.dtype())
@@ -86,15 +87,7 @@ impl<'a> Layer<'a> {
             else {
                 return Ok(None);
             };
-            // The channels of a linear layer are its last dimension, and a batch norm's the second.
-            let is_matrix =
-                |input: &Node| matches!(&input.op, Op::Permute(Some(order)) if order.len() == 2);
-            if self.spatial_rank == 0
-                && !matcher.producer(self.node.input(0)).is_some_and(is_matrix)
-            {
-                return Ok(None);
-            }
-            let factor = scale.div(variance.add(eps)?.sqrt()?)?;
+            let factor = scale.div(variance.add(*eps)?.sqrt()?)?;
             return Ok(Some([Some(factor.clone()), Some(bias.sub(mean.mul(factor)?)?)]));
         }
         let with = |op| {

@@ -1,10 +1,11 @@
 //! Constant folding: runs the nodes whose inputs are all constants, and takes the branches whose
 //! conditions are.
 
+use std::collections::HashMap;
+
 use faltung::{ErrorKind, Result, Tensor};
 use faltung_core::budget::with_budget;
 use faltung_core::ensure;
-use smallvec::smallvec;
 
 use crate::graph::{ABSENT, Block, Graph, Id, Node, Op, Values};
 use crate::program::{Value, evaluate_constant};
@@ -15,11 +16,14 @@ struct Folder<'a> {
     uses: Vec<usize>,
     /// The bytes that new constants may still take.
     budget: usize,
+    /// The outputs of a branch that was taken, by the outputs of its `If`.
+    aliases: HashMap<Id, Id>,
 }
 
 pub(super) fn fold(graph: &mut Graph, budget: usize) -> Result<()> {
     let uses = graph.uses();
-    Folder { values: &mut graph.values, uses, budget }.block(&mut graph.body)
+    let aliases = HashMap::new();
+    Folder { values: &mut graph.values, uses, budget, aliases }.block(&mut graph.body)
 }
 
 impl Folder<'_> {
@@ -27,21 +31,28 @@ impl Folder<'_> {
         let mut pending = std::mem::take(&mut block.nodes);
         pending.reverse();
         while let Some(mut node) = pending.pop() {
+            node.inputs.iter_mut().for_each(|id| *id = self.original(*id));
             if let Some(branch) = self.taken_branch(&mut node) {
-                let pass_on = |(&result, &output): (&Id, &Id)| Node {
-                    op: Op::Identity,
-                    inputs: smallvec![result],
-                    outputs: smallvec![output],
-                    origin: node.origin.clone(),
-                };
-                pending.extend(branch.outputs.iter().zip(&node.outputs).map(pass_on));
+                for (&result, &output) in branch.outputs.iter().zip(&node.outputs) {
+                    let result = self.original(result);
+                    self.uses[result.0] += self.uses[output.0];
+                    self.aliases.insert(output, result);
+                }
                 pending.extend(branch.nodes.into_iter().rev());
             } else if !self.node(&mut node).map_err(|error| error.about(&node.origin))? {
                 self.values.infer(&node);
                 block.nodes.push(node);
             }
         }
+        block.outputs.iter_mut().for_each(|id| *id = self.original(*id));
         Ok(())
+    }
+
+    fn original(&self, mut id: Id) -> Id {
+        while let Some(&earlier) = self.aliases.get(&id) {
+            id = earlier;
+        }
+        id
     }
 
     fn taken_branch(&self, node: &mut Node) -> Option<Block> {

@@ -1,7 +1,7 @@
 //! What each operation computes.
 
 use faltung::{DType, PadMode, Result, Tensor, keep};
-use faltung_core::{PerDim, bail, ensure};
+use faltung_core::{PerDim, ensure};
 
 use super::{Args, IntoResults, Operand, Results, Value, layers};
 use crate::graph::{Binary, Op, Reduction, Unary};
@@ -15,7 +15,6 @@ pub(crate) fn evaluate_constant(op: &Op, inputs: &[Value]) -> Result<Results> {
 impl Op {
     pub(super) fn evaluate(&self, args: &mut Args<'_>) -> Result<Results> {
         let result = match *self {
-            Op::Identity => return Ok(args.take_value(0).into_results()),
             Op::Call { ref function, .. } => return function(args),
             Op::If(_) | Op::Loop(_) => unreachable!("a program compiles blocks into routines"),
             Op::Unary(op) => unary(op, args.take(0)?),
@@ -176,26 +175,34 @@ fn pad(mode: PadMode, args: &Args<'_>) -> Result<Tensor> {
         let mut axes = ends.into_iter().enumerate().filter(|(_, ends)| *ends != [0; 2]);
         return axes.try_fold(x.clone(), |x, (axis, ends)| extend(&x, axis as isize, ends, mode));
     };
-    let last_first = Vec::from_iter(ends.into_iter().rev().flatten());
-    match args.optional(2)?.filter(|value| value.numel() > 0) {
-        None => x.pad(last_first),
+    let last_first = Vec::from_iter(ends.iter().rev().flatten().map(|&end| end.max(0)));
+    let padded = match args.optional(2)?.filter(|value| value.numel() > 0) {
+        _ if last_first.iter().all(|&end| end == 0) => x.clone(),
+        None => x.pad(last_first)?,
         Some(value) if x.dtype() != DType::I64 && !value.is_tracked() => {
-            x.pad_with(last_first, PadMode::Constant(args.float(2)?))
+            x.pad_with(last_first, PadMode::Constant(args.float(2)?))?
         }
         Some(value) => {
             let inside = x.ones_like()?.to_dtype(DType::Bool)?.pad(last_first.clone())?;
-            x.pad(last_first)?.where_or(&inside, value.reshape([0usize; 0])?)
+            x.pad(last_first)?.where_or(&inside, value.reshape([0usize; 0])?)?
         }
-    }
+    };
+    (0..).zip(ends).try_fold(padded, |x, (axis, ends)| cut(&x, axis, ends))
+}
+
+/// Cuts off as much at each end of an axis as its padding is negative.
+fn cut(x: &Tensor, axis: isize, ends: [i64; 2]) -> Result<Tensor> {
+    let [low, high] = ends.map(|end| end.min(0).saturating_neg());
+    let size = (x.size(axis)? as i64).saturating_sub(low).saturating_sub(high);
+    ensure!(size >= 0, Shape, "the pads {ends:?} cut more than all of axis {axis}");
+    x.narrow(axis, low, size as usize)
 }
 
 /// Pads one axis with elements of the input, however far, after cutting what is negative.
 fn extend(x: &Tensor, axis: isize, ends: [i64; 2], mode: PadMode) -> Result<Tensor> {
-    let [cut_low, cut_high] = ends.map(|end| end.min(0).saturating_neg());
-    let size = (x.size(axis)? as i64).saturating_sub(cut_low).saturating_sub(cut_high);
-    if size <= 0 {
-        bail!(Shape, "the pads {ends:?} leave nothing of axis {axis} of {:?}", x.shape());
-    }
+    let x = cut(x, axis, ends)?;
+    let size = x.size(axis)? as i64;
+    ensure!(size > 0, Shape, "axis {axis} has no elements to pad with");
     let [low, high] = ends.map(|end| end.max(0));
     let positions = Tensor::arange(-low, size.saturating_add(high), 1)?;
     let sources = match mode {
@@ -206,5 +213,5 @@ fn extend(x: &Tensor, axis: isize, ends: [i64; 2], mode: PadMode) -> Result<Tens
         }
         _ => positions.clamp(0, size - 1)?,
     };
-    x.index_select(axis, &sources.add(cut_low)?.to_device(x.device())?)
+    x.index_select(axis, &sources.to_device(x.device())?)
 }

@@ -92,12 +92,20 @@ pub fn node(line: &str) -> Message {
     let mut words = call.split(' ').map(|word| if word == "_" { "" } else { word });
     let operator = words.next().unwrap();
     let (domain, operator) = operator.rsplit_once('.').unwrap_or(("", operator));
-    Message::default().each(1, words).each(2, outputs.split(' ')).bytes(4, operator).bytes(7, domain)
+    Message::default()
+        .each(1, words)
+        .each(2, outputs.split(' '))
+        .bytes(4, operator)
+        .bytes(7, domain)
 }
 
 /// A tensor's name, type and shape, without its elements.
 pub fn header(name: &str, element: i64, shape: &[i64]) -> Message {
-    shape.iter().fold(Message::default(), |own, &size| own.int(1, size)).int(2, element).bytes(8, name)
+    shape
+        .iter()
+        .fold(Message::default(), |own, &size| own.int(1, size))
+        .int(2, element)
+        .bytes(8, name)
 }
 
 #[derive(Clone, Default)]

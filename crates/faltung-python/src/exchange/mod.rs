@@ -1,6 +1,7 @@
 //! Zero-copy exchange of tensors with other libraries, in both directions.
 
 pub mod dlpack;
+pub mod ndarray;
 pub mod numpy;
 
 use std::sync::Arc;

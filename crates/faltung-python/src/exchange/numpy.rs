@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
 use super::{Foreign, Lent};
-use crate::aliases::Lender;
+use crate::aliases::{Aliases, Lender};
 use crate::dtype::PyDType;
 use crate::tensor::Tensor;
 
@@ -44,25 +44,39 @@ pub fn to_array<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, Py
             value.device()
         )));
     }
-    let memory = Memory(Lent::new(internal::array(&value).clone(), tensor.aliases().clone()));
-    py.import("numpy")?.call_method1("asarray", (memory,))
+    let lent = Lent::new(internal::array(&value).clone(), tensor.aliases().clone());
+    py.import("numpy")?.call_method1("asarray", (Memory { lent, is_writable: false },))
+}
+
+/// Gives the memory of `tensor`, which nothing else may hold, to a writable array.
+pub(super) fn into_array(py: Python<'_>, tensor: faltung::Tensor) -> PyResult<Bound<'_, PyAny>> {
+    let lent = Lent::new(internal::array(&tensor).clone(), Aliases::default());
+    py.import("numpy")?.call_method1("asarray", (Memory { lent, is_writable: true },))
+}
+
+/// NumPy's letter for the kind of a dtype.
+pub(super) fn kind(dtype: DType) -> char {
+    match dtype {
+        DType::Bool => 'b',
+        DType::U8 => 'u',
+        _ if dtype.is_float() => 'f',
+        _ => 'i',
+    }
 }
 
 /// The `base` object of a NumPy array that views a tensor's memory.
 #[pyclass(module = "faltung", frozen)]
-struct Memory(Lent);
+struct Memory {
+    lent: Lent,
+    is_writable: bool,
+}
 
 #[pymethods]
 impl Memory {
     #[getter]
     fn __array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let (array, interface) = (self.0.loan.array(), PyDict::new(py));
-        let kind = match array.dtype {
-            DType::Bool => 'b',
-            DType::U8 => 'u',
-            dtype if dtype.is_float() => 'f',
-            _ => 'i',
-        };
+        let (array, interface) = (self.lent.loan.array(), PyDict::new(py));
+        let kind = kind(array.dtype);
         let (order, size) =
             (if cfg!(target_endian = "big") { '>' } else { '<' }, array.dtype.size());
         let strides = array.layout.strides().iter().map(|stride| stride * size as isize);
@@ -70,7 +84,8 @@ impl Memory {
         interface.set_item("typestr", format!("{order}{kind}{size}"))?;
         interface.set_item("shape", PyTuple::new(py, array.shape())?)?;
         interface.set_item("strides", PyTuple::new(py, strides)?)?;
-        interface.set_item("data", (self.0.loan.first().expose_provenance(), true))?;
+        interface
+            .set_item("data", (self.lent.loan.first().expose_provenance(), !self.is_writable))?;
         Ok(interface)
     }
 }

@@ -143,7 +143,7 @@ impl fmt::Display for Profile {
                 "{:10.2} {share:5.1}% {calls:8} {mib:10.1}  {}{colon}{}",
                 millis(*time),
                 label.title(),
-                label.detail
+                faltung_core::text::printable(&label.detail)
             )?;
         }
         for (title, counts) in

@@ -151,6 +151,10 @@ fn cast(node: &mut Node, to: Element) -> Result<Ids> {
 
 fn bit_cast(node: &mut Node) -> Result<Ids> {
     let (from, to) = (node.element(0), node.type_attribute("to", Element::UNDEFINED)?);
+    let bits = |element: Element| element.integer().map(|(bits, _)| bits);
+    if bits(from).is_some() && bits(from) == bits(to) {
+        return cast(node, to);
+    }
     let (source, target) = (from.dtype()?, to.dtype()?);
     let fits = source.size() == target.size() && !from.is_widened() && !to.is_widened();
     ensure!(fits && target != DType::Bool, Unsupported, "faltung cannot read {from} as {to}");

@@ -99,6 +99,7 @@ fn reduction(node: &mut Node) -> Result<Option<Combine>> {
         ("mul", Some(Combine::Prod)),
         ("max", Some(Combine::Max)),
         ("min", Some(Combine::Min)),
+        ("mean", Some(Combine::Mean)),
     ];
     node.check_same_type([0, 2])?;
     node.wrapping().choice("reduction", &reductions)

@@ -94,14 +94,18 @@ fn einsum(node: &mut Node) -> Result<Ids> {
 fn gemm(node: &mut Node) -> Result<Ids> {
     node.check_same_type(0..3)?;
     let (alpha, beta) = (node.float("alpha", 1.0)?, node.float("beta", 1.0)?);
-    let mut operand = |index: usize, name: &str| {
-        let order = if node.flag(name, false)? { [1, 0] } else { [0, 1] };
-        // Even the order that changes nothing makes sure of a matrix.
-        Ok(node.emit(Op::Permute(Some(PerDim::from_slice(&order))), &[node.input(index)]))
+    let mut operand = |index: usize, name: &str| -> Result<Id> {
+        let (id, element) = (node.input(index), node.element(index));
+        Ok(match node.flag(name, false)? {
+            true => node.step(element, &[id], |args| match args.tensor(0)? {
+                vector if vector.rank() == 1 => Ok(vector.clone()),
+                matrix => matrix.transpose(-2, -1),
+            }),
+            false => id,
+        })
     };
-    let operands: [Result<Id>; 2] = [operand(0, "transA"), operand(1, "transB")];
-    let [a, b] = operands;
-    let product = node.wrapping().emit(Op::MatMul, &[a?, b?]);
+    let operands = [operand(0, "transA")?, operand(1, "transB")?];
+    let product = node.wrapping().emit(Op::MatMul, &operands);
     let product = scaled(node, product, alpha)?;
     if node.input(2) == ABSENT || beta == 0.0 {
         return Ok(smallvec![product]);

@@ -2,6 +2,7 @@
 
 use faltung::{DType, Loss, Reduction, Result, Tensor};
 
+use super::reduce::log_softmax;
 use super::{Node, Table};
 use crate::graph::Ids;
 use crate::program::Args;
@@ -30,7 +31,7 @@ fn negative_log_likelihood(node: &mut Node) -> Result<Ids> {
 fn cross_entropy(node: &mut Node) -> Result<Ids> {
     let options = options(node)?;
     node.call(move |args| {
-        let log_chances = args.tensor(0)?.log_softmax(1)?;
+        let log_chances = log_softmax(args.tensor(0)?, 1)?;
         Ok([loss(&log_chances, &options, args)?, log_chances])
     })
 }

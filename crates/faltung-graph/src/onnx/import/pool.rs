@@ -56,6 +56,13 @@ fn average(x: &Tensor, options: Pool) -> Result<Tensor> {
 
 fn average_pool(node: &mut Node) -> Result<Ids> {
     let (pooling, counts_padding) = (Pooling::read(node)?, node.flag("count_include_pad", false)?);
+    // The standard does not say what such a window counts beyond the end, and runtimes differ.
+    let is_dilated = pooling.window.dilations.iter().any(|&dilation| dilation > 1);
+    ensure!(
+        !(is_dilated && pooling.ceil_mode && counts_padding),
+        Unsupported,
+        "faltung does not take dilations with both ceil_mode and count_include_pad"
+    );
     node.map(move |x| average(x, pooling.options(x)?.count_include_pad(counts_padding)))
 }
 

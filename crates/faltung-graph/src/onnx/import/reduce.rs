@@ -18,7 +18,7 @@ pub(super) const OPERATORS: Table = &[
     ("LogCumSumExp", |node| {
         node.axis("axis", 0).and_then(|dim| node.map(move |x| x.logcumsumexp(dim)))
     }),
-    ("LogSoftmax", |node| along_axis(node, Tensor::log_softmax)),
+    ("LogSoftmax", |node| along_axis(node, log_softmax)),
     ("ReduceL1", |node| sum_between(node, Some(Tensor::abs), None)),
     ("ReduceL2", |node| sum_between(node, Some(Tensor::square), Some(Tensor::sqrt))),
     ("ReduceLogSum", |node| sum_between(node, None, Some(Tensor::log))),
@@ -98,6 +98,17 @@ fn along_axis(node: &mut Node, compute: Along) -> Result<Ids> {
             false => compute(x, dim),
         }
     })
+}
+
+/// The standard asks for a small relative error even where a result is nearly 0. So the largest
+/// term, which is 1, is left out of the sum, and `log1p` puts it back.
+pub(super) fn log_softmax(x: &Tensor, dim: isize) -> Result<Tensor> {
+    if x.numel() == 0 {
+        return Ok(x.clone());
+    }
+    let (largest, place) = x.max_with_indices(keep(dim))?;
+    let shifted = x.sub(largest)?;
+    shifted.sub(shifted.exp()?.scatter(dim, &place, &0.into())?.sum(keep(dim))?.log1p()?)
 }
 
 fn hardmax(x: &Tensor, dim: isize) -> Result<Tensor> {

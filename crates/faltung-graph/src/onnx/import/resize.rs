@@ -35,7 +35,9 @@ enum Transform {
 }
 
 /// Picks the nearest pixel for a position, given the scale.
-type Rounding = fn(f32, f32) -> f32;
+type Rounding = fn(f64, f32) -> f64;
+/// A position that is this near to the middle between two pixels counts as a tie.
+const TIE: f64 = 1e-6;
 /// Chooses one scale for all axes from two.
 type Policy = fn(f32, f32) -> f32;
 
@@ -104,8 +106,8 @@ fn resize(node: &mut Node) -> Result<Ids> {
         ("tf_crop_and_resize", Transform::CropAndResize),
     ];
     let roundings: [(_, Rounding); 4] = [
-        ("round_prefer_floor", |position, _| (position - 0.5).ceil()),
-        ("round_prefer_ceil", |position, _| (position + 0.5).floor()),
+        ("round_prefer_floor", |position, _| (position - 0.5 - TIE).ceil()),
+        ("round_prefer_ceil", |position, _| (position + 0.5 + TIE).floor()),
         ("floor", |position, _| position.floor()),
         ("ceil", |position, _| position.ceil()),
     ];
@@ -227,8 +229,9 @@ impl Resize {
         let radius = if self.filter == Filter::Cubic { 2.0 } else { 1.0 } / stretch;
         check_room(axis.output.saturating_mul((2.0 * radius + 2.0) as usize).saturating_mul(64))?;
 
-        let nearest =
-            |pixel| ((self.rounding)(self.source(axis, pixel), axis.scale) as i64).clamp(0, last);
+        let nearest = |pixel| {
+            ((self.rounding)(self.source(axis, pixel).into(), axis.scale) as i64).clamp(0, last)
+        };
         if !x.dtype().is_float() {
             let pixels = Tensor::new(Vec::from_iter((0..axis.output).map(nearest)))?;
             return x.index_select(dim, &pixels.to_device(x.device())?);
