@@ -8,7 +8,7 @@ BINARY = "add sub mul div pow fmod remainder floor_divide eq ne lt le gt ge".spl
 OF_TENSORS = "maximum minimum logical_and logical_or logical_xor".split()
 UNARY = """neg abs sign square sqrt rsqrt reciprocal exp log log1p sin cos tan tanh sigmoid erf
     floor ceil round nan_to_num isnan isfinite logical_not relu F.relu6 F.leaky_relu F.elu F.gelu
-    F.silu F.hardswish F.hardsigmoid F.softplus asin acos atan sinh cosh asinh acosh atanh
+    F.silu F.hardswish F.hardsigmoid F.mish F.softplus asin acos atan sinh cosh asinh acosh atanh
     expm1""".split()
 
 

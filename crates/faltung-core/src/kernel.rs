@@ -60,6 +60,10 @@ pub enum Map {
     Silu,
     /// `a clamp(a + 3, 0, 6) / 6`
     Hardswish,
+    /// `clamp(a / 6 + 1 / 2, 0, 1)`
+    Hardsigmoid,
+    /// `a tanh(ln(1 + eᵃ))`
+    Mish,
     /// `a` where it is positive, and `slope * a` elsewhere.
     LeakyRelu(f64),
     /// `a + b`

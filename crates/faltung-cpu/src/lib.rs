@@ -29,4 +29,4 @@ pub use conv::Algorithm;
 pub use ops::random::Distribution;
 pub use runtime::memory::{empty_cache, memory_in_use, peak_memory};
 pub use runtime::{Cpu, ThreadPool, fork};
-pub use view::{Loan, borrow};
+pub use view::{Loan, Prologue, borrow};

@@ -38,6 +38,8 @@ table! {
         silu(input: &Tensor, inplace: bool = false) => input.silu();
         /// The first half of `dim`, times the sigmoid of the second.
         glu(input: &Tensor, dim: isize = -1) => input.glu(dim);
+        /// Each element times the tanh of its softplus.
+        mish(input: &Tensor, inplace: bool = false) => input.mish();
         /// Each element times its hardsigmoid.
         hardswish(input: &Tensor, inplace: bool = false) => input.hardswish();
         /// A line from 0 at -3 to 1 at 3, and constant outside.

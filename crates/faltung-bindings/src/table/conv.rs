@@ -89,7 +89,7 @@ ranks! {
     }
 }
 
-const ACTIVATIONS: [(&str, Activation); 8] = [
+const ACTIVATIONS: [(&str, Activation); 12] = [
     ("relu", Activation::Relu),
     ("relu6", Activation::Relu6),
     ("leaky_relu", Activation::LeakyRelu(0.01)),
@@ -98,6 +98,10 @@ const ACTIVATIONS: [(&str, Activation); 8] = [
     ("hardswish", Activation::Hardswish),
     ("sigmoid", Activation::Sigmoid),
     ("tanh", Activation::Tanh),
+    ("gelu_tanh", Activation::GeluTanh),
+    ("hardsigmoid", Activation::Hardsigmoid),
+    ("elu", Activation::Elu(1.0)),
+    ("mish", Activation::Mish),
 ];
 
 fn conv(stride: Each, padding: Padding, dilation: Each, groups: usize) -> Result<Conv> {

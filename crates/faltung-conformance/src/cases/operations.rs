@@ -69,6 +69,7 @@ pub fn functions_of_one_element(suite: &Suite) {
         Tensor::silu,
         Tensor::hardswish,
         Tensor::hardsigmoid,
+        Tensor::mish,
         Tensor::softplus,
         |x: &Tensor| x.leaky_relu(0.2),
         |x: &Tensor| x.leaky_relu(-0.2),

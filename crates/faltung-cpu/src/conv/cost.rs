@@ -35,7 +35,12 @@ impl Planner {
             // A phase that no tap meets is only the epilogue.
             return all;
         }
-        if let Some(layout) = LaneLayout::new(self.costs().lanes, problem) {
+        // In one group, a GEMM broadcasts each input where the lanes would have to permute it.
+        let is_dense = pass == Pass::Forward
+            && problem.groups == 1
+            && problem.inputs > 1
+            && problem.outputs > 1;
+        if let Some(layout) = LaneLayout::new(self.costs().lanes, problem).filter(|_| !is_dense) {
             offer(Algorithm::Depthwise, self.depthwise(pass, problem, layout));
         }
         if pass == Pass::InputGrad {
@@ -46,7 +51,7 @@ impl Planner {
             }
             return all;
         }
-        match problem.mirror() {
+        match problem.mirror().filter(|_| problem.taps() > 1 || pass == Pass::WeightGrad) {
             Some(mirror) if pass == Pass::Forward => offer(Algorithm::Col2im, self.col2im(&mirror)),
             Some(mirror) => {
                 let work = self.direct(pass, &mirror);

@@ -15,7 +15,7 @@ mod problem;
 mod rounding;
 mod winograd;
 
-use faltung_core::{Array, Buffer, ConvCall, DType, Layout, Map, Pass, Result};
+use faltung_core::{Array, Buffer, ConvCall, DType, Layout, Map, Pass, Result, ensure};
 pub use plan::Algorithm;
 use plan::{Context, Plan, Planner};
 use problem::Problem;
@@ -26,7 +26,7 @@ use crate::ops::elementwise;
 use crate::runtime::Cpu;
 use crate::runtime::memory::{PackedCache, Storage};
 use crate::simd::wide;
-use crate::view::{Address, Output, copy};
+use crate::view::{Address, Output, Prologue, copy};
 
 /// A call whose sums are not empty, as the kernels see it.
 struct Convolution<'a> {
@@ -50,6 +50,28 @@ impl Cpu {
         layout: &Layout,
         algorithm: Option<Algorithm>,
     ) -> Result<Buffer> {
+        self.convolve(None, call, layout, algorithm)
+    }
+
+    /// Runs a pass on the input that `prologue` computes, of which the call's first operand has only
+    /// the shape. It answers `Unsupported` if that input holds values that need special care.
+    pub fn conv_after(
+        self,
+        prologue: &Prologue,
+        call: &ConvCall,
+        layout: &Layout,
+    ) -> Result<Buffer> {
+        assert!(call.pass != Pass::WeightGrad && prologue.has_shape(call.operands[0].shape()));
+        self.convolve(Some(prologue), call, layout, None)
+    }
+
+    fn convolve(
+        self,
+        prologue: Option<&Prologue>,
+        call: &ConvCall,
+        layout: &Layout,
+        algorithm: Option<Algorithm>,
+    ) -> Result<Buffer> {
         let dtype = call.operands[0].dtype;
         let output = Output::new(dtype, layout)?;
         let bias = call.bias.map(|bias| {
@@ -58,7 +80,8 @@ impl Cpu {
         });
         let residual = call.residual.map(|residual| copy::arranged(self, residual, dtype, layout));
         let (bias, residual) = (bias.transpose()?, residual.transpose()?);
-        let Some(convolution) = Convolution::new(self, call, output.address(), layout) else {
+        let Some(convolution) = Convolution::after(prologue, self, call, output.address(), layout)
+        else {
             return without_terms(self, call, layout);
         };
         let [bias, residual] = [&bias, &residual].map(|array| array.as_deref().map(Address::of));
@@ -67,7 +90,9 @@ impl Cpu {
         // SAFETY: the shapes are the geometry's, and each plan writes all of the new output.
         unsafe {
             let mut doubt = plan.run(Context { epilogue, cache: convolution.cache })?;
-            if plan.has_transform() && convolution.hides_fill() {
+            let needs_input = prologue.is_some() && doubt != Doubt::None;
+            ensure!(!needs_input, Unsupported, "a repair needs the stored input");
+            if prologue.is_none() && plan.has_transform() && convolution.hides_fill() {
                 doubt = Doubt::Fill;
             }
             convolution.repair(doubt, epilogue)?;
@@ -112,16 +137,29 @@ fn without_terms(cpu: Cpu, call: &ConvCall, layout: &Layout) -> Result<Buffer> {
 impl<'a> Convolution<'a> {
     /// `None` if every sum is empty.
     fn new(cpu: Cpu, call: &ConvCall<'a>, result: Address, layout: &'a Layout) -> Option<Self> {
+        Convolution::after(None, cpu, call, result, layout)
+    }
+
+    /// The same with a prologue, which must live for as long as the convolution is run.
+    fn after(
+        prologue: Option<&Prologue>,
+        cpu: Cpu,
+        call: &ConvCall<'a>,
+        result: Address,
+        layout: &'a Layout,
+    ) -> Option<Self> {
         let ConvCall { pass, geometry, operands, .. } = *call;
         let shapes = geometry.operand_shapes(pass);
         assert!(shapes.iter().map(|shape| &shape[..]).eq(operands.map(Array::shape)));
         assert!(*geometry.result_shape(pass) == *layout.shape());
-        let [a, b] = operands.map(|operand| (Address::of(operand), &operand.layout));
+        let [mut a, b] = operands.map(|operand| (Address::of(operand), &operand.layout));
+        let computed = prologue.and_then(|_| Layout::channels_last(a.1.shape()).ok());
+        a.1 = computed.as_ref().unwrap_or(a.1);
         let c = (result, layout);
         if [a, b, c].iter().any(|(_, layout)| layout.numel() == 0) {
             return None;
         }
-        let (pass, problem) = match pass {
+        let (pass, mut problem) = match pass {
             Pass::Forward => (pass, Problem::new(geometry, [a, b, c])),
             Pass::WeightGrad => (pass, Problem::new(geometry, [a, c, b])),
             Pass::InputGrad => {
@@ -129,6 +167,10 @@ impl<'a> Convolution<'a> {
                 problem.mirror().map_or((pass, problem), |mirror| (Pass::Forward, mirror))
             }
         };
+        if let Some(prologue) = prologue {
+            let input = if pass == Pass::Forward { &mut problem.x } else { &mut problem.y };
+            *input = input.computed_by(prologue);
+        }
         let (weight, dtype) = (Storage::of(&operands[1].buffer), wide(result.dtype));
         let is_cached = call.lasting_weight && pass != Pass::WeightGrad && !weight.is_shared();
         // Those who ask for `f64` want its precision more than its speed.

@@ -6,12 +6,13 @@
 
 use std::ops::Range;
 
-use faltung_core::{Map, Result};
+use faltung_core::{DType, Map, Result};
 
 use crate::runtime::memory::Scratch;
-use crate::simd::{Float, Isa, Simd, Vector, wide};
+use crate::simd::{Activation, Float, Isa, Rows, Simd, Vector, wide};
 use crate::view::blocks::{self, Block};
 use crate::view::stream::{Elementwise, Stream};
+use crate::view::walk::{self, Dim};
 use crate::view::{AXES, Address, Image};
 
 #[derive(Clone, Copy, Default)]
@@ -132,12 +133,39 @@ impl Target {
         };
         self.bias.map_or(Ok(()), |bias| apply(Map::Add, Some(Image::new(bias, [0; AXES], 1))))?;
         self.residual.map_or(Ok(()), |residual| apply(Map::Add, Some(residual)))?;
-        self.activation.map_or(Ok(()), |op| apply(op, None))?;
+        match self.activation.map(|op| (op, Activation::new(op))) {
+            Some((_, Some(kernel))) if self.sums.start().dtype == DType::F32 => {
+                // SAFETY: the caller's promise.
+                unsafe { self.activate(isa, kernel) }
+            }
+            Some((op, _)) => apply(op, None)?,
+            None => {}
+        }
         if let Some(result) = self.result {
             // SAFETY: the caller's promise.
             unsafe { result.copy_from(isa, &self.sums, self.size, self.channels) };
         }
         Ok(())
+    }
+
+    /// # Safety
+    /// As for [`finish`](Self::finish), with sums of `f32`.
+    unsafe fn activate(&self, isa: Isa, activation: Activation) {
+        let dim = |(size, stride)| Dim { size, strides: [stride] };
+        let mut outer = walk::coalesce(self.size.into_iter().zip(self.sums.strides).map(dim));
+        let Dim { size: rows, strides: [pitch] } = outer.pop().unwrap_or(Dim::UNIT);
+        for line in 0..walk::count(&outer) {
+            let start = self.sums.start().offset(walk::locate(&outer, line)[0]).cast();
+            // SAFETY: the lines cover the block.
+            unsafe {
+                match pitch == self.channels as isize {
+                    true => activation.apply_flat(isa, start, start, rows * self.channels),
+                    false => {
+                        activation.apply(isa, &Rows::in_place(start, pitch, rows, self.channels))
+                    }
+                }
+            }
+        }
     }
 }
 
@@ -165,6 +193,15 @@ impl Sink {
         let moved = |start: Address| start.offset(pixel + channel as isize);
         let bias = self.bias.map(|bias| bias.add(channel));
         Sink { start: moved(self.start), bias, addend: self.addend.map(moved), ..self }
+    }
+
+    /// Prefetches what a store at this pixel and channel will touch.
+    #[inline(always)]
+    pub fn prefetch<T>(&self, simd: impl Simd, pixel: isize, channel: usize) {
+        simd.prefetch(self.start.cast::<T>().offset(pixel).add(channel).unchecked());
+        if let Some(addend) = self.addend {
+            simd.prefetch(addend.cast::<T>().offset(pixel).add(channel).unchecked());
+        }
     }
 
     /// The bias, for a kernel that starts its sums with it, and the sink without it.

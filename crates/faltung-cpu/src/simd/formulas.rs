@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use faltung_core::{Map, Result, ensure};
 
 use super::math::Real;
-use super::{Isa, Number, Simd, vectorize, vectorize_streaming};
+use super::{Activation, Isa, Number, Ptr, Simd, is_f32, vectorize, vectorize_streaming};
 
 pub(crate) const MAX_OPERANDS: usize = 5;
 
@@ -80,8 +80,6 @@ fn on_reals<T: Real>(op: Map, operands: &Operands<T>, results: &mut Results<T>) 
         Map::Floor => |a| a.floor(),
         Map::Ceil => |a| -(-a).floor(),
         Map::Round => |a| a.round(),
-        Map::Hardswish => |a| a * (a + of(3.0)).maximum(zero).minimum(of(6.0)) / of(6.0),
-        Map::LeakyRelu(slope) => |a| if a > zero { a } else { of(slope) * a },
         Map::LeakyReluGrad(slope) => |a, b| if b > zero { a } else { of(slope) * a },
         Map::Div => |a, b| a / b,
         Map::MulScaled(factor) => |a, b| a * b * of(factor),
@@ -106,7 +104,6 @@ fn transcendental<T: Real>(
 ) -> bool {
     let &[a, b, ..] = operands;
     match op {
-        Map::Gelu => with_normal(simd, [a, a], results, |_, x, (cdf, _)| x * cdf),
         Map::GeluGrad => with_normal(simd, [a, b], results, |a, x, (cdf, pdf)| a * (cdf + x * pdf)),
         _ => table! { op, operands, results;
             Map::Exp => |a| a.exp(simd),
@@ -114,14 +111,29 @@ fn transcendental<T: Real>(
             Map::Log => |a| a.log(simd),
             Map::Log1p => |a| a.log1p(simd),
             Map::Tanh => |a| a.tanh(simd),
-            Map::Sigmoid => |a| sigmoid(simd, a),
             Map::Erf => |a| a.erf(simd),
             Map::Elu(alpha) => |a| if a <= T::ZERO { T::narrow(alpha) * a.expm1(simd) } else { a },
-            Map::GeluTanh => |a| a * sigmoid(simd, gelu_argument(a).0),
-            Map::Silu => |a| a * sigmoid(simd, a),
             Map::GeluTanhGrad => |a, b| a * gate_slope(simd, b, gelu_argument(b)),
             Map::SiluGrad => |a, b| a * gate_slope(simd, b, (b, T::ONE)),
         },
+    }
+}
+
+/// The activations that `f32` has [a kernel](Activation) for.
+fn activations<T: Real>(op: Map, operands: &Operands<T>, results: &mut Results<T>) -> bool {
+    let (simd, of, zero, x) = (super::PORTABLE, T::narrow::<f64>, T::ZERO, operands[0]);
+    let ramp = |a: T| (a + of(3.0)).maximum(zero).minimum(of(6.0));
+    if op == Map::Gelu {
+        return with_normal(simd, [x, x], results, |_, x, (cdf, _)| x * cdf);
+    }
+    table! { op, operands, results;
+        Map::LeakyRelu(slope) => |a| if a > zero { a } else { of(slope) * a },
+        Map::Hardsigmoid => |a| ramp(a) / of(6.0),
+        Map::Hardswish => |a| a * ramp(a) / of(6.0),
+        Map::Sigmoid => |a| sigmoid(simd, a),
+        Map::Silu => |a| a * sigmoid(simd, a),
+        Map::GeluTanh => |a| a * sigmoid(simd, gelu_argument(a).0),
+        Map::Mish => |a| a * a.exp(simd).log1p(simd).tanh(simd),
     }
 }
 
@@ -243,9 +255,19 @@ impl Apply for i64 {
 
 impl<T: Real> Apply for T {
     fn apply(isa: Isa, op: Map, operands: &Operands<T>, results: &mut Results<T>) -> Result<()> {
+        if let Some(activation) = Activation::new(op).filter(|_| is_f32::<T>()) {
+            let len = results.len();
+            let [to, from] =
+                [results.as_mut_ptr().cast_const().cast(), operands[0][..len].as_ptr()];
+            let [to, from] = [to, from].map(|start| Ptr::new(start, len).cast());
+            // SAFETY: `T` is `f32`, and the two slices have `len` elements.
+            unsafe { activation.apply_flat(isa, to, from, len) };
+            return Ok(());
+        }
         let is_done = vectorize_streaming!(isa, T, |_| on_numbers(op, operands, results)
             || on_reals(op, operands, results))
             || vectorize!(isa, T, |simd| transcendental(simd, op, operands, results))
+            || (const { !is_f32::<T>() } && activations(op, operands, results))
             || on_reals_slowly(op, operands, results);
         ensure!(is_done, Unsupported, "{op:?} is not defined on {}", T::DTYPE);
         Ok(())

@@ -4,6 +4,7 @@
 //! calls, closures too, must be `#[inline(always)]`: code that is not inlined into the function
 //! that enables the instruction set calls each intrinsic as a function.
 
+mod activation;
 mod formulas;
 pub(crate) mod halves;
 mod math;
@@ -16,6 +17,7 @@ mod vector;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+pub(crate) use activation::{Activation, Rows};
 use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
 use faltung_core::DType;
 pub(crate) use formulas::{Apply, MAX_OPERANDS};

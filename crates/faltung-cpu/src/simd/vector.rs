@@ -1,6 +1,6 @@
 //! One vector register, for any instruction set and either float type.
 
-use std::ops::{Add, Mul, Sub};
+use std::ops::{Add, Div, Mul, Sub};
 
 use bytemuck::{Zeroable, cast};
 use faltung_core::DType;
@@ -203,6 +203,35 @@ impl<T: Float, S: Simd> Vector<T, S> {
     #[inline(always)]
     pub fn permute(self, permutation: &Permutation) -> Self {
         Self::new(self.simd, self.simd.permute(self.words, first_words::<S>(&permutation.0)))
+    }
+}
+
+impl<S: Simd> Vector<f32, S> {
+    #[inline(always)]
+    pub fn abs(self) -> Self {
+        Self::new(self.simd, self.simd.and_u32s(self.words, self.simd.splat_u32s(u32::MAX >> 1)))
+    }
+
+    /// `then` in the lanes that are above zero, and `otherwise` in the rest.
+    #[inline(always)]
+    pub fn if_positive(self, then: Self, otherwise: Self) -> Self {
+        let operands = [Zeroable::zeroed(), self.words, then.words, otherwise.words];
+        Self::new(self.simd, f32::if_less(self.simd, operands))
+    }
+
+    /// The float whose sign and exponent are the lowest 9 bits of each lane.
+    #[inline(always)]
+    pub fn low_bits_as_exponent(self) -> Self {
+        Self::new(self.simd, self.simd.mul_u32s(self.words, self.simd.splat_u32s(1 << 23)))
+    }
+}
+
+impl<S: Simd> Div for Vector<f32, S> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn div(self, other: Self) -> Self {
+        Self::new(self.simd, cast(self.simd.div_f32s(cast(self.words), cast(other.words))))
     }
 }
 

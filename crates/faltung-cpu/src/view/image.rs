@@ -4,9 +4,9 @@ use std::array;
 
 use faltung_core::DType;
 
-use super::Address;
 use super::copy::copy_strided;
-use crate::simd::Isa;
+use super::{Address, Prologue};
+use crate::simd::{Isa, Ptr};
 
 /// The batch, depth, height and width. The batch is an axis whose kernel has one tap.
 pub(crate) const AXES: usize = 4;
@@ -28,11 +28,32 @@ pub(crate) struct Image {
     offset: isize,
     pub strides: [isize; AXES],
     pub channel: isize,
+    /// What computes the image, if it is not stored. It must then be read through a `Region`.
+    prologue: Option<Ptr<Prologue<'static>>>,
 }
 
 impl Image {
     pub fn new(start: Address, strides: [isize; AXES], channel: isize) -> Image {
-        Image { array: start, offset: 0, strides, channel }
+        Image { array: start, offset: 0, strides, channel, prologue: None }
+    }
+
+    /// The image that `prologue` computes. It is readable while that lives.
+    pub fn computed_by(self, prologue: &Prologue) -> Image {
+        Image { prologue: Some(Ptr::new(prologue, 1).cast()), ..self }
+    }
+
+    /// Its prologue, if it has one, and the offset of this part in what that computes.
+    ///
+    /// # Safety
+    /// The image is readable.
+    #[inline]
+    pub(super) unsafe fn prologue(&self) -> Option<(&Prologue<'_>, isize)> {
+        // SAFETY: the caller's promise.
+        self.prologue.map(|own| (unsafe { &*own.access(1) }, self.offset))
+    }
+
+    pub fn is_stored(&self) -> bool {
+        self.prologue.is_none()
     }
 
     /// A channels-last image of `size`, with pixels `pitch` apart.

@@ -11,7 +11,7 @@ use faltung_core::{DType, Layout, Map, PerDim, Result};
 use super::Address;
 use super::copy::{Matrix, copy_matrix};
 use super::walk::{self, Dim};
-use crate::simd::{Apply, Isa, MAX_OPERANDS, Ptr, Stored, with_number};
+use crate::simd::{Activation, Apply, Isa, MAX_OPERANDS, Ptr, Stored, with_number};
 
 /// The most elements in a block. A few blocks of `f64` fit the L1 cache.
 pub(crate) const BLOCK: usize = 1024;
@@ -191,6 +191,15 @@ impl Elementwise<'_> {
     /// # Safety
     /// The range lies in every stream, and no other thread uses it in the sink.
     pub unsafe fn run(&self, dtype: DType, range: Range<usize>) -> Result<()> {
+        if let (true, DType::F32, Some(activation)) =
+            (self.in_place, dtype, Activation::new(self.op))
+            && self.sources.is_empty()
+            && let Some(start) = self.sink.in_place(range.start, range.len())
+        {
+            // SAFETY: the caller's promise.
+            unsafe { activation.apply_flat(self.isa, start, start, range.len()) };
+            return Ok(());
+        }
         // SAFETY: the caller's promise.
         with_number!(dtype, |T| unsafe { self.run_as::<T>(range) })
     }

@@ -2,8 +2,8 @@
 //!
 //! A kernel sees plain elements of the type that it computes in, channels last, with the padding
 //! filled in. Where the image is not like that, the part is *staged*: copied to scratch memory.
-//! That is the only place where memory order, 16-bit floats and borders are dealt with, and it
-//! takes the cache's size in scratch however large the image is.
+//! That is the only place where memory order, 16-bit floats, borders and a prologue are dealt with,
+//! and it takes the cache's size in scratch however large the image is.
 
 use std::array;
 use std::ops::Range;
@@ -105,7 +105,7 @@ impl<'a> Region<'a> {
     pub fn unpadded(&self) -> Option<Window> {
         let Region { image, axes, block, .. } = *self;
         let start = image.at(|axis| axes[axis].source(block[axis].start, 0)).start();
-        (start.dtype == wide(start.dtype)).then(|| Window {
+        (start.dtype == wide(start.dtype) && image.is_stored()).then(|| Window {
             start,
             position_strides: image.step_by(|axis| axes[axis].stride).strides,
             tap_strides: image.step_by(|axis| axes[axis].dilation).strides,
@@ -119,7 +119,7 @@ impl<'a> Region<'a> {
     /// The image is readable, with these channels and the input sizes of the axes.
     pub unsafe fn open(&self, isa: Isa, scratch: &mut Scratch) -> Result<Window> {
         // A few planes, as of RGB, stay apart: interleaving them would take longer than the work.
-        let is_planar = self.channels <= 4 && self.image.channel != 1;
+        let is_planar = self.channels <= 4 && self.image.channel != 1 && self.image.is_stored();
         match self.in_place() {
             Some(window) if window.channel_stride == 1 || is_planar => Ok(window),
             // SAFETY: the caller's promise.
@@ -157,18 +157,26 @@ impl<'a> Region<'a> {
 
     /// The start and the bytes of the memory that the next block is likely to read beyond this
     /// one's, for prefetching. It is empty unless the region has all channels of a dense image.
-    pub fn following(&self) -> (Address, usize) {
+    ///
+    /// # Safety
+    /// As for [`open`](Self::open).
+    pub unsafe fn following(&self) -> (Address, usize) {
         let Region { image, axes, block, channels } = *self;
         let last = |axis: &Axis, end| {
             axis.source(end - 1, axis.kernel.saturating_sub(1)).clamp(0, axis.input as isize - 1)
         };
-        let end = image.at(|axis| last(&axes[axis], block[axis].end)).start();
+        let end = image.at(|axis| last(&axes[axis], block[axis].end));
         let advance = |(axis, range): (&Axis, &Range<usize>)| {
             (range.len() * axis.stride.min(axis.span())).min(axis.input)
         };
         let pixels: usize = axes.iter().zip(block).map(advance).product();
         let is_dense = image.channel == 1 && image.strides[AXES - 1] == channels as isize;
-        (end, if is_dense { pixels * channels * end.dtype.size() } else { 0 })
+        // SAFETY: the caller's promise.
+        let (start, pixel) = match unsafe { end.prologue() } {
+            Some((prologue, offset)) => prologue.locate(offset),
+            None => (end.start(), channels * end.start().dtype.size()),
+        };
+        (start, if is_dense { pixels * pixel } else { 0 })
     }
 
     /// Stages the region with `pitch` elements for each pixel, which are adjacent or in planes.
@@ -231,6 +239,13 @@ impl<'a> Region<'a> {
         }
         let from = self.image.at(|axis| first[axis]).step_by(|axis| reach[axis].step);
         // SAFETY: what is left of the run lies in the image.
-        unsafe { to.copy_from(isa, &from, size, self.channels) };
+        unsafe {
+            match from.prologue() {
+                Some((prologue, first)) => {
+                    prologue.compute(isa, &to, (first, from.strides), size, self.channels)
+                }
+                None => to.copy_from(isa, &from, size, self.channels),
+            }
+        }
     }
 }

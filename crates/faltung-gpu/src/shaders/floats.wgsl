@@ -126,6 +126,12 @@ fn Gelu(v: Operands) -> T { return v.a * normal_cdf(v.a); }
 fn GeluTanh(v: Operands) -> T { return v.a * sigmoid(gelu_argument(v.a).x); }
 fn Silu(v: Operands) -> T { return v.a * sigmoid(v.a); }
 fn Hardswish(v: Operands) -> T { return v.a * clamp(v.a + 3.0, 0.0, 6.0) / 6.0; }
+fn Hardsigmoid(v: Operands) -> T { return clamp(v.a + 3.0, 0.0, 6.0) / 6.0; }
+fn Mish(v: Operands) -> T {
+    let e = exponential(min(v.a, 20.0));
+    let n = e * (e + 2.0);
+    return v.a * (n / (n + 2.0));
+}
 fn LeakyRelu(v: Operands) -> T { return select(v.factor * v.a, v.a, less(0.0, v.a)); }
 fn Sub(v: Operands) -> T { return v.a - v.b; }
 fn MulScaled(v: Operands) -> T { return v.a * v.b * v.factor; }

@@ -60,6 +60,9 @@ pub(crate) struct Facts {
     pub constant: Option<Tensor>,
     /// A lower bound on the number of dimensions.
     pub min_rank: usize,
+    /// Whether it seems to have one pixel, as the gate of a squeeze-and-excite block has. This is a
+    /// hint, which no result may depend on.
+    pub is_pooled: bool,
 }
 
 impl Values {
@@ -83,7 +86,7 @@ impl Values {
     }
 
     pub fn set_constant(&mut self, id: Id, tensor: Tensor) {
-        self[id] = Facts { min_rank: tensor.rank(), constant: Some(tensor) };
+        self[id] = Facts { min_rank: tensor.rank(), constant: Some(tensor), is_pooled: false };
     }
 
     pub fn constant(&self, id: Id) -> Option<&Tensor> {
@@ -92,9 +95,22 @@ impl Values {
 
     /// Records what follows for a node's outputs from the facts of its inputs.
     pub fn infer(&mut self, node: &Node) {
+        let is_pooled = match &node.op {
+            Op::GlobalMean | Op::Reduce { .. } => true,
+            Op::If(_) | Op::Loop(_) => false,
+            _ => {
+                let mut variables =
+                    node.inputs.iter().filter(|&&id| id != ABSENT && self.constant(id).is_none());
+                variables.next().is_some_and(|&first| self[first].is_pooled)
+                    && variables.all(|&id| self[id].is_pooled)
+            }
+        };
+        node.outputs.iter().for_each(|&id| self[id].is_pooled = is_pooled);
+
         let rank = |index: usize| self[node.input(index)].min_rank;
         let widest = (0..node.inputs.len()).map(rank).max().unwrap_or(0);
         let min_rank = match &node.op {
+            Op::GlobalMean => rank(0),
             Op::Unary(_) | Op::Binary(_) | Op::Concat { .. } => widest,
             Op::Conv(_) => widest.max(3),
             Op::MatMul if rank(0).min(rank(1)) >= 2 => widest,

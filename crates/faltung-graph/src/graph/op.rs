@@ -18,7 +18,7 @@ pub(crate) enum Op {
     Binary(Binary),
     /// `x, min?, max?`
     Clamp,
-    /// `x, weight, bias?, residual?`
+    /// `x, weight, bias?, residual?, scale?, shift?, part..`
     Conv(Box<Convolution>),
     /// `a, b`
     MatMul,
@@ -26,10 +26,12 @@ pub(crate) enum Op {
     Linear(Activation),
     /// `x, scale, bias, mean, variance`
     BatchNorm { eps: f64 },
-    /// `x, scale?, bias?`, over the dimensions from `axis` on.
-    LayerNorm { axis: isize, eps: f64 },
+    /// `x, scale?, bias?`, over the dimension `axis`, and unless `is_single` over all later ones.
+    LayerNorm { axis: isize, is_single: bool, eps: f64 },
     /// `x, axes?`. No axes stand for all if `empty_is_all`, and otherwise for none.
     Reduce { kind: Reduction, keep: bool, empty_is_all: bool },
+    /// `x`, whose spatial axes become one pixel.
+    GlobalMean,
     /// `x, shape`. A size of 0 copies that of `x` if `zero_copies`.
     Reshape { zero_copies: bool },
     /// `x`. Without an order, it reverses the dimensions.
@@ -53,12 +55,9 @@ type Function = Arc<dyn Fn(&mut Args<'_>) -> Result<Results> + Send + Sync>;
 pub(crate) enum Unary {
     Activation(Activation),
     Erf,
-    /// `clamp(slope * x + offset, 0, 1)`
-    HardSigmoid {
-        slope: f64,
-        offset: f64,
-    },
+
     Neg,
+    Softplus,
     Sqrt,
 }
 
@@ -84,13 +83,22 @@ pub(crate) enum Reduction {
     LogSumExp,
 }
 
-/// `activation(convolution + bias + residual)`
+/// `activation(convolution + bias + residual)` of the input
+/// `input_activation(cat(x, part.., 1) * scale + shift)`.
 #[derive(Clone, Debug)]
 pub(crate) struct Convolution {
     pub window: Window,
     pub groups: usize,
     pub transposed: Option<Transposed>,
+    pub input_activation: Activation,
     pub activation: Activation,
+}
+
+/// The places of the prologue's inputs.
+impl Convolution {
+    pub const SCALE: usize = 4;
+    pub const SHIFT: usize = 5;
+    pub const PARTS: usize = 6;
 }
 
 /// What only a transposed convolution has. Each list is empty, or has a value for each axis.

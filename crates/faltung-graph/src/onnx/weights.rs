@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use faltung::{Result, Tensor};
+use faltung::{DType, Result, Tensor};
 
 use super::proto::{GraphProto, NodeProto, TensorProto};
 use super::{Element, File};
@@ -17,20 +17,27 @@ pub(crate) struct Weight {
     pub(super) address: usize,
 }
 
-/// How a node uses an input. A later variant overrides an earlier one.
+/// How a node uses a value. A later variant overrides an earlier one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Role {
     /// It is trained if it has more than one element.
     Operand,
+    /// It is added to a product, and trained if it has a dimension.
+    Bias,
     Weight,
     /// A size, a bound or a statistic, which is not trained.
     Setting,
 }
 
+/// A constant with an element as large as this is a mask, and not a weight.
+const MASK: f64 = 1e4;
+
 impl File {
     /// The float constants that training changes. This must be called before the import.
     pub fn weights(&mut self) -> Result<Vec<Weight>> {
         untie(&mut self.graph);
+        // Before version 4, each initializer had to be an input too.
+        self.model.ir_version = self.model.ir_version.max(Some(4));
         let mut seen = HashMap::<String, usize>::new();
         let weight = |(name, tensor): (String, &mut TensorProto)| {
             let earlier = seen.entry(name.clone()).and_modify(|count| *count += 1).or_default();
@@ -56,15 +63,23 @@ impl File {
         find_roles(&self.graph, &mut roles);
         let mut all = Vec::new();
         constants(&mut self.graph, &mut all);
-        all.retain(|(name, tensor)| {
-            let is_single = tensor.dims.iter().all(|&size| size == 1);
-            let is_trained = match roles.get(name) {
-                Some(Role::Operand) => !is_single && !tensor.dims.contains(&0),
-                role => role == Some(&Role::Weight),
-            };
-            is_trained && tensor.element().is_float()
-        });
-        all
+        let is_trained = |(name, tensor, is_node): &(String, &mut TensorProto, bool)| {
+            let values = tensor.read().ok().filter(|own| own.dtype().is_float())?;
+            let [low, high] =
+                [values.min(), values.max()].map(|end| end?.to_dtype(DType::F64)?.item::<f64>());
+            let (low, high) = (low.ok()?, high.ok()?);
+            // Exporters put ones and zeros in `Constant` nodes where a layer has no weights.
+            let is_filler = *is_node && low == high && [0.0, 1.0].contains(&low);
+            let is_mask = !(-MASK < low && high < MASK);
+            Some(match roles.get(name)? {
+                Role::Operand => values.numel() > 1 && !is_mask && !is_filler,
+                Role::Bias => values.rank() > 0 && !is_mask && !is_filler,
+                Role::Weight => !is_filler,
+                Role::Setting => false,
+            })
+        };
+        all.retain(|constant| is_trained(constant) == Some(true));
+        all.into_iter().map(|(name, tensor, _)| (name, tensor)).collect()
     }
 }
 
@@ -78,48 +93,77 @@ fn role(node: &NodeProto, input: usize) -> Role {
         }
         ("Attention", 3) | ("LSTM", 5 | 6) | ("GRU" | "RNN", 5) => Role::Setting,
         (name, _) if name.starts_with("QLinear") => Role::Setting,
-        ("QuantizeLinear" | "DequantizeLinear", 1..) => Role::Setting,
+        ("QuantizeLinear" | "DequantizeLinear", _) => Role::Setting,
         ("Conv" | "ConvTranspose" | "Gemm" | "MatMul" | "PRelu", 1..) => Role::Weight,
         (name, 1..) if name.ends_with("Normalization") => Role::Weight,
         _ => Role::Operand,
     }
 }
 
+/// Goes backwards, so that a node which only converts or rearranges a value passes its role on.
 fn find_roles(graph: &GraphProto, roles: &mut HashMap<String, Role>) {
-    for node in &graph.node {
+    let products = graph.node.iter().filter(|node| matches!(&*node.op_type, "MatMul" | "Gemm"));
+    let products: HashSet<_> = products.flat_map(|node| &node.output).collect();
+    for node in graph.node.iter().rev() {
+        node.graphs().for_each(|inner| find_roles(inner, roles));
+        let own = match &*node.op_type {
+            "Cast" | "Concat" | "Expand" | "Identity" | "Reshape" | "Squeeze" | "Transpose"
+            | "Unsqueeze" => node.output.first().and_then(|output| roles.get(output)).copied(),
+            "Add" if node.input.iter().any(|input| products.contains(input)) => Some(Role::Bias),
+            _ => None,
+        };
         for (index, name) in node.input.iter().enumerate() {
             let known = roles.entry(name.clone()).or_insert(Role::Operand);
-            *known = role(node, index).max(*known);
+            *known = own.unwrap_or_else(|| role(node, index)).max(*known);
         }
-        node.graphs().for_each(|inner| find_roles(inner, roles));
     }
 }
 
-/// Collects the initializers and the tensors of `Constant` nodes, by the names of their values.
-fn constants<'a>(graph: &'a mut GraphProto, all: &mut Vec<(String, &'a mut TensorProto)>) {
-    all.extend(graph.initializer.iter_mut().map(|tensor| (tensor.name.clone(), tensor)));
+/// Collects the initializers and the tensors of `Constant` nodes, by the names of their values, and
+/// tells which of the two each is.
+fn constants<'a>(graph: &'a mut GraphProto, all: &mut Vec<(String, &'a mut TensorProto, bool)>) {
+    all.extend(graph.initializer.iter_mut().map(|tensor| (tensor.name.clone(), tensor, false)));
     for node in &mut graph.node {
         let name = node.output.first().filter(|_| node.op_type == "Constant");
         for attribute in &mut node.attribute {
-            all.extend(name.cloned().zip(attribute.t.as_deref_mut()));
+            all.extend(
+                name.zip(attribute.t.as_deref_mut()).map(|(name, own)| (name.clone(), own, true)),
+            );
             attribute.g.iter_mut().for_each(|inner| constants(inner, all));
         }
     }
 }
 
-/// PyTorch's exporter stores weights that happen to be equal once, and names the others with
-/// `Identity` nodes. This gives each its own initializer again, so that they train apart.
+/// PyTorch's exporters store equal tensors once. One names the others with `Identity` nodes, and
+/// the other lets a weight serve as a statistic too. This gives each its own initializer again.
 fn untie(graph: &mut GraphProto) {
     let stored: HashMap<_, _> = graph.initializer.iter().map(|own| (&own.name, own)).collect();
     let outputs: HashSet<_> = graph.output.iter().map(|output| &output.name).collect();
+    let mut weights = HashSet::new();
+    for node in &graph.node {
+        let inputs = node.input.iter().enumerate();
+        weights.extend(
+            inputs.filter(|own| role(node, own.0) == Role::Weight).map(|own| own.1.clone()),
+        );
+    }
     let mut copies = Vec::new();
-    graph.node.retain(|node| {
+    graph.node.retain_mut(|node| {
         if let ("Identity", [input], [output]) = (&*node.op_type, &*node.input, &*node.output)
             && let Some(&tensor) = stored.get(input)
             && !outputs.contains(output)
         {
             copies.push(TensorProto { name: output.clone(), ..tensor.clone() });
             return false;
+        }
+        for index in 0..node.input.len() {
+            if role(node, index) == Role::Setting
+                && weights.contains(&node.input[index])
+                && let Some(&tensor) = stored.get(&node.input[index])
+            {
+                let output = node.output.first().map_or("", String::as_str);
+                node.input[index] = format!("{output}/input_{index}");
+                copies.push(TensorProto { name: node.input[index].clone(), ..tensor.clone() });
+            }
         }
         true
     });

@@ -1,6 +1,6 @@
 //! Folds a batch norm, a scale or a bias after a convolution or a linear layer into its weights.
 
-use faltung::{Activation, Create, Result, Tensor};
+use faltung::{Activation, Create, DType, Result, Tensor};
 
 use super::matcher::{Matcher, Replacement, operands};
 use crate::graph::{ABSENT, Binary, Id, Node, Op};
@@ -33,6 +33,22 @@ pub(super) fn into_weights(matcher: &mut Matcher<'_>, node: &Node) -> Result<Opt
         return Ok(Some(replacement));
     }
     Ok(None)
+}
+
+/// The factor and the term for each channel, if the node is a batch norm with constant operands.
+pub(super) fn of_batch_norm(matcher: &Matcher<'_>, node: &Node) -> Result<Option<[Tensor; 2]>> {
+    let vectors = [1, 2, 3, 4].map(|index| matcher.floats(node.input(index)));
+    let (&Op::BatchNorm { eps }, [Some(scale), Some(bias), Some(mean), Some(variance)]) =
+        (&node.op, vectors)
+    else {
+        return Ok(None);
+    };
+    let is_alike = |own: &Tensor| own.shape() == [scale.numel()] && own.dtype() == DType::F32;
+    if !vectors.into_iter().flatten().all(is_alike) {
+        return Ok(None);
+    }
+    let factor = scale.div(variance.add(eps)?.sqrt()?)?;
+    Ok(Some([factor.clone(), bias.sub(mean.mul(factor)?)?]))
 }
 
 impl<'a> Layer<'a> {
@@ -77,18 +93,9 @@ impl<'a> Layer<'a> {
     fn change_by(&self, matcher: &Matcher<'_>, node: &Node) -> Result<Option<Change>> {
         let result = self.node.outputs[0];
         // The channels of a linear layer are its last dimension, and a batch norm's its second.
-        if let (Op::BatchNorm { eps }, 1..) = (&node.op, self.spatial_rank) {
-            let vector = |index| {
-                let own = matcher.floats(node.input(index))?;
-                (own.shape() == [self.channels] && own.dtype() == self.weight.dtype())
-                    .then_some(own)
-            };
-            let [Some(scale), Some(bias), Some(mean), Some(variance)] = [1, 2, 3, 4].map(vector)
-            else {
-                return Ok(None);
-            };
-            let factor = scale.div(variance.add(*eps)?.sqrt()?)?;
-            return Ok(Some([Some(factor.clone()), Some(bias.sub(mean.mul(factor)?)?)]));
+        if let Some([factor, term]) = of_batch_norm(matcher, node)? {
+            let is_same = factor.numel() == self.channels && factor.dtype() == self.weight.dtype();
+            return Ok((is_same && self.spatial_rank > 0).then_some([Some(factor), Some(term)]));
         }
         let with = |op| {
             let mut own = operands(node, op).filter(|&[first, _]| first == result);
@@ -119,7 +126,9 @@ impl<'a> Layer<'a> {
                 None => weight.mul(spread(&[self.channels, 1])?)?,
             };
             bias = bias.mul(&factor)?;
-            if !factor.isfinite()?.all(..)?.item::<bool>()? {
+            // A factor of at most 1 overflows nothing, and is the usual one.
+            let is_small = factor.abs()?.le(1)?.all(..)?.item::<bool>()?;
+            if !is_small && !weight.sum(..)?.add(bias.sum(..)?)?.isfinite()?.item::<bool>()? {
                 return Ok(None);
             }
         }

@@ -67,7 +67,10 @@ impl Folder<'_> {
         let Some(results) = self.evaluate(node)? else { return Ok(false) };
         for (&id, tensor) in node.outputs.iter().zip(results) {
             // A broadcast view takes no memory, but whatever reads it takes time for its full size.
-            let bytes = tensor.numel().saturating_mul(tensor.dtype().size());
+
+            let inputs = node.inputs.iter().filter_map(|&id| self.values.constant(id));
+            let viewed = inputs.filter(|input| input.shares_memory(&tensor)).map(bytes_of).max();
+            let bytes = bytes_of(&tensor).saturating_sub(viewed.unwrap_or(0));
             let (shape, left) = (tensor.shape(), self.budget);
             ensure!(
                 bytes <= left,
@@ -104,6 +107,10 @@ impl Folder<'_> {
             _ => Ok(None),
         }
     }
+}
+
+fn bytes_of(tensor: &Tensor) -> usize {
+    tensor.numel().saturating_mul(tensor.dtype().size())
 }
 
 const TOO_LARGE: &str = "it folds into a constant that is too large";

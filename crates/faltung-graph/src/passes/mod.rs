@@ -4,9 +4,11 @@ mod activations;
 mod affine;
 mod epilogue;
 mod fold;
+mod layer_norm;
 mod linear;
 mod matcher;
 mod padding;
+mod prologue;
 mod prune;
 
 use faltung::Result;
@@ -15,13 +17,16 @@ use matcher::{Rule, rewrite};
 use crate::graph::Graph;
 
 /// Each rule finds what those before it have left.
-const RULES: [Rule; 6] = [
+const RULES: [Rule; 9] = [
     activations::recognise,
+    layer_norm::recognise,
+    layer_norm::absorb,
     linear::from_matmul,
     padding::into_conv,
     affine::into_weights,
     epilogue::residual,
     epilogue::activation,
+    prologue::into_conv,
 ];
 
 /// The constants that folding makes may take `budget` bytes.

@@ -1,5 +1,6 @@
 //! What each operation computes.
 
+use faltung::internal::is_broadcast_to;
 use faltung::{DType, PadMode, Result, Tensor, keep};
 use faltung_core::{PerDim, ensure};
 
@@ -24,7 +25,10 @@ impl Op {
             Op::MatMul => args.tensor(0)?.matmul(args.tensor(1)?),
             Op::Linear(activation) => layers::linear(activation, args),
             Op::BatchNorm { eps } => layers::batch_norm(eps, args),
-            Op::LayerNorm { axis, eps } => layers::layer_norm(axis, eps, args),
+            Op::LayerNorm { axis, is_single, eps } => {
+                layers::layer_norm(axis, is_single, eps, args)
+            }
+            Op::GlobalMean => args.tensor(0).and_then(|x| x.mean(keep(&*super::spatial_dims(x)?))),
             Op::Reduce { kind, keep, empty_is_all } => reduce(kind, keep, empty_is_all, args),
             Op::Reshape { zero_copies } => reshape(zero_copies, args),
             Op::Permute(Some(ref order)) => args.tensor(0)?.permute(order),
@@ -43,7 +47,7 @@ fn unary(op: Unary, x: Tensor) -> Result<Tensor> {
     match op {
         Unary::Activation(activation) => layers::activate(x, activation),
         Unary::Erf => x.erf()?.to_dtype(x.dtype()),
-        Unary::HardSigmoid { slope, offset } => x.mul(slope)?.add(offset)?.clamp(0, 1),
+        Unary::Softplus => x.softplus(),
         Unary::Neg => x.neg(),
         Unary::Sqrt => x.sqrt(),
     }
@@ -75,6 +79,9 @@ fn binary(op: Binary, args: &mut Args<'_>) -> Result<Tensor> {
         Binary::Mul => a.mul(b),
         Binary::Div if a.dtype().is_float() => a.div(b),
         Binary::Div => a.div_trunc(b),
+        Binary::Pow if b.dtype().is_float() && !a.dtype().is_float() => {
+            a.to_dtype(DType::F64)?.pow(b)?.to_dtype(a.dtype())
+        }
         Binary::Pow => a.pow(b)?.to_dtype(a.dtype()),
         Binary::Max => a.maximum(b),
         Binary::Min => a.minimum(b),
@@ -84,14 +91,8 @@ fn binary(op: Binary, args: &mut Args<'_>) -> Result<Tensor> {
 /// Whether `target` has the shape and the memory order that its sum with `other` should get.
 fn can_absorb(target: &Tensor, other: &Tensor) -> bool {
     let is_alike = target.shape() == other.shape() && target.strides() == other.strides();
-    let is_smaller = other.numel() < target.numel() && broadcasts_to(other, target);
+    let is_smaller = other.numel() < target.numel() && is_broadcast_to(other, target);
     !target.is_tracked() && !other.is_tracked() && (is_alike || is_smaller)
-}
-
-/// Whether broadcasting the two gives the shape of `target`.
-pub(super) fn broadcasts_to(source: &Tensor, target: &Tensor) -> bool {
-    let mut sizes = source.shape().iter().rev().zip(target.shape().iter().rev());
-    source.rank() <= target.rank() && sizes.all(|(&own, &full)| own == 1 || own == full)
 }
 
 fn clamp(args: &Args<'_>) -> Result<Tensor> {
@@ -201,9 +202,13 @@ fn cut(x: &Tensor, axis: isize, ends: [i64; 2]) -> Result<Tensor> {
 /// Pads one axis with elements of the input, however far, after cutting what is negative.
 fn extend(x: &Tensor, axis: isize, ends: [i64; 2], mode: PadMode) -> Result<Tensor> {
     let x = cut(x, axis, ends)?;
+    let ends = ends.map(|end| end.max(0));
     let size = x.size(axis)? as i64;
     ensure!(size > 0, Shape, "axis {axis} has no elements to pad with");
-    let [low, high] = ends.map(|end| end.max(0));
+    let [low, high] = ends;
+    if low < size && high < size {
+        return x.transpose(axis, -1)?.pad_with(ends, mode)?.transpose(axis, -1);
+    }
     let positions = Tensor::arange(-low, size.saturating_add(high), 1)?;
     let sources = match mode {
         PadMode::Circular => positions.remainder(size)?,

@@ -1,10 +1,11 @@
 //! Convolutions, linear layers and norms, with what passes have fused into them.
 
+use faltung::internal::{FusedConv, FusedInput};
 use faltung::{Activation, Conv, Norm, Result, Tensor};
 use faltung_core::{PerDim, bail, ensure};
+use smallvec::SmallVec;
 
 use super::Args;
-use super::evaluate::broadcasts_to;
 use crate::graph::{Convolution, Padding, Transposed, Window};
 
 /// Applies `activation`, in place where that cannot be seen.
@@ -17,20 +18,32 @@ pub(super) fn activate(mut x: Tensor, activation: Activation) -> Result<Tensor> 
     Ok(x)
 }
 
-/// `activation(sum + residual)`, with any broadcasting.
-fn finish(mut sum: Tensor, residual: Option<&Tensor>, activation: Activation) -> Result<Tensor> {
-    match residual {
-        Some(residual) if broadcasts_to(residual, &sum) => sum.add_(residual)?,
-        Some(residual) => sum = sum.add(residual)?,
-        None => {}
+pub(super) fn conv(convolution: &Convolution, args: &Args<'_>) -> Result<Tensor> {
+    let (activation, parts) = (convolution.input_activation, Convolution::PARTS..args.len());
+    if args.len() <= Convolution::SCALE && activation == Activation::Identity {
+        return layer(convolution, args.tensor(0)?, args)?.run(args.tensor(0)?);
     }
-    activate(sum, activation)
+    let parts = [0].into_iter().chain(parts).map(|index| args.tensor(index));
+    let parts = parts.collect::<Result<SmallVec<[_; 4]>>>()?;
+    let (scale, shift) = (args.optional(Convolution::SCALE)?, args.optional(Convolution::SHIFT)?);
+    let input = FusedInput { parts: &parts, scale, shift, activation };
+    // If the first part does not fit the layer, broadcasting may yet make an input that does.
+    if let Ok(layer) = layer(convolution, parts[0], args)
+        && let Some(result) = layer.try_run_on(&input)?
+    {
+        return Ok(result);
+    }
+    let mut x = if parts.len() > 1 { Tensor::cat(&parts, 1)? } else { parts[0].clone() };
+    x = scale.map_or(Ok(x.clone()), |scale| x.mul(scale))?;
+    x = shift.map_or(Ok(x.clone()), |shift| x.add(shift))?;
+    x = activate(x, activation)?;
+    layer(convolution, &x, args)?.run(&x)
 }
 
-pub(super) fn conv(convolution: &Convolution, args: &Args<'_>) -> Result<Tensor> {
-    let Convolution { window, groups, transposed, activation } = convolution;
-    let (x, weight) = (args.tensor(0)?, args.tensor(1)?);
-    let (bias, residual) = (args.optional(2)?, args.optional(3)?);
+/// The layer for an input with the spatial sizes of `x`.
+fn layer<'a>(convolution: &Convolution, x: &Tensor, args: &'a Args<'_>) -> Result<FusedConv<'a>> {
+    let Convolution { ref window, groups, ref transposed, activation, .. } = *convolution;
+    let (weight, bias, residual) = (args.tensor(1)?, args.optional(2)?, args.optional(3)?);
     let (shape, rank) = (x.shape(), weight.rank());
     ensure!(
         (3..=5).contains(&rank) && x.rank() == rank,
@@ -39,33 +52,18 @@ pub(super) fn conv(convolution: &Convolution, args: &Args<'_>) -> Result<Tensor>
         weight.shape()
     );
     let (sizes, kernel) = (&shape[2..], &weight.shape()[2..]);
-    let options = window.conv(sizes, kernel)?.groups(*groups);
-    let Some(transposed) = transposed else {
-        if residual.is_none_or(|own| is_result_of(own, window, x, weight)) {
-            return x.fused_conv(weight, bias, options, residual, *activation);
-        }
-        let sum = x.fused_conv(weight, bias, options, None, Activation::Identity)?;
-        return finish(sum, residual, *activation);
-    };
-    let options = with_cuts(options, window, transposed, sizes, kernel)?;
-    let sum = match rank {
-        3 => x.conv_transpose1d(weight, bias, options),
-        4 => x.conv_transpose2d(weight, bias, options),
-        _ => x.conv_transpose3d(weight, bias, options),
-    };
-    finish(sum?, residual, *activation)
-}
-
-/// Whether `tensor` has the shape of this convolution's result.
-fn is_result_of(tensor: &Tensor, window: &Window, x: &Tensor, weight: &Tensor) -> bool {
-    let (sizes, kernel) = (&x.shape()[2..], &weight.shape()[2..]);
-    let Ok(padding) = window.padding(sizes, kernel) else { return false };
-    let size = |axis: usize| {
-        let padded = padding[axis].into_iter().fold(sizes[axis], usize::saturating_add);
-        padded.saturating_sub(window.extent(axis, kernel[axis])) / window.stride(axis) + 1
-    };
-    let shape = [x.shape()[0], weight.shape()[0]].into_iter().chain((0..sizes.len()).map(size));
-    shape.eq(tensor.shape().iter().copied())
+    let mut options = window.conv(sizes, kernel)?.groups(groups);
+    if let Some(transposed) = transposed {
+        options = with_cuts(options, window, transposed, sizes, kernel)?;
+    }
+    Ok(FusedConv {
+        weight,
+        bias,
+        options,
+        is_transposed: transposed.is_some(),
+        residual,
+        activation,
+    })
 }
 
 /// Sets what a transposed convolution cuts off each end of its result. A negative cut extends it.
@@ -108,8 +106,7 @@ fn with_cuts(
 }
 
 pub(super) fn linear(activation: Activation, args: &Args<'_>) -> Result<Tensor> {
-    let sum = args.tensor(0)?.linear(args.tensor(1)?, args.optional(2)?)?;
-    finish(sum, args.optional(3)?, activation)
+    args.tensor(0)?.fused_linear(args.tensor(1)?, args.optional(2)?, args.optional(3)?, activation)
 }
 
 pub(super) fn batch_norm(eps: f64, args: &Args<'_>) -> Result<Tensor> {
@@ -123,15 +120,34 @@ pub(super) fn batch_norm(eps: f64, args: &Args<'_>) -> Result<Tensor> {
     }
 }
 
-pub(super) fn layer_norm(axis: isize, eps: f64, args: &Args<'_>) -> Result<Tensor> {
-    let (x, scale, bias) = (args.tensor(0)?, args.optional(1)?, args.optional(2)?);
+pub(super) fn layer_norm(
+    axis: isize,
+    is_single: bool,
+    eps: f64,
+    args: &Args<'_>,
+) -> Result<Tensor> {
+    let (x, mut options) = (args.tensor(0)?, Norm::new().eps(eps));
     let first = super::axis(axis as i64, x.rank())?;
-    let shape = &x.shape()[first..];
-    if scale.iter().chain(&bias).all(|own| own.shape() == shape) {
-        let options = scale.into_iter().fold(Norm::new().eps(eps), Norm::weight);
-        return x.layer_norm(shape, bias.into_iter().fold(options, Norm::bias));
+    let dims = first..if is_single { first + 1 } else { x.rank() };
+    // A factor is fused if it has the sizes of those dimensions, and no others.
+    let fitted = |factor: &Tensor| {
+        let size = |dim: usize| {
+            (dim + factor.rank()).checked_sub(x.rank()).map_or(1, |own| factor.shape()[own])
+        };
+        let fits = |dim| size(dim) == if dims.contains(&dim) { x.shape()[dim] } else { 1 };
+        let is_valid = factor.rank() <= x.rank() && (0..x.rank()).all(fits);
+        is_valid.then(|| factor.reshape(&x.shape()[dims.clone()]).ok())?
+    };
+    let (mut scale, mut bias) = (args.optional(1)?, args.optional(2)?);
+    if let Some(weight) = scale.and_then(fitted) {
+        (options, scale) = (options.weight(weight), None);
     }
-    let normal = x.layer_norm(shape, Norm::new().eps(eps))?;
-    bias.into_iter()
-        .try_fold(scale.map_or(Ok(normal.clone()), |own| normal.mul(own))?, |y, b| y.add(b))
+    if let Some(own) = bias.filter(|_| scale.is_none()).and_then(fitted) {
+        (options, bias) = (options.bias(own), None);
+    }
+    let last = dims.end as isize - 1;
+    let normal =
+        x.transpose(last, -1)?.layer_norm(&x.shape()[dims], options)?.transpose(last, -1)?;
+    let scaled = scale.map_or(Ok(normal.clone()), |scale| normal.mul(scale))?;
+    bias.map_or(Ok(scaled.clone()), |bias| scaled.add(bias))
 }

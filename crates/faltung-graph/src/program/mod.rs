@@ -14,7 +14,7 @@ pub(crate) use args::Args;
 use args::Operand;
 pub(crate) use evaluate::evaluate_constant;
 use faltung::{Device, Result, Tensor, internal};
-use faltung_core::ensure;
+use faltung_core::{PerDim, ensure};
 use placement::{Placement, Placements};
 pub(crate) use value::{IntoResults, Results, Value};
 
@@ -139,4 +139,10 @@ pub(crate) fn axis(axis: i64, rank: usize) -> Result<usize> {
     let count = rank as i64;
     ensure!((-count..count).contains(&axis), Index, "there is no axis {axis} in {rank} dimensions");
     Ok(if axis < 0 { axis + count } else { axis } as usize)
+}
+
+/// The dimensions after the batch and the channels.
+pub(crate) fn spatial_dims(x: &Tensor) -> Result<PerDim<isize>> {
+    ensure!(x.rank() > 2, Shape, "the shape {:?} has no spatial axes", x.shape());
+    Ok((2..x.rank() as isize).collect())
 }

@@ -10,6 +10,7 @@ pub use crate::context::{is_direct_conv, replace_direct_conv};
 pub use crate::io::elements::widen_integers;
 pub use crate::io::json::read as read_json;
 pub use crate::names::{first_names, name_text};
+pub use crate::ops::{FusedConv, FusedInput, is_broadcast_to};
 pub use crate::optim::update::Update;
 use crate::{Device, Result, Tensor};
 

@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use faltung_core::{Fused, Layout, Map, PerDim, Result, ensure};
 
 use super::along_dim::fused;
-use super::elementwise::{fused_into, map};
+use super::elementwise::{fused_into, fused_or, map};
 use super::unary::Save;
 use super::{named, same_floats};
 use crate::autograd::Record;
@@ -34,6 +34,14 @@ pub enum Activation {
     Sigmoid,
     /// [`Tensor::tanh`]
     Tanh,
+    /// [`Tensor::gelu_tanh`]
+    GeluTanh,
+    /// [`Tensor::hardsigmoid`]
+    Hardsigmoid,
+    /// [`Tensor::elu`] with this `alpha`.
+    Elu(f64),
+    /// [`Tensor::mish`]
+    Mish,
 }
 
 impl Activation {
@@ -49,6 +57,10 @@ impl Activation {
             Activation::Hardswish => (Some(Map::Hardswish), "hardswish"),
             Activation::Sigmoid => (Some(Map::Sigmoid), "sigmoid"),
             Activation::Tanh => (Some(Map::Tanh), "tanh"),
+            Activation::GeluTanh => (Some(Map::GeluTanh), "gelu_tanh"),
+            Activation::Hardsigmoid => (Some(Map::Hardsigmoid), "hardsigmoid"),
+            Activation::Elu(alpha) => (Some(Map::Elu(alpha)), "elu"),
+            Activation::Mish => (Some(Map::Mish), "mish"),
         }
     }
 
@@ -63,6 +75,10 @@ impl Activation {
             Activation::Hardswish => input.hardswish(),
             Activation::Sigmoid => input.sigmoid(),
             Activation::Tanh => input.tanh(),
+            Activation::GeluTanh => input.gelu_tanh(),
+            Activation::Hardsigmoid => input.hardsigmoid(),
+            Activation::Elu(alpha) => input.elu(alpha),
+            Activation::Mish => input.mish(),
         }
     }
 }
@@ -256,7 +272,26 @@ impl Tensor {
     pub fn hardsigmoid(&self) -> Result<Tensor> {
         named("hardsigmoid", || {
             same_floats([("input", self)])?;
-            self.widened()?.add(3)?.relu6()?.div(6)?.to_dtype(self.dtype())
+            fused_or(Map::Hardsigmoid, &[self], || {
+                self.widened()?.add(3)?.relu6()?.div(6)?.to_dtype(self.dtype())
+            })
+        })
+    }
+
+    /// Each element times the `tanh` of its [`softplus`](Tensor::softplus).
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([0., 1000.])?.mish()?, [0., 1000.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn mish(&self) -> Result<Tensor> {
+        named("mish", || {
+            same_floats([("input", self)])?;
+            fused_or(Map::Mish, &[self], || {
+                let x = self.widened()?;
+                x.mul(x.softplus()?.tanh()?)?.to_dtype(self.dtype())
+            })
         })
     }
 

@@ -43,7 +43,7 @@ mod view;
 pub use activation::Activation;
 pub use attention::Attention;
 pub use boxes::RoiAlign;
-pub use conv::Conv;
+pub use conv::{Conv, FusedConv, FusedInput};
 pub use create::Create;
 pub use embedding::Lookup;
 use faltung_core::{Result, ensure};
@@ -65,6 +65,12 @@ use crate::Tensor;
 pub(crate) fn named<T>(name: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
     let _span = crate::profile::operation(name);
     crate::headroom::spend(0).and_then(|()| body()).map_err(|error| error.during(name))
+}
+
+/// Whether broadcasting the two gives the shape of `target`.
+pub fn is_broadcast_to(source: &Tensor, target: &Tensor) -> bool {
+    let mut sizes = source.shape().iter().rev().zip(target.shape().iter().rev());
+    source.rank() <= target.rank() && sizes.all(|(&own, &full)| own == 1 || own == full)
 }
 
 /// Checks that the operands all have one floating-point dtype. Each comes with its name for errors.

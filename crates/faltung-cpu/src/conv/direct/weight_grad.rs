@@ -129,7 +129,8 @@ impl WeightGrad {
             let region = Region::new(x, axes, block, inputs.clone());
             // What the next block reads is prefetched, a part with each product.
             let y_region = Region::new(problem.y, y_axes, block, outputs(&span));
-            let mut ahead = [region.following(), y_region.following()];
+            // SAFETY: the caller's promise.
+            let mut ahead = unsafe { [region.following(), y_region.following()] };
             // SAFETY: the tables cover the window, and each panel has `rows` rows of sums.
             unsafe {
                 // The micro-kernel walks down the pixels, so they must spread over the cache sets.

@@ -255,13 +255,18 @@ impl Tiling {
             let tiles = combine(blocks::size(block), &|axis, tile| {
                 (origin(axis, tile) - origins[axis].start) as isize * window.position_strides[axis]
             });
+            let (transform, points) = (&source.transform, self.grid(to, 0, 0));
+            let mut places = Vec::with_capacity(tiles.len() * segments.len());
             for (row, tile) in tiles.into_iter().enumerate() {
-                for (index, segment) in segments.iter().enumerate() {
-                    let (to, from) = (self.grid(to, row, index), corner.offset(tile + segment));
-                    // SAFETY: the window has every tap of every origin.
-                    self.note_fill(unsafe { source.transform.to_points(to, from, piece.len()) });
-                }
+                places.extend(segments.iter().enumerate().map(|(index, segment)| {
+                    transform
+                        .whole_tile((row * to.row + index * to.segment) as isize, tile + segment)
+                }));
             }
+            // SAFETY: the window has every tap of every origin.
+            self.note_fill(unsafe {
+                transform.apply(points.sink(), points.steps, corner, piece.len(), &places)
+            });
         }
         Ok(())
     }

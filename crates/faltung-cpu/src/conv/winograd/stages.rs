@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use faltung_core::{DType::F32, Result};
 
-use super::transform::{Matrix, Transform};
+use super::transform::{Matrix, Tile, Transform};
 use super::{Scheme, Source, Stack, Tiling, cut_channels};
 use crate::conv::rounding::Doubt;
 use crate::gemm::microkernel::{A, B, C, multiply};
@@ -159,6 +159,7 @@ impl Stages {
         let (size, steps) = (blocks::size(block), tiling.plane(|axis| axis.output_step));
         let tile = tiling.plane(|axis| axis.scheme.outputs());
         let phases = [steps[0].min(size[2]), steps[1].min(size[3])];
+        let mut tiles = Vec::with_capacity(blocks::volume(size));
         for index in 0..phases[0] * phases[1] {
             let phase = [0, 0, index / phases[1], index % phases[1]];
             let origin = |axis: usize| axes[axis].origin(block[axis].start + phase[axis]);
@@ -172,23 +173,23 @@ impl Stages {
             let mut target = epilogue.target(image, outputs, channels.clone(), scratch)?;
             let [.., height, width] = target.size;
             let [sample, layer, strides @ ..] = target.sums.strides;
+            tiles.clear();
+            for plane in 0..size[0] * size[1] {
+                let (batch, depth) = (plane / size[1], plane % size[1]);
+                let corner = batch as isize * sample + depth as isize * layer;
+                for (down, y) in (0..height).step_by(tile[0]).enumerate() {
+                    let first = (plane * size[2] + phase[2] + down * steps[0]) * size[3] + phase[3];
+                    tiles.extend((0..width).step_by(tile[1]).enumerate().map(|(across, x)| Tile {
+                        to: corner + y as isize * strides[0] + x as isize * strides[1],
+                        from: ((first + across * steps[1]) * from.row) as isize,
+                        kept: [tile[0].min(height - y), tile[1].min(width - x)],
+                    }));
+                }
+            }
             // SAFETY: the caller's promise; the kept parts of the tiles cover the target.
             unsafe {
-                let sink = target.sink(cpu.isa);
-                for plane in 0..size[0] * size[1] {
-                    let (batch, depth) = (plane / size[1], plane % size[1]);
-                    let corner = batch as isize * sample + depth as isize * layer;
-                    for (down, y) in (0..height).step_by(tile[0]).enumerate() {
-                        let first = (plane * size[2] + phase[2] + down * steps[0]) * size[3];
-                        for (across, x) in (0..width).step_by(tile[1]).enumerate() {
-                            let from = tiling.grid(from, first + phase[3] + across * steps[1], 0);
-                            let pixel = corner + y as isize * strides[0] + x as isize * strides[1];
-                            let kept = [tile[0].min(height - y), tile[1].min(width - x)];
-                            let to = sink.at(pixel, 0);
-                            self.output.apply(to, strides, from, channels.len(), kept);
-                        }
-                    }
-                }
+                let (sink, points) = (target.sink(cpu.isa), tiling.grid(from, 0, 0));
+                self.output.apply(sink, strides, points, channels.len(), &tiles);
                 target.finish(cpu.isa)?;
             }
         }

@@ -27,9 +27,17 @@ impl Tiling {
                 staged.start.clear(len);
             }
             weights.copy_to(self.cpu.isa, staged);
-            self.each_kernel(staged, to, weights.inputs, |taps, points| {
-                self.note_fill(transform.to_points(points, taps, weights.outputs));
-            });
+            let (taps, places) = self.kernels(staged, to, weights.inputs);
+            let tiles =
+                Vec::from_iter(places.map(|[taps, points]| transform.whole_tile(points, taps)));
+            let points = self.grid(to, 0, 0);
+            self.note_fill(transform.apply(
+                points.sink(),
+                points.steps,
+                taps,
+                weights.outputs,
+                &tiles,
+            ));
         }
         Ok(())
     }
@@ -46,12 +54,17 @@ impl Tiling {
         scratch: &mut Scratch,
     ) -> Result<()> {
         let (staged, _) = self.stage_weights(weights, scratch)?;
-        let kept = self.plane(|axis| axis.scheme.taps);
+        let (taps, places) = self.kernels(staged, from, weights.inputs);
+        let tiles = Vec::from_iter(places.map(|[taps, points]| transform.whole_tile(taps, points)));
         // SAFETY: the caller's promise, and the scratch has room for all padded taps.
         unsafe {
-            self.each_kernel(staged, from, weights.inputs, |taps, points| {
-                transform.apply(taps.sink(), taps.steps, points, weights.outputs, kept);
-            });
+            transform.apply(
+                taps.sink(),
+                taps.steps,
+                self.grid(from, 0, 0),
+                weights.outputs,
+                &tiles,
+            );
             weights.copy_from(self.cpu.isa, staged);
         }
         Ok(())
@@ -72,15 +85,26 @@ impl Tiling {
         Ok((Filter { start, group: 0, output: 1, input: input as isize, taps }, len))
     }
 
-    /// Calls `visit(taps, points)` for each segment of each input.
-    fn each_kernel(&self, w: Filter, stack: Stack, inputs: usize, visit: impl Fn(Grid, Grid)) {
+    /// The taps of the first kernel, and for each segment of each input, the offsets of its taps and
+    /// of its points in `stack`.
+    fn kernels(
+        &self,
+        w: Filter,
+        stack: Stack,
+        inputs: usize,
+    ) -> (Grid, impl Iterator<Item = [isize; 2]>) {
         let step = |axis: usize| w.taps[axis] * self.axes[axis].tap_step as isize;
         let first = Grid { start: w.start.cast(), steps: [step(AXES - 2), step(AXES - 1)] };
-        for (index, segment) in self.segment_offsets(w.taps).into_iter().enumerate() {
-            for input in 0..inputs {
-                let taps = first.offset(segment + input as isize * w.input);
-                visit(taps, self.grid(stack, input, index));
-            }
-        }
+        let places = self.segment_offsets(w.taps).into_iter().enumerate().flat_map(
+            move |(index, segment)| {
+                (0..inputs).map(move |input| {
+                    [
+                        segment + input as isize * w.input,
+                        (input * stack.row + index * stack.segment) as isize,
+                    ]
+                })
+            },
+        );
+        (first, places)
     }
 }

@@ -62,7 +62,17 @@ fn repeat(node: &mut Node) -> Result<Ids> {
     let body = node.graph("body")?;
     node.set_input(1, node.input(1));
     let inputs = node.inputs.clone();
-    let mut results = emit_loop(node, &inputs, |node, inputs| node.inline(body, inputs))?;
+    let mut results = emit_loop(node, &inputs, |node, inputs| {
+        let mut inputs = Ids::from_slice(inputs);
+        // A body may declare its iteration and its condition as vectors of one element.
+        for (id, declared) in inputs.iter_mut().zip(&body.input).take(2) {
+            if port(declared).shape().is_some_and(|dims| dims.len() == 1) {
+                *id = node
+                    .step(node.importer.element(*id), &[*id], |args| args.tensor(0)?.unsqueeze(0));
+            }
+        }
+        node.inline(body, &inputs)
+    })?;
     for (result, declared) in results.iter_mut().zip(&body.output[1..]).skip(inputs.len() - 2) {
         *result = stack(node, *result, declared, 0, false);
     }

@@ -33,7 +33,9 @@ pub(super) const OPERATORS: Table = &[
     ("Cos", |node| node.map(Tensor::cos)),
     ("Cosh", |node| node.map(Tensor::cosh)),
     ("Div", |node| binary(node, Binary::Div)),
-    ("Elu", |node| node.float("alpha", 1.0).and_then(|alpha| node.map(move |x| x.elu(alpha)))),
+    ("Elu", |node| {
+        node.float("alpha", 1.0).and_then(|alpha| activation(node, Activation::Elu(alpha)))
+    }),
     ("Equal", |node| compare(node, |a, b| a.eq(b))),
     ("Erf", |node| unary(node, Unary::Erf)),
     ("Exp", |node| node.map(Tensor::exp)),
@@ -56,7 +58,7 @@ pub(super) const OPERATORS: Table = &[
     ("Max", |node| Ok(smallvec![fold(node, Binary::Max)?])),
     ("Mean", mean),
     ("Min", |node| Ok(smallvec![fold(node, Binary::Min)?])),
-    ("Mish", |node| node.map(|x| x.mul(x.softplus()?.tanh()?))),
+    ("Mish", |node| activation(node, Activation::Mish)),
     ("Mod", modulo),
     ("Mul", |node| binary(node, Binary::Mul)),
     ("Neg", |node| unary(node.wrapping(), Unary::Neg)),
@@ -70,10 +72,10 @@ pub(super) const OPERATORS: Table = &[
     ("Selu", selu),
     ("Shrink", shrink),
     ("Sigmoid", |node| activation(node, Activation::Sigmoid)),
-    ("Sign", |node| node.map(Tensor::sign)),
+    ("Sign", |node| node.map(|x| x.where_or(&x.isnan()?, x.sign()?))),
     ("Sin", |node| node.map(Tensor::sin)),
     ("Sinh", |node| node.map(Tensor::sinh)),
-    ("Softplus", |node| node.map(Tensor::softplus)),
+    ("Softplus", |node| unary(node, Unary::Softplus)),
     ("Softsign", |node| node.map(|x| x.div(x.abs()?.add(1)?))),
     ("Sqrt", |node| unary(node, Unary::Sqrt)),
     ("Sub", |node| binary(node, Binary::Sub)),
@@ -192,7 +194,18 @@ fn leaky_relu(node: &mut Node) -> Result<Ids> {
 
 fn hard_sigmoid(node: &mut Node) -> Result<Ids> {
     let (slope, offset) = (node.float("alpha", 0.2)?, node.float("beta", 0.5)?);
-    unary(node, Unary::HardSigmoid { slope, offset })
+    // PyTorch's function is the one with a slope of a sixth. A layer before absorbs the difference.
+    let mut x = node.input(0);
+    for (op, number, neutral) in
+        [(Binary::Mul, 6.0 * slope, 1.0), (Binary::Add, 6.0 * offset - 3.0, 0.0)]
+    {
+        if number as f32 != neutral {
+            let number = node.scalar(number)?;
+            x = node.emit(Op::Binary(op), &[x, number]);
+        }
+    }
+    node.set_input(0, x);
+    activation(node, Activation::Hardsigmoid)
 }
 
 fn celu(node: &mut Node) -> Result<Ids> {
@@ -219,11 +232,9 @@ fn thresholded_relu(node: &mut Node) -> Result<Ids> {
 }
 
 fn gelu(node: &mut Node) -> Result<Id> {
-    let x = node.input(0);
-    Ok(match node.choice("approximate", &[("none", false), ("tanh", true)])? {
-        false => node.emit(Op::Unary(Unary::Activation(Activation::Gelu)), &[x]),
-        true => node.step(node.element(0), &[x], |args| args.tensor(0)?.gelu_tanh()),
-    })
+    let forms = [("none", Activation::Gelu), ("tanh", Activation::GeluTanh)];
+    let activation = node.choice("approximate", &forms)?;
+    Ok(node.emit(Op::Unary(Unary::Activation(activation)), &[node.input(0)]))
 }
 
 fn swish(node: &mut Node) -> Result<Id> {

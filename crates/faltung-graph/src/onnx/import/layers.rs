@@ -47,6 +47,7 @@ pub(super) fn convolution(node: &mut Node, transposed: Option<Transposed>) -> Re
         window,
         groups,
         transposed,
+        input_activation: Activation::Identity,
         activation: Activation::Identity,
     })))
 }

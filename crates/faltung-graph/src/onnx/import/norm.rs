@@ -54,7 +54,7 @@ fn batch_norm(node: &mut Node) -> Result<Ids> {
 fn layer_norm(node: &mut Node) -> Result<Ids> {
     let (axis, eps) = (node.axis("axis", -1)?, node.float("epsilon", 1e-5)?);
     let (stash, x) = (stash_type(node)?, node.input(0));
-    let result = node.op(Op::LayerNorm { axis, eps }, 3)?[0];
+    let result = node.op(Op::LayerNorm { axis, is_single: false, eps }, 3)?[0];
     if !node.wants(1) && !node.wants(2) {
         return Ok(smallvec![result]);
     }

@@ -5,13 +5,14 @@ use faltung_core::{Layout, PerDim, ensure};
 
 use super::layers::window;
 use super::{Node, Table};
-use crate::graph::{Ids, Padding, Window};
+use crate::graph::{Ids, Op, Padding, Window};
 use crate::onnx::Element;
+use crate::program::spatial_dims;
 
 pub(super) const OPERATORS: Table = &[
     ("AveragePool", average_pool),
     ("Col2Im", col2im),
-    ("GlobalAveragePool", |node| node.map(|x| x.mean(keep(&*spatial_dims(x)?)))),
+    ("GlobalAveragePool", |node| node.op(Op::GlobalMean, 1)),
     ("GlobalLpPool", global_lp_pool),
     ("GlobalMaxPool", |node| node.map(|x| x.amax(keep(&*spatial_dims(x)?)))),
     ("LpPool", lp_pool),
@@ -23,6 +24,7 @@ struct Pooling {
     kernel: PerDim<usize>,
     window: Window,
     ceil_mode: bool,
+    counts_padding: bool,
 }
 
 impl Pooling {
@@ -31,12 +33,20 @@ impl Pooling {
         let is_valid = (1..=3).contains(&kernel.len());
         ensure!(is_valid, Unsupported, "its kernel {kernel:?} must have 1 to 3 axes");
         let is_same = matches!(window.padding, Padding::Same { .. });
-        Ok(Pooling { kernel, ceil_mode: node.flag("ceil_mode", false)? && !is_same, window })
+        let ceil_mode = node.flag("ceil_mode", false)? && !is_same;
+        Ok(Pooling { kernel, window, ceil_mode, counts_padding: false })
     }
 
     fn options(&self, x: &Tensor) -> Result<Pool> {
-        let Pooling { kernel, window, ceil_mode } = self;
-        let padding = window.padding(x.shape().get(2..).unwrap_or_default(), kernel)?;
+        let Pooling { kernel, window, ceil_mode, counts_padding } = self;
+        let sizes = x.shape().get(2..).unwrap_or_default();
+        let mut padding = window.padding(sizes, kernel)?;
+        // As in ONNX Runtime, an input that lacks less than a stride to fill a window gets one.
+        for (axis, ends) in padding.iter_mut().enumerate().filter(|_| !counts_padding) {
+            let padded = ends.iter().copied().fold(sizes[axis], usize::saturating_add);
+            let lack = window.extent(axis, kernel[axis]).saturating_sub(padded);
+            ends[1] += if lack < window.stride(axis) { lack } else { 0 };
+        }
         let each = |of: fn(&Window, usize) -> usize| {
             PerDim::from_iter((0..kernel.len()).map(|axis| of(window, axis)))
         };
@@ -45,17 +55,13 @@ impl Pooling {
     }
 }
 
-fn spatial_dims(x: &Tensor) -> Result<PerDim<isize>> {
-    ensure!(x.rank() > 2, Shape, "the shape {:?} has no spatial axes", x.shape());
-    Ok((2..x.rank() as isize).collect())
-}
-
 fn average(x: &Tensor, options: Pool) -> Result<Tensor> {
     [Tensor::avg_pool1d, Tensor::avg_pool2d, Tensor::avg_pool3d][x.rank() - 3](x, options)
 }
 
 fn average_pool(node: &mut Node) -> Result<Ids> {
-    let (pooling, counts_padding) = (Pooling::read(node)?, node.flag("count_include_pad", false)?);
+    let counts_padding = node.flag("count_include_pad", false)?;
+    let pooling = Pooling { counts_padding, ..Pooling::read(node)? };
     // The standard does not say what such a window counts beyond the end, and runtimes differ.
     let is_dilated = pooling.window.dilations.iter().any(|&dilation| dilation > 1);
     ensure!(

@@ -46,17 +46,18 @@ fn reduce(node: &mut Node, kind: Reduction) -> Result<Ids> {
 /// `after(sum(before(x)))`
 fn sum_between(node: &mut Node, before: Option<Map>, after: Option<Map>) -> Result<Ids> {
     let element = node.element(0);
-    let apply = |node: &mut Node, map: Option<Map>, id| {
-        map.map_or(id, |map| {
-            node.step(element, &[id], move |args| {
-                map(args.tensor(0)?)?.to_dtype(element.computed()?)
-            })
-        })
-    };
-    let terms = apply(node, before, node.input(0));
+    // A sum of integers may overflow where its root does not.
+    let inner = if element.is_float() || after.is_none() { element } else { Element::DOUBLE };
+    let (before, after) = (before.unwrap_or(|x| Ok(x.clone())), after.unwrap_or(|x| Ok(x.clone())));
+    let terms = node.step(inner, &[node.input(0)], move |args| {
+        before(&args.tensor(0)?.to_dtype(inner.computed()?)?)
+    });
     node.set_input(0, terms);
-    let sum = reduce(node, Reduction::Sum)?[0];
-    Ok(smallvec![apply(node, after, sum)])
+    let sum = reduce(node.giving(&[inner]), Reduction::Sum)?[0];
+    Ok(smallvec![
+        node.step(element, &[sum], move |args| after(args.tensor(0)?)?
+            .to_dtype(element.computed()?))
+    ])
 }
 
 fn extreme(node: &mut Node, is_max: bool) -> Result<Ids> {

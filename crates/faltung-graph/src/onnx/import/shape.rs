@@ -131,7 +131,11 @@ fn slice(node: &mut Node) -> Result<Ids> {
 
 fn slice_axis(x: &Tensor, dim: usize, ends: [i64; 2], stride: i64) -> Result<Tensor> {
     let (size, dim) = (x.shape()[dim] as i64, dim as isize);
-    let [start, end] = ends.map(|end| from_end(end, size));
+    let [start, mut end] = ends.map(|end| from_end(end, size));
+    // Exporters write the largest integer for "to the end", and ONNX Runtime takes it so backwards too.
+    if stride < 0 && [i32::MAX.into(), i64::MAX].contains(&end) {
+        end = -1;
+    }
     let distance = usize::try_from(stride.unsigned_abs()).unwrap_or(usize::MAX);
     if stride >= 0 || size == 0 {
         return x.slice(dim, step(start.clamp(0, size)..end.clamp(0, size), distance));

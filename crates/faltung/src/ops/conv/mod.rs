@@ -1,20 +1,21 @@
 //! Convolution, plain and transposed, in one to three dimensions.
 
 mod deformable;
+mod fused;
 mod general;
 mod gradients;
 mod options;
 mod primitive;
 
 use faltung_core::{ConvGeometry, Pass, Result, ensure};
+pub use fused::{FusedConv, FusedInput};
 pub use options::Conv;
 pub(super) use options::signed;
 pub(super) use primitive::Convolution;
-use primitive::Epilogue;
 
 use super::{batched, named, same_floats};
 use crate::context::is_direct_conv;
-use crate::{Activation, Create, Tensor, is_grad_enabled};
+use crate::{Create, Tensor, is_grad_enabled};
 
 impl Tensor {
     /// Convolves `[batch, in, length]` with a weight `[out, in / groups, taps]`, and adds a bias
@@ -142,46 +143,6 @@ impl Tensor {
         let own = checked(Pass::Forward, pixels, weight, bias, &Conv::new())?;
         let convolution = Convolution { name: Some("linear"), ..own };
         convolution.run(Pass::Forward, [pixels, weight], bias)?.squeeze(0)?.transpose(0, 1)
-    }
-
-    /// `activation(convolution + bias + residual)`, in the rank that the weight has, and in one
-    /// pass unless a gradient is recorded.
-    ///
-    /// Like any convolution, it keeps the packed weight for the next call under
-    /// [`no_grad`](crate::no_grad), or if neither the weight nor the input is tracked.
-    ///
-    /// ```
-    /// # use faltung::*;
-    /// let (x, w) = (Tensor::new([[1., -5.]])?, Tensor::new([[[2.]]])?);
-    /// assert_eq!(x.fused_conv(&w, None, Conv::new(), Some(&x), Activation::Relu)?, [[3., 0.]]);
-    /// # Ok::<(), Error>(())
-    /// ```
-    pub fn fused_conv(
-        &self,
-        weight: &Tensor,
-        bias: Option<&Tensor>,
-        options: Conv,
-        residual: Option<&Tensor>,
-        activation: Activation,
-    ) -> Result<Tensor> {
-        named("fused_conv", || {
-            let (rank, pass) = (spatial_rank(weight.shape())?, Pass::Forward);
-            let is_tracked =
-                [self, weight].into_iter().chain(bias).chain(residual).any(Tensor::is_tracked);
-            if options.is_plain() && self.rank() == rank + 2 && !(is_tracked && is_grad_enabled()) {
-                let convolution = checked(pass, self, weight, bias, &options)?;
-                let shape = convolution.geometry.result_shape(pass);
-                if residual.is_none_or(|own| *own.shape() == *shape && own.dtype() == self.dtype())
-                {
-                    let epilogue = Epilogue { bias, residual, activation: activation.kernel().0 };
-                    return convolution.compute(pass, [self, weight], epilogue);
-                }
-            }
-            let mut sum = self.convolve(rank, pass, weight, bias, &options)?;
-            residual.into_iter().try_for_each(|residual| sum.add_(residual))?;
-            sum.activate_(activation)?;
-            Ok(sum)
-        })
     }
 }
 

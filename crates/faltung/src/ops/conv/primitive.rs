@@ -1,6 +1,8 @@
 //! The three passes over one geometry. The derivatives of each are the other two.
 
-use faltung_core::{Array, ConvCall, ConvGeometry, Layout, Map, Pass, PerDim, Result};
+use faltung_core::{
+    Array, Backend, Buffer, ConvCall, ConvGeometry, Layout, Map, Pass, PerDim, Result,
+};
 use smallvec::SmallVec;
 
 use crate::autograd::Record;
@@ -52,6 +54,17 @@ impl Convolution {
 
     /// The untracked result of `pass`.
     pub fn compute(&self, pass: Pass, [a, b]: [&Tensor; 2], epilogue: Epilogue) -> Result<Tensor> {
+        self.compute_by(pass, [a, b], epilogue, |backend, call, layout| backend.conv(call, layout))
+    }
+
+    /// The same with another kernel in place of the device's own.
+    pub fn compute_by(
+        &self,
+        pass: Pass,
+        [a, b]: [&Tensor; 2],
+        epilogue: Epilogue,
+        kernel: impl Fn(&dyn Backend, &ConvCall, &Layout) -> Result<Buffer>,
+    ) -> Result<Tensor> {
         let (Epilogue { bias, residual, activation }, layout) = (epilogue, &self.layout(pass)?);
         profile::describe(|| {
             let role = match pass {
@@ -68,7 +81,7 @@ impl Convolution {
             (call.bias, call.residual) =
                 (bias.map(|_| arrays[2]), residual.and(arrays.last().copied()));
             call.activation = activation;
-            Ok([Array::new(backend.conv(&call, layout)?, a.dtype(), layout.clone())])
+            Ok([Array::new(kernel(backend, &call, layout)?, a.dtype(), layout.clone())])
         })?;
         Ok(result)
     }
