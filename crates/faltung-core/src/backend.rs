@@ -1,6 +1,6 @@
 use crate::{
-    Array, Axis, Buffer, ConvCall, DType, Descent, Error, ErrorKind, Fused, Layout, Line, Map,
-    Reduce, Result,
+    Array, Axis, Border, Buffer, ConvCall, DType, Descent, Error, ErrorKind, Fused, Layout, Line,
+    Map, Reduce, Result,
 };
 
 /// A device: its memory, and the kernels that it implements.
@@ -70,8 +70,8 @@ pub trait Backend: Send + Sync {
         unsupported()
     }
 
-    /// Reduces the dimensions on which the output has size 1 and the input has not. Only sums and
-    /// means are asked to reduce a dimension of size 0.
+    /// Reduces the dimensions on which the output has size 1 and the input has not. Only
+    /// [`Reduce::Sum`] and [`Reduce::Mean`] are asked to reduce a dimension of size 0.
     fn reduce(&self, op: Reduce, input: &Array, output: &Layout) -> Result<Buffer> {
         unsupported()
     }
@@ -98,6 +98,31 @@ pub trait Backend: Send + Sync {
     /// `target[.., index[.., i, ..], ..] = source[.., i, ..]`, where the target is the only owner
     /// of its buffer. Of repeated indices the last wins.
     fn scatter(&self, target: &mut Array, dim: usize, index: &Array, source: &Array) -> Result<()> {
+        unsupported()
+    }
+
+    /// Like [`scatter`](Backend::scatter), but replaces each entry by `op` of itself and of each
+    /// value that comes to it. `op` is [`Map::Maximum`], [`Map::Minimum`] or [`Map::Mul`].
+    fn scatter_reduce(
+        &self,
+        op: Map,
+        target: &mut Array,
+        dim: usize,
+        index: &Array,
+        source: &Array,
+    ) -> Result<()> {
+        unsupported()
+    }
+
+    /// The input, which is not empty, from the index `starts` of the output on, and `border` around
+    /// it.
+    fn pad(
+        &self,
+        input: &Array,
+        starts: &[usize],
+        border: Border<'_>,
+        output: &Layout,
+    ) -> Result<Buffer> {
         unsupported()
     }
 
@@ -144,6 +169,11 @@ pub trait Backend: Send + Sync {
     /// The maximum of each window of `input[batch, channel, ..]`, and its row-major position among
     /// that channel's pixels as an `i32`. The first maximum wins, or the last NaN.
     fn max_pool(&self, input: &Array, axes: &[Axis], output: &Layout) -> Result<[Buffer; 2]> {
+        unsupported()
+    }
+
+    /// The maxima of [`max_pool`](Backend::max_pool), without their positions.
+    fn max_pool_values(&self, input: &Array, axes: &[Axis], output: &Layout) -> Result<Buffer> {
         unsupported()
     }
 }

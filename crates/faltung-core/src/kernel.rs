@@ -132,6 +132,8 @@ pub enum Map {
     SiluGrad,
     /// `a` times the slope of [`Hardswish`](Map::Hardswish) at `b`.
     HardswishGrad,
+    /// `b` where `a` is NaN, `c` where it is ∞, `d` where it is -∞, and `a` elsewhere.
+    NanToNum,
 }
 
 impl Map {
@@ -161,6 +163,10 @@ pub enum Reduce {
     ArgMax,
     /// The index of the first smallest element, or of the first NaN, along a single dimension.
     ArgMin,
+    /// The product.
+    Prod,
+    /// The sum of the squares.
+    SumOfSquares,
 }
 
 impl Reduce {
@@ -168,7 +174,7 @@ impl Reduce {
     pub fn result_dtype(self, dtype: DType) -> DType {
         match self {
             Reduce::ArgMax | Reduce::ArgMin => DType::I64,
-            Reduce::Sum if !dtype.is_float() => DType::I64,
+            Reduce::Sum | Reduce::Prod | Reduce::SumOfSquares if !dtype.is_float() => DType::I64,
             _ => dtype,
         }
     }
@@ -207,6 +213,20 @@ impl Line<'_> {
     pub fn result_dtype(self, dtype: DType) -> DType {
         if matches!(self, Line::Select { .. }) || !dtype.is_float() { DType::I64 } else { dtype }
     }
+}
+
+/// What padding puts beyond the ends of `a b c`.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Border<'a> {
+    /// The only element of this array, which has the input's dtype.
+    Constant(&'a Array),
+    /// `c b | a b c | b a`, for less padding than the size.
+    Reflect,
+    /// `a a | a b c | c c`
+    Replicate,
+    /// `b c | a b c | a b`, for no more padding than the size.
+    Circular,
 }
 
 /// A fused kernel, which saves passes over memory. On a device that lacks one, the same result is

@@ -25,7 +25,7 @@ pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use geometry::{Axis, ConvGeometry, Pass};
 pub use half::{bf16, f16};
-pub use kernel::{ConvCall, Descent, Fused, Line, Map, Reduce};
+pub use kernel::{Border, ConvCall, Descent, Fused, Line, Map, Reduce};
 pub use layout::{Layout, PerDim, broadcast_shapes};
 pub use sparse::SparseRows;
 pub use warning::{catch_warnings, warn};

@@ -16,9 +16,12 @@ impl SparseRows {
         columns: usize,
         rows: impl IntoIterator<Item = R>,
     ) -> SparseRows {
-        let (mut starts, mut entries) = (vec![0], Vec::new());
+        let rows = rows.into_iter();
+        let count = rows.size_hint().0;
+        let (mut starts, mut entries) = (Vec::with_capacity(count + 1), Vec::with_capacity(count));
+        starts.push(0);
         for row in rows {
-            entries.extend(row);
+            row.into_iter().for_each(|entry| entries.push(entry));
             starts.push(entries.len());
         }
         assert!(entries.iter().all(|&(column, _)| column < columns));

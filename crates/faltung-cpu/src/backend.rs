@@ -1,12 +1,14 @@
 //! Where each primitive of [`Backend`] finds its kernel.
 
 use faltung_core::{
-    Array, Axis, Backend, Buffer, ConvCall, DType, Descent, Fused, Layout, Line, Map, Reduce,
-    Result,
+    Array, Axis, Backend, Border, Buffer, ConvCall, DType, Descent, Fused, Layout, Line, Map,
+    Reduce, Result,
 };
 
 use crate::conv;
-use crate::ops::{axis, elementwise, index, matmul, norm, optimizer, pool, reduce, relu_mask};
+use crate::ops::{
+    axis, elementwise, index, matmul, matvec, norm, optimizer, pad, pool, reduce, relu_mask,
+};
 use crate::runtime::Cpu;
 use crate::runtime::memory::Storage;
 use crate::view::{Output, copy};
@@ -65,6 +67,27 @@ impl Backend for Cpu {
         index::scatter(*self, target, dim, index, source)
     }
 
+    fn scatter_reduce(
+        &self,
+        op: Map,
+        target: &mut Array,
+        dim: usize,
+        index: &Array,
+        source: &Array,
+    ) -> Result<()> {
+        index::scatter_reduce(*self, op, target, dim, index, source)
+    }
+
+    fn pad(
+        &self,
+        from: &Array,
+        starts: &[usize],
+        border: Border<'_>,
+        to: &Layout,
+    ) -> Result<Buffer> {
+        pad::pad(*self, from, starts, border, to)
+    }
+
     fn concat(&self, inputs: &[&Array], dim: usize, dtype: DType, to: &Layout) -> Result<Buffer> {
         copy::concat(*self, inputs, dim, dtype, to)
     }
@@ -78,7 +101,8 @@ impl Backend for Cpu {
     }
 
     fn matmul(&self, a: &Array, b: &Array, output: &Layout) -> Result<Buffer> {
-        matmul::matmul(*self, a, b, output)
+        matvec::try_matvec(*self, a, b, output)
+            .unwrap_or_else(|| matmul::matmul(*self, a, b, output))
     }
 
     fn conv(&self, call: &ConvCall<'_>, output: &Layout) -> Result<Buffer> {
@@ -91,5 +115,9 @@ impl Backend for Cpu {
 
     fn max_pool(&self, input: &Array, axes: &[Axis], output: &Layout) -> Result<[Buffer; 2]> {
         pool::max_pool(*self, input, axes, output)
+    }
+
+    fn max_pool_values(&self, input: &Array, axes: &[Axis], output: &Layout) -> Result<Buffer> {
+        pool::max_pool_values(*self, input, axes, output)
     }
 }

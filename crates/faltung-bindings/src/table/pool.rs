@@ -45,8 +45,9 @@ macro_rules! ranks {
                 /// The maxima of equal parts, and if asked for, their positions.
                 $adaptive_max(input: &Tensor, output_size: Many<Option<usize>>,
                     return_indices: bool = false) -> Value => {
-                    let both = input.$adaptive_indices(sizes(input, output_size, $rank))?;
-                    Ok(if return_indices { both.into() } else { both.0.into() })
+                    let sizes = sizes(input, output_size, $rank);
+                    if return_indices { input.$adaptive_indices(sizes).map(Into::into) }
+                        else { input.$adaptive_max(sizes).map(Into::into) }
                 };
             )*}
             $($others)*

@@ -2,13 +2,16 @@
 
 use std::sync::OnceLock;
 
-use faltung_core::{Array, Buffer, DType, Layout, PerDim, Result, bail};
+use faltung_core::{Array, Buffer, DType, Layout, Map, PerDim, Result, bail};
 
 use crate::runtime::Cpu;
 use crate::simd::{Number, Ptr, wide, with_bits, with_number};
 use crate::view::copy::{self, GRAIN};
 use crate::view::walk::{self, Dim};
 use crate::view::{Address, Output};
+
+/// A line of fewer elements takes longer to start than to run.
+const SHORT_LINE: usize = 8;
 
 pub(crate) fn gather(
     cpu: Cpu,
@@ -66,6 +69,30 @@ pub(crate) fn scatter(
     unsafe {
         with_bits!(target.dtype, |T| pairs.visit::<T>(cpu, false, |from, to| to.write(from.read())))
     }
+}
+
+pub(crate) fn scatter_reduce(
+    cpu: Cpu,
+    op: Map,
+    target: &mut Array,
+    dim: usize,
+    index: &Array,
+    source: &Array,
+) -> Result<()> {
+    assert!(target.dtype == source.dtype);
+    if target.dtype != wide(target.dtype) || !matches!(op, Map::Maximum | Map::Minimum | Map::Mul) {
+        bail!(Unsupported, "the CPU cannot scatter {} by {op:?}", target.dtype);
+    }
+    let start = Address::for_writing(target).expect("the target has one owner");
+    let pairs = Pairs::new(index, view(source), (start, &target.layout), dim);
+    // SAFETY: nobody else has the target, and `dim` is not split among threads.
+    with_number!(target.dtype, |T| pairs.visit::<T>(cpu, false, move |value, entry| unsafe {
+        entry.write(match op {
+            Map::Maximum => Number::maximum(entry.read(), value.read()),
+            Map::Minimum => Number::minimum(entry.read(), value.read()),
+            _ => entry.read().times(value.read()),
+        })
+    }))
 }
 
 /// The first element of an array, and its layout.
@@ -135,6 +162,12 @@ impl Pairs {
                 dims[dim].size = range.len();
             }
             let mut dims = walk::coalesce(dims.iter().copied());
+            if let [.., outer, inner] = &mut dims[..]
+                && inner.size < SHORT_LINE.min(outer.size)
+            {
+                // The values of one entry keep their order, since only one dimension is indexed.
+                std::mem::swap(outer, inner);
+            }
             let line = dims.pop().unwrap_or(Dim::UNIT);
             walk::for_each(&dims, along.advance([0; 3], range.start), &mut |offsets| {
                 if let Err(index) = visit(offsets, line) {

@@ -2,10 +2,13 @@
 
 pub(crate) mod axis;
 pub(crate) mod elementwise;
+mod fold;
 pub(crate) mod index;
 pub(crate) mod matmul;
+pub(crate) mod matvec;
 pub(crate) mod norm;
 pub(crate) mod optimizer;
+pub(crate) mod pad;
 pub(crate) mod pool;
 pub(crate) mod random;
 pub(crate) mod reduce;

@@ -2,8 +2,10 @@
 
 use faltung_core::{Array, Buffer, Layout, PerDim, Reduce, Result};
 
+use super::fold::{fold, largest, smallest};
 use crate::runtime::Cpu;
 use crate::runtime::memory::Scratch;
+use crate::runtime::pieces;
 use crate::simd::{Isa, Number, Simd, vectorize_streaming, with_number};
 use crate::view::copy::GRAIN;
 use crate::view::stream::{BLOCK, StackBuffer, Stream};
@@ -30,7 +32,9 @@ pub(crate) fn reduce(cpu: Cpu, op: Reduce, input: &Array, layout: &Layout) -> Re
     }
     let inside = order.iter().rev().take_while(|dim| !is_reduced(dim)).count();
     let (mut outer, mut inner) = kept.split_at(kept.len() - inside);
-    if count(&reduced) * count(inner) < 32 {
+    let is_search = matches!(op, Reduce::ArgMax | Reduce::ArgMin);
+    let shortest = if count(inner) == 1 && !is_search { 16 } else { 32 };
+    if count(&reduced) * count(inner) < shortest {
         // Gathering across many short rows costs less than starting a loop for each.
         (outer, inner) = (&[], &kept);
     }
@@ -51,7 +55,7 @@ pub(crate) fn reduce(cpu: Cpu, op: Reduce, input: &Array, layout: &Layout) -> Re
     unsafe {
         if layout.numel() > 0 {
             with_number!(input.dtype, |T| match op {
-                Reduce::ArgMax | Reduce::ArgMin => reduction.search::<T>()?,
+                _ if is_search => reduction.search::<T>()?,
                 _ => reduction.fold::<T>(reduction.length)?,
             });
         }
@@ -79,15 +83,45 @@ impl Reduction<'_> {
         let parts = self.length.div_ceil(MAX_TERMS * self.rows_at_once()).max(1);
         // SAFETY: the caller's promise, and the scratch has one row for each part.
         unsafe {
+            let divisor = (self.op == Reduce::Mean).then_some(terms);
+            if self.inner == 1 && (1..=BLOCK).contains(&self.length) {
+                return self.fold_lines::<T>(divisor);
+            }
             if parts == 1 {
-                return self.fold_parts::<T>(1, (self.op == Reduce::Mean).then_some(terms));
+                return self.fold_parts::<T>(1, divisor);
             }
             let len = self.outer * parts * self.inner;
             let mut scratch = Scratch::default();
             let partial = &Stream::line(Address::reserve(&mut scratch, T::DTYPE, len)?, len, 1);
             Reduction { sink: partial, ..self }.fold_parts::<T>(parts, None)?;
-            Reduction { source: partial, length: parts, ..self }.fold::<T>(terms)
+            let op = if self.op == Reduce::SumOfSquares { Reduce::Sum } else { self.op };
+            Reduction { op, source: partial, length: parts, ..self }.fold::<T>(terms)
         }
+    }
+
+    /// Where the rows are single elements, and a block holds all those of one result or more.
+    ///
+    /// # Safety
+    /// As for [`fold`](Self::fold).
+    unsafe fn fold_lines<T: Number>(self, divisor: Option<usize>) -> Result<()> {
+        let Reduction { cpu, op, source, sink, outer, length, .. } = self;
+        cpu.split(outer, GRAIN / length, &|lines| {
+            let (mut block, mut totals) = (StackBuffer::<T>::EMPTY, StackBuffer::<T>::EMPTY);
+            for lines in pieces(lines, BLOCK) {
+                let (totals, mut line) = (totals.filled(lines.len(), T::ZERO), lines.start);
+                for totals in totals.chunks_mut(BLOCK / length) {
+                    let len = totals.len() * length;
+                    // SAFETY: these lines exist.
+                    let values = unsafe { source.read(cpu.isa, line * length, len, &mut block) };
+                    fold_each(cpu.isa, op, totals, values, length);
+                    line += totals.len();
+                }
+                divide(totals, divisor);
+                // SAFETY: no other task has these lines.
+                unsafe { sink.write(cpu.isa, lines.start, totals) };
+            }
+            Ok(())
+        })
     }
 
     /// How many narrow rows share the accumulators, which is a power of two.
@@ -123,11 +157,7 @@ impl Reduction<'_> {
                     accumulate(cpu.isa, op, totals, values, until);
                 }
                 let totals = &mut totals[..width];
-                if let Some(divisor) = divisor {
-                    for total in &mut *totals {
-                        *total = T::narrow(total.to_f64() / divisor as f64);
-                    }
-                }
+                divide(totals, divisor);
                 // SAFETY: no other item has this strip of this row.
                 unsafe { sink.write(cpu.isa, result_row * inner + column, totals) };
             }
@@ -156,7 +186,10 @@ impl Reduction<'_> {
                     let len = step.min(length - row) * width;
                     // SAFETY: these rows belong to the item.
                     let values = unsafe { source.read(cpu.isa, start, len, &mut block) };
-                    vectorize_streaming!(cpu.isa, T, |_| improve(is_max, bests, rows, values, row));
+                    vectorize_streaming!(cpu.isa, T, |_| match inner {
+                        1 => improve_one(is_max, &mut bests[0], &mut rows[0], values, row),
+                        _ => improve(is_max, bests, rows, values, row),
+                    });
                 }
                 // SAFETY: no other item has this strip of this row.
                 unsafe { sink.write(cpu.isa, result_row * inner + column, rows) };
@@ -170,8 +203,29 @@ fn identity<T: Number>(op: Reduce) -> T {
     match op {
         Reduce::Max | Reduce::ArgMax => T::LOWEST,
         Reduce::Min | Reduce::ArgMin => T::HIGHEST,
+        Reduce::Prod => T::ONE,
         _ => T::ZERO,
     }
+}
+
+fn divide<T: Number>(totals: &mut [T], divisor: Option<usize>) {
+    if let Some(divisor) = divisor {
+        totals.iter_mut().for_each(|total| *total = T::narrow(total.to_f64() / divisor as f64));
+    }
+}
+
+/// Combines each `length` values into one of `totals`.
+fn fold_each<T: Number>(isa: Isa, op: Reduce, totals: &mut [T], values: &[T], length: usize) {
+    vectorize_streaming!(isa, T, |_| for (i, total) in totals.iter_mut().enumerate() {
+        let line = &values[i * length..][..length];
+        *total = match op {
+            Reduce::Max => largest(line),
+            Reduce::Min => smallest(line),
+            Reduce::Prod => fold([line; 3], T::ONE, |x, _, _| x, T::times),
+            Reduce::SumOfSquares => fold([line; 3], T::ZERO, |x, _, _| x.times(x), T::plus),
+            _ => fold([line; 3], T::ZERO, |x, _, _| x, T::plus),
+        };
+    })
 }
 
 /// Combines each `totals.len()` values into `totals`. Then combines the halves of `totals`, until
@@ -183,6 +237,7 @@ fn accumulate<T: Number>(isa: Isa, op: Reduce, totals: &mut [T], values: &[T], u
         mut totals: &mut [T],
         values: &[T],
         until: usize,
+        term: impl Fn(T) -> T,
         combine: impl Fn(T, T) -> T,
     ) {
         for chunk in values.chunks(totals.len()) {
@@ -191,7 +246,7 @@ fn accumulate<T: Number>(isa: Isa, op: Reduce, totals: &mut [T], values: &[T], u
                 simd.prefetch(chunk.as_ptr().wrapping_byte_add(AHEAD + line));
             }
             for (total, &value) in totals.iter_mut().zip(chunk) {
-                *total = combine(*total, value);
+                *total = combine(*total, term(value));
             }
         }
         while totals.len() > until {
@@ -203,9 +258,11 @@ fn accumulate<T: Number>(isa: Isa, op: Reduce, totals: &mut [T], values: &[T], u
         }
     }
     vectorize_streaming!(isa, T, |simd| match op {
-        Reduce::Max => run(simd, totals, values, until, T::maximum),
-        Reduce::Min => run(simd, totals, values, until, T::minimum),
-        _ => run(simd, totals, values, until, T::plus),
+        Reduce::Max => run(simd, totals, values, until, |x| x, T::maximum),
+        Reduce::Min => run(simd, totals, values, until, |x| x, T::minimum),
+        Reduce::Prod => run(simd, totals, values, until, |x| x, T::times),
+        Reduce::SumOfSquares => run(simd, totals, values, until, |x| x.times(x), T::plus),
+        _ => run(simd, totals, values, until, |x| x, T::plus),
     })
 }
 
@@ -214,9 +271,32 @@ fn accumulate<T: Number>(isa: Isa, op: Reduce, totals: &mut [T], values: &[T], u
 fn improve<T: Number>(is_max: bool, bests: &mut [T], rows: &mut [i64], values: &[T], first: usize) {
     for (row, values) in (first as i64..).zip(values.chunks(bests.len())) {
         for ((best, best_row), &value) in bests.iter_mut().zip(&mut *rows).zip(values) {
-            let beyond = if is_max { value > *best } else { value < *best };
-            let better = beyond | (value.is_nan() & !best.is_nan());
+            let better = beats(is_max, value, *best);
             (*best, *best_row) = if better { (value, row) } else { (*best, *best_row) };
         }
     }
+}
+
+/// [`improve`] for rows of one element: finds the extreme first, and only then its row.
+#[inline(always)]
+fn improve_one<T: Number>(is_max: bool, best: &mut T, row: &mut i64, values: &[T], first: usize) {
+    let extreme = if is_max { largest(values) } else { smallest(values) };
+    if beats(is_max, extreme, *best) {
+        let is_it = |value: &T| (*value == extreme) | value.is_nan();
+        let mut start = 0;
+        for chunk in values.as_chunks::<16>().0 {
+            if chunk.iter().fold(false, |any, value| any | is_it(value)) {
+                break;
+            }
+            start += chunk.len();
+        }
+        let place = start + values[start..].iter().position(is_it).expect("it is among them");
+        (*best, *row) = (extreme, (first + place) as i64);
+    }
+}
+
+#[inline(always)]
+fn beats<T: Number>(is_max: bool, value: T, best: T) -> bool {
+    let beyond = if is_max { value > best } else { value < best };
+    beyond | (value.is_nan() & !best.is_nan())
 }

@@ -5,15 +5,15 @@ use std::mem::MaybeUninit;
 
 use faltung_core::{Map, Result, ensure};
 
-use super::math::Real;
-use super::{Isa, Number, Simd, vectorize, vectorize_streaming};
+use super::math::{MAX_ANGLE, MAX_QUOTIENT, Real};
+use super::{Flag, Isa, Number, Simd, Stored, vectorize, vectorize_streaming};
 
 pub(crate) const MAX_OPERANDS: usize = 5;
 
 type Operands<'a, T> = [&'a [T]; MAX_OPERANDS];
 type Results<T> = [MaybeUninit<T>];
 
-pub(crate) trait Apply: Number {
+pub(crate) trait Apply: Stored {
     /// Fills `results` with `op` of the operands, which are as long.
     fn apply(
         isa: Isa,
@@ -84,6 +84,9 @@ fn on_reals<T: Real>(op: Map, operands: &Operands<T>, results: &mut Results<T>) 
         Map::LeakyRelu(slope) => |a| if a > zero { a } else { of(slope) * a },
         Map::LeakyReluGrad(slope) => |a, b| if b > zero { a } else { of(slope) * a },
         Map::Div => |a, b| a / b,
+        Map::TruncDiv => |a, b| (a / b).trunc(),
+        Map::NanToNum => |a, b, c, d| if a.is_nan() { b }
+            else if a == T::HIGHEST { c } else if a == T::LOWEST { d } else { a },
         Map::MulScaled(factor) => |a, b| a * b * of(factor),
         Map::MulAdd => |a, b, c| a * b + c,
         Map::MulAddMulAdd => |a, b, c, d, e| a * b + (c * d + e),
@@ -108,7 +111,17 @@ fn transcendental<T: Real>(
     match op {
         Map::Gelu => with_normal(simd, [a, a], results, |_, x, (cdf, _)| x * cdf),
         Map::GeluGrad => with_normal(simd, [a, b], results, |a, x, (cdf, pdf)| a * (cdf + x * pdf)),
+        Map::Pow if common_power(operands, results) => true,
+        _ if !is_within_range(op, a, b) => false,
         _ => table! { op, operands, results;
+            Map::Sin => |a| a.sin(simd),
+            Map::Cos => |a| a.cos(simd),
+            Map::Tan => |a| a.tan(simd),
+            Map::Atan => |a| a.atan(simd),
+            Map::Pow => |a, b| a.pow(simd, b),
+            Map::Fmod => |a, b| a.fmod(simd, b),
+            Map::Remainder => |a, b| with_sign_of(a.fmod(simd, b), b),
+            Map::FloorDiv => |a, b| floor_div(a, b, a.fmod(simd, b)),
             Map::Exp => |a| a.exp(simd),
             Map::Expm1 => |a| a.expm1(simd),
             Map::Log => |a| a.log(simd),
@@ -125,22 +138,59 @@ fn transcendental<T: Real>(
     }
 }
 
+/// The powers, if all have one exponent for which there is a short formula.
+#[inline(always)]
+fn common_power<T: Real>(operands: &Operands<T>, results: &mut Results<T>) -> bool {
+    let &[first, ..] = operands[1] else { return false };
+    let exponent = first.to_f64();
+    all_pairs(operands[1], operands[1], |b, _| b == first)
+        && table! { exponent, operands, results;
+            1.0 => |a| a,
+            2.0 => |a| a * a,
+            3.0 => |a| a * a * a,
+            -1.0 => |a| T::ONE / a,
+            0.5 => |a| if a == T::LOWEST { T::HIGHEST } else { a.sqrt().abs() },
+            -0.5 => |a| if a == T::LOWEST { T::ZERO } else { T::ONE / a.sqrt().abs() },
+        }
+}
+
+/// Whether the vectorised form of `op` takes all these operands.
+#[inline(always)]
+fn is_within_range<T: Real>(op: Map, a: &[T], b: &[T]) -> bool {
+    match op {
+        Map::Sin | Map::Cos | Map::Tan => all_pairs(a, a, |a, _| a.abs() <= T::narrow(MAX_ANGLE)),
+        Map::Fmod | Map::Remainder | Map::FloorDiv => all_pairs(a, b, |a, b| {
+            (a.abs() < T::narrow(MAX_QUOTIENT) * b.abs()) & (b.abs() < T::HIGHEST)
+        }),
+        _ => true,
+    }
+}
+
+/// Unlike `Iterator::all`, this does not stop early, and so vectorises.
+#[inline(always)]
+fn all_pairs<T: Copy>(a: &[T], b: &[T], holds: impl Fn(T, T) -> bool) -> bool {
+    let mut all = true;
+    for (&a, &b) in a.iter().zip(b) {
+        all &= holds(a, b);
+    }
+    all
+}
+
 /// These call the system's library for each element, so they are compiled only once.
-fn on_reals_slowly<T: Real>(op: Map, operands: &Operands<T>, results: &mut Results<T>) -> bool {
+fn beyond_range<T: Real>(op: Map, operands: &Operands<T>, results: &mut Results<T>) -> bool {
+    let fmod = |a: T, b: T| T::narrow(a.to_f64() % b.to_f64());
     table! { op, operands, results;
-        Map::Sin => |a| a.sin(),
-        Map::Cos => |a| a.cos(),
-        Map::Tan => |a| a.tan(),
-        Map::Atan => |a| a.atan(),
-        Map::Pow => |a, b| a.pow(b),
-        Map::Fmod => |a, b| a.fmod(b),
-        Map::Remainder => |a, b| with_sign_of(a.fmod(b), b),
-        Map::TruncDiv => |a, b| (a / b).trunc(),
-        Map::FloorDiv => |a, b| floor_div(a, b),
+        Map::Sin => |a| T::narrow(f64::sin(a.to_f64())),
+        Map::Cos => |a| T::narrow(f64::cos(a.to_f64())),
+        Map::Tan => |a| T::narrow(f64::tan(a.to_f64())),
+        Map::Fmod => |a, b| fmod(a, b),
+        Map::Remainder => |a, b| with_sign_of(fmod(a, b), b),
+        Map::FloorDiv => |a, b| floor_div(a, b, fmod(a, b)),
     }
 }
 
 /// No divisor is zero.
+#[inline(always)]
 fn on_integers(op: Map, operands: &Operands<i64>, results: &mut Results<i64>) -> bool {
     table! { op, operands, results;
         Map::Neg => |a| a.wrapping_neg(),
@@ -202,18 +252,20 @@ fn gate_slope<T: Real>(simd: impl Simd, x: T, (argument, slope): (T, T)) -> T {
 }
 
 /// The remainder of a division that rounds down, from that of one that rounds toward zero.
+#[inline(always)]
 fn with_sign_of<T: Number>(remainder: T, divisor: T) -> T {
     if opposes(remainder, divisor) { remainder.plus(divisor) } else { remainder }
 }
 
 /// Whether a remainder is not zero, and its sign is not the divisor's.
+#[inline(always)]
 fn opposes<T: Number>(remainder: T, divisor: T) -> bool {
     remainder != T::ZERO && (remainder < T::ZERO) != (divisor < T::ZERO)
 }
 
 /// Agrees with the remainder even where `a / b` rounds up to a whole number.
-fn floor_div<T: Real>(a: T, b: T) -> T {
-    let remainder = a.fmod(b);
+#[inline(always)]
+fn floor_div<T: Real>(a: T, b: T, remainder: T) -> T {
     let below = opposes(remainder, b);
     if b == T::ZERO { a / b } else { ((a - remainder) / b - flag(below)).round() }
 }
@@ -232,11 +284,43 @@ fn power(base: i64, exponent: i64) -> i64 {
 }
 
 impl Apply for i64 {
-    fn apply(_: Isa, op: Map, operands: &Operands<i64>, results: &mut Results<i64>) -> Result<()> {
+    fn apply(
+        isa: Isa,
+        op: Map,
+        operands: &Operands<i64>,
+        results: &mut Results<i64>,
+    ) -> Result<()> {
         let divides = matches!(op, Map::Fmod | Map::Remainder | Map::TruncDiv | Map::FloorDiv);
         ensure!(!(divides && operands[1].contains(&0)), Argument, "an integer is divided by zero");
-        let is_done = on_numbers(op, operands, results) || on_integers(op, operands, results);
+        let is_done = vectorize_streaming!(isa, |_| on_numbers(op, operands, results)
+            || on_integers(op, operands, results));
         ensure!(is_done, Unsupported, "{op:?} is not defined on i64");
+        Ok(())
+    }
+}
+
+impl Flag {
+    /// Whether `op` runs on `bool`s as they are, and not as `i64`.
+    pub fn takes(op: Map) -> bool {
+        use Map::*;
+        matches!(op, BitAnd | Minimum | BitOr | Maximum | BitXor | Ne | Eq)
+    }
+}
+
+impl Apply for Flag {
+    fn apply(
+        _: Isa,
+        op: Map,
+        operands: &Operands<Flag>,
+        results: &mut Results<Flag>,
+    ) -> Result<()> {
+        let is_done = table! { op, operands, results;
+            Map::BitAnd | Map::Minimum => |a, b| Flag::narrow(a.widen() & b.widen()),
+            Map::BitOr | Map::Maximum => |a, b| Flag::narrow(a.widen() | b.widen()),
+            Map::BitXor | Map::Ne => |a, b| Flag::narrow(a.widen() ^ b.widen()),
+            Map::Eq => |a, b| Flag::narrow(a.widen() ^ b.widen() ^ 1),
+        };
+        ensure!(is_done, Unsupported, "{op:?} is not defined on bool");
         Ok(())
     }
 }
@@ -246,7 +330,7 @@ impl<T: Real> Apply for T {
         let is_done = vectorize_streaming!(isa, T, |_| on_numbers(op, operands, results)
             || on_reals(op, operands, results))
             || vectorize!(isa, T, |simd| transcendental(simd, op, operands, results))
-            || on_reals_slowly(op, operands, results);
+            || beyond_range(op, operands, results);
         ensure!(is_done, Unsupported, "{op:?} is not defined on {}", T::DTYPE);
         Ok(())
     }

@@ -68,6 +68,9 @@ macro_rules! vectorize {
 
 /// [`vectorize!`] for a memory-bound loop, in which AVX-512 would gain nothing over AVX2.
 macro_rules! vectorize_streaming {
+    ($isa:expr, |$simd:pat_param| $body:expr) => {
+        $crate::simd::vectorize_streaming!($isa, f32, |$simd| $body)
+    };
     ($isa:expr, $T:ty, |$simd:pat_param| $body:expr) => {
         $crate::simd::vectorize!(@match $isa.without_avx512(), false, $crate::simd::is_f32::<$T>(),
             $simd, $body)

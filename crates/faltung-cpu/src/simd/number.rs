@@ -2,6 +2,7 @@
 
 use std::ops::{Add, Mul, Sub};
 
+use bytemuck::cast;
 use faltung_core::DType;
 use half::{bf16, f16};
 
@@ -45,16 +46,19 @@ pub(crate) trait Number: Stored<Wide = Self> + PartialOrd {
         self.partial_cmp(&self).is_none()
     }
 
+    /// NaN if `other` is, and else this number.
+    fn or_nan_of(self, other: Self) -> Self;
+
     /// The larger one, or NaN if either is.
     #[inline(always)]
     fn maximum(self, other: Self) -> Self {
-        if (other > self) | other.is_nan() { other } else { self }
+        if other > self { other } else { self }.or_nan_of(other)
     }
 
     /// The smaller one, or NaN if either is.
     #[inline(always)]
     fn minimum(self, other: Self) -> Self {
-        if (other < self) | other.is_nan() { other } else { self }
+        if other < self { other } else { self }.or_nan_of(other)
     }
 }
 
@@ -91,7 +95,7 @@ stored! {
 }
 
 macro_rules! numbers {
-    ($($type:ty, $lowest:expr, $highest:expr, $plus:expr, $minus:expr, $times:expr;)*) => {$(
+    ($($type:ty, $lowest:expr, $highest:expr, $plus:expr, $minus:expr, $times:expr, $bits:ty;)*) => {$(
         impl Number for $type {
             const ZERO: $type = 0 as $type;
             const ONE: $type = 1 as $type;
@@ -100,6 +104,13 @@ macro_rules! numbers {
 
             numbers!(@casts to_i64 i64, to_f32 f32, to_f64 f64);
             numbers!(@operations plus $plus, minus $minus, times $times);
+
+            /// As a choice between the two, a running maximum would compile to slow masked stores.
+            #[inline(always)]
+            fn or_nan_of(self, other: Self) -> Self {
+                let nan: $bits = if Number::is_nan(other) { cast(other) } else { 0 };
+                cast(cast::<_, $bits>(self) | nan)
+            }
         }
     )*};
     (@casts $($name:ident $type:ty),*) => {$(
@@ -117,9 +128,9 @@ macro_rules! numbers {
 }
 
 numbers! {
-    i64, i64::MIN, i64::MAX, i64::wrapping_add, i64::wrapping_sub, i64::wrapping_mul;
-    f32, f32::NEG_INFINITY, f32::INFINITY, f32::add, f32::sub, f32::mul;
-    f64, f64::NEG_INFINITY, f64::INFINITY, f64::add, f64::sub, f64::mul;
+    i64, i64::MIN, i64::MAX, i64::wrapping_add, i64::wrapping_sub, i64::wrapping_mul, u64;
+    f32, f32::NEG_INFINITY, f32::INFINITY, f32::add, f32::sub, f32::mul, u32;
+    f64, f64::NEG_INFINITY, f64::INFINITY, f64::add, f64::sub, f64::mul, u64;
 }
 
 /// The dtype that arithmetic on `dtype` is done in.

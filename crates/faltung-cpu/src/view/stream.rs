@@ -11,7 +11,7 @@ use faltung_core::{DType, Layout, Map, PerDim, Result};
 use super::Address;
 use super::copy::{Matrix, copy_matrix};
 use super::walk::{self, Dim};
-use crate::simd::{Apply, Isa, MAX_OPERANDS, Ptr, Stored, with_number};
+use crate::simd::{Apply, Flag, Isa, MAX_OPERANDS, Ptr, Stored, with_number};
 
 /// The most elements in a block. A few blocks of `f64` fit the L1 cache.
 pub(crate) const BLOCK: usize = 1024;
@@ -77,12 +77,15 @@ impl Stream {
         Stream { start, outer: PerDim::new(), run: Dim { size: len, strides: [stride] } }
     }
 
-    /// After how many elements the values repeat, if that is within a block.
+    /// After how many elements the values repeat, if that is within a block, and after how many
+    /// others take their place.
     #[inline]
-    pub fn period(&self) -> Option<usize> {
-        match (&self.outer[..], self.run.strides) {
-            ([], [0]) => Some(1),
-            ([Dim { strides: [0], .. }], _) if self.run.size <= BLOCK => Some(self.run.size),
+    fn period(&self) -> Option<(usize, usize)> {
+        match (self.outer.last(), self.run.strides) {
+            (_, [0]) => Some((1, self.run.size)),
+            (Some(Dim { size, strides: [0] }), _) if self.run.size <= BLOCK => {
+                Some((self.run.size, size * self.run.size))
+            }
             _ => None,
         }
     }
@@ -192,7 +195,12 @@ impl Elementwise<'_> {
     /// The range lies in every stream, and no other thread uses it in the sink.
     pub unsafe fn run(&self, dtype: DType, range: Range<usize>) -> Result<()> {
         // SAFETY: the caller's promise.
-        with_number!(dtype, |T| unsafe { self.run_as::<T>(range) })
+        unsafe {
+            match dtype == DType::Bool && Flag::takes(self.op) {
+                true => self.run_as::<Flag>(range),
+                false => with_number!(dtype, |T| self.run_as::<T>(range)),
+            }
+        }
     }
 
     /// # Safety
@@ -202,23 +210,30 @@ impl Elementwise<'_> {
         let mut buffers = [const { StackBuffer::<T>::EMPTY }; MAX_OPERANDS];
         let mut results = StackBuffer::<T>::EMPTY;
         // With blocks of whole periods, an operand that repeats is the same in each.
-        let period = sources.iter().filter_map(Stream::period).max().unwrap_or(1);
+        let period = sources.iter().filter_map(Stream::period).max().map_or(1, |own| own.0);
+        // The element up to which each buffer holds what its operand repeats.
+        let mut filled_until = [0; MAX_OPERANDS];
         let step = if range.len() > BLOCK { BLOCK / period * period } else { BLOCK };
         for first in range.clone().step_by(step) {
             let len = step.min(range.end - first);
             let mut operands: [&[T]; MAX_OPERANDS] = [&[]; _];
             let mut slots = operands.iter_mut().zip(&mut buffers);
-            // SAFETY: the caller's promise. The sink is copied before it is overwritten, and the
-            // first block, which is the longest, has filled the buffer of an operand that repeats.
+            // SAFETY: the caller's promise. The sink is copied before it is overwritten, and an
+            // earlier block, which was no shorter, has filled the buffer of an operand that repeats.
             unsafe {
                 if in_place && let Some((operand, buffer)) = slots.next() {
                     *operand = sink.copy_out(isa, first, len, buffer);
                 }
-                for (source, (operand, buffer)) in sources.iter().zip(slots) {
-                    *operand = match source.period().is_some_and(|own| own == 1 || own == period) {
-                        true if first > range.start => buffer.start().slice(len),
-                        true => source.copy_out(isa, first, len, buffer),
-                        false => source.read(isa, first, len, buffer),
+                for ((source, until), (operand, buffer)) in
+                    sources.iter().zip(&mut filled_until).zip(slots)
+                {
+                    *operand = match source.period().filter(|own| own.0 == 1 || own.0 == period) {
+                        Some(_) if first + len <= *until => buffer.start().slice(len),
+                        Some((_, span)) => {
+                            *until = (first + 1).next_multiple_of(span);
+                            source.copy_out(isa, first, len, buffer)
+                        }
+                        None => source.read(isa, first, len, buffer),
                     };
                 }
                 let direct = sink.in_place::<T>(first, len);

@@ -52,7 +52,10 @@ impl Tensor {
         let power = match n {
             1.0 => x.deep_clone()?,
             2.0 => x.square()?,
-            3.0 => x.widened()?.square()?.mul(x)?.to_dtype(x.dtype())?,
+            // The CPU's kernel does the same in one pass.
+            3.0 if x.device() != crate::Device::cpu() => {
+                x.widened()?.square()?.mul(x)?.to_dtype(x.dtype())?
+            }
             0.5 => x.sqrt()?,
             -0.5 => x.rsqrt()?,
             -1.0 => x.reciprocal()?,

@@ -4,8 +4,9 @@ use std::borrow::Borrow;
 
 use faltung_core::{DType, Layout, Map, Result, ensure};
 
-use super::elementwise::{map_into, promoted};
+use super::elementwise::{map_as, map_into, promoted};
 use super::named;
+use crate::headroom::check_room;
 use crate::{Device, Tensor};
 
 /// The options of the functions that create tensors.
@@ -91,9 +92,27 @@ pub(super) fn check_fits(value: &Tensor, dtype: DType) -> Result<()> {
     Ok(())
 }
 
-/// `0, 1, ..` as `i64`, on the CPU.
+/// `0, 1, ..` as `i64` on the CPU.
 fn iota(len: usize) -> Result<Tensor> {
-    Tensor::ones_with([], Create::new().dtype(DType::I64))?.expanded(&[len])?.cumsum(0)?.sub(1)
+    progression(0, 1, len)
+}
+
+/// `start, start + step, ..` as `i64` on the CPU.
+fn progression(start: i64, step: i64, len: usize) -> Result<Tensor> {
+    const ROW: usize = 1024;
+    if len <= 4 * ROW {
+        let steps = Tensor::new(step)?.expanded(&[len])?;
+        return steps.cumsum(0)?.add(start.wrapping_sub(step));
+    }
+    // A running sum takes one element at a time, so a long one is the sum of two short ones.
+    check_room(Layout::contiguous(&[len])?.numel() * size_of::<i64>())?;
+    let starts = progression(start, step.wrapping_mul(ROW as i64), len.div_ceil(ROW))?;
+    starts.unsqueeze(1)?.add(progression(0, step, ROW)?)?.flatten(0, 1)?.narrow(0, 0, len)
+}
+
+/// `start + step * index` as `f64`.
+fn scaled(index: &Tensor, start: f64, step: f64) -> Result<Tensor> {
+    map_as(Map::AddScaled(step), &[&start.into(), index], DType::F64)
 }
 
 impl Tensor {
@@ -138,11 +157,10 @@ impl Tensor {
                 Argument,
                 "steps of {step} do not lead from {start} to {end}"
             );
-            let (index, dtype) =
-                (iota(steps.ceil() as usize)?, if is_whole { DType::I64 } else { DType::F32 });
-            let values = match is_whole {
-                true => index.mul(whole(2)? as i64)?.add(whole(0)? as i64)?,
-                false => index.to_dtype(DType::F64)?.mul(step)?.add(start)?,
+            let len = steps.ceil() as usize;
+            let (values, dtype) = match is_whole {
+                true => (progression(whole(0)? as i64, whole(2)? as i64, len)?, DType::I64),
+                false => (scaled(&iota(len)?, start, step)?, DType::F32),
             };
             values.to_dtype(options.dtype.unwrap_or(dtype))?.to_device(options.device)
         })
@@ -168,11 +186,11 @@ impl Tensor {
     /// ```
     pub fn linspace_with(start: f64, end: f64, steps: usize, options: Create) -> Result<Tensor> {
         named("linspace", || {
-            let (index, last) = (iota(steps)?.to_dtype(DType::F64)?, steps.max(2) as f64 - 1.0);
+            let (step, half) = ((end - start) / (steps.max(2) - 1) as f64, steps / 2);
             // Each half counts from its own end, so that both ends are exact.
-            let [low, high] = [(0.0, start), (last, end)]
-                .map(|(at, value)| index.sub(at)?.mul((end - start) / last)?.add(value));
-            low?.where_or(&index.le(last / 2.0)?, high?)?
+            let low = scaled(&iota(steps - half)?, start, step)?;
+            let high = scaled(&progression(1 - half as i64, 1, half)?, end, step)?;
+            Tensor::cat(&[low, high], 0)?
                 .to_dtype(options.dtype.unwrap_or(DType::F32))?
                 .to_device(options.device)
         })

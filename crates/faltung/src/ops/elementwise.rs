@@ -75,11 +75,16 @@ pub(super) fn fused_or(
     if is_grad_enabled() {
         return definition();
     }
+    try_map(op, operands)?.map_or_else(definition, Ok)
+}
+
+/// [`map`], or `None` if the device lacks the kernel.
+pub(super) fn try_map(op: Map, operands: &[&Tensor]) -> Result<Option<Tensor>> {
     let (dtype, layout) = (promoted(operands), &result_layout(operands)?);
     let result = dispatch_without_fallback(operands, |backend, arrays| {
         Ok([Array::new(backend.map(op, arrays, dtype, layout)?, dtype, layout.clone())])
     })?;
-    result.map_or_else(definition, |[result]| Ok(result))
+    Ok(result.map(|[result]| result))
 }
 
 /// Like [`fused_or`] on `first` and `others`, but overwrites `first` if its memory is not shared

@@ -1,6 +1,6 @@
 //! Matrix products.
 
-use faltung_core::{Array, Layout, PerDim, Result, broadcast_shapes, ensure};
+use faltung_core::{Array, DType, Layout, PerDim, Result, broadcast_shapes, ensure};
 
 use super::conv::is_inference;
 use super::{named, same_floats};
@@ -118,12 +118,25 @@ impl Tensor {
     }
 }
 
+/// Whether a product of integers is on the CPU, and none of its sums can be too large for `f64`.
+fn is_exact_in_f64(a: &Tensor, b: &Tensor) -> Result<bool> {
+    if a.device() != Device::cpu() || a.numel() == 0 || b.numel() == 0 {
+        return Ok(false);
+    }
+    let largest = |x: &Tensor| Result::Ok(x.max()?.item::<f64>()?.max(-x.min()?.item::<f64>()?));
+    Ok(largest(a)? * largest(b)? * (a.size(-1)? as f64) < (1u64 << 52) as f64)
+}
+
 /// Batched matrix multiplication of operands with the same leading dimensions. The result is
 /// column-major if `transposed`.
 fn product(a: &Tensor, b: &Tensor, transposed: bool) -> Result<Tensor> {
     let rank = a.rank();
     if !a.dtype().is_float() {
-        // Integers are rare enough here to go one term at a time.
+        if is_exact_in_f64(a, b)? {
+            let sums = product(&a.to_dtype(DType::F64)?, &b.to_dtype(DType::F64)?, transposed)?;
+            return sums.to_dtype(DType::I64)?.to_dtype(a.dtype());
+        }
+        // Other integers are rare enough here to go one term at a time.
         let term = |k: usize| a.narrow(-1, k, 1)?.mul(b.narrow(-2, k, 1)?);
         let zeros = Tensor::zeros_with(
             a.shape_with(rank - 1, b.shape()[rank - 1]),

@@ -22,6 +22,7 @@ mod join;
 mod loss;
 mod matmul;
 mod norm;
+mod pad;
 mod pool;
 mod random;
 mod rearrange;
@@ -50,14 +51,14 @@ use faltung_core::{Result, ensure};
 pub use loss::{Loss, Reduction};
 pub(crate) use norm::AllReduce;
 pub use norm::Norm;
+pub use pad::PadMode;
 pub use pool::Pool;
-pub use rearrange::PadMode;
 pub use resize::{Interpolation, Resize};
 pub use sample::{GridPadding, GridSample};
 pub use scatter::Combine;
 pub use spectrum::Stft;
 
-use crate::Tensor;
+use crate::{Tensor, is_grad_enabled};
 
 /// Runs the body of the public operation `name`. It prefixes errors with the name, times the
 /// operation for the profiler, and checks that memory is left.
@@ -65,6 +66,14 @@ use crate::Tensor;
 pub(crate) fn named<T>(name: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
     let _span = crate::profile::operation(name);
     crate::headroom::spend(0).and_then(|()| body()).map_err(|error| error.during(name))
+}
+
+impl Tensor {
+    /// Whether an operation on this tensor must record a gradient rule. If not, it may take a
+    /// kernel that has none.
+    fn needs_rule(&self) -> bool {
+        self.is_tracked() && is_grad_enabled()
+    }
 }
 
 /// Checks that the operands all have one floating-point dtype. Each comes with its name for errors.

@@ -1,10 +1,10 @@
 //! Reductions over any dimensions.
 
-use faltung_core::{Array, Layout, PerDim, Reduce, Result, ensure};
+use faltung_core::{Array, Backend, Layout, PerDim, Reduce, Result, ensure};
 
 use super::{named, same_floats};
 use crate::autograd::Record;
-use crate::device::dispatch;
+use crate::device::{dispatch, dispatch_without_fallback};
 use crate::{Dims, Tensor};
 
 /// The shapes of one reduction's input and result.
@@ -38,17 +38,25 @@ impl Shapes {
             "a reduced dimension of {:?} is empty",
             self.input
         );
-        let layout = &input.layout().dense_like(&self.kept)?;
-        let view: Layout =
-            layout.reshape(&self.result)?.expect("dropping sizes of 1 takes no copy");
-        let [result] = dispatch(&[input], |backend, arrays| {
-            Ok([Array::new(
-                backend.reduce(op, arrays[0], layout)?,
-                op.result_dtype(input.dtype()),
-                view.clone(),
-            )])
-        })?;
+        let [result] = dispatch(&[input], |backend, arrays| self.run(backend, op, arrays[0]))?;
         Ok(result)
+    }
+
+    /// `op` of `input`, if that needs no gradient, there are terms, and the device has the kernel.
+    pub fn try_reduce(&self, op: Reduce, input: &Tensor) -> Result<Option<Tensor>> {
+        if input.needs_rule() || self.count == 0 {
+            return Ok(None);
+        }
+        let result = dispatch_without_fallback(&[input], |backend, arrays| {
+            self.run(backend, op, arrays[0])
+        })?;
+        Ok(result.map(|[result]| result))
+    }
+
+    fn run(&self, backend: &dyn Backend, op: Reduce, input: &Array) -> Result<[Array; 1]> {
+        let layout = &input.layout.dense_like(&self.kept)?;
+        let view = layout.reshape(&self.result)?.expect("dropping sizes of 1 takes no copy");
+        Ok([Array::new(backend.reduce(op, input, layout)?, op.result_dtype(input.dtype), view)])
     }
 
     /// Reshapes a tensor from the `keepdim` shape to the result's shape.

@@ -1,6 +1,6 @@
 //! Writing and combining elements at the positions that a tensor of indices gives.
 
-use faltung_core::{DType, Result, ensure};
+use faltung_core::{DType, Map, Result, ensure};
 
 use super::create::check_fits;
 use super::index::{check_indices, gather, scatter_sum};
@@ -63,8 +63,12 @@ impl Tensor {
                 self.check_not_bool()?;
             }
             self.scatter_by(dim, index, source, |target, dim, index, source| {
-                let meeting = Meeting::new(target, dim, index, include_self)?;
                 let (own, source) = (&target.widened()?, &source.widened()?);
+                if let Some(combined) = try_combine(own, dim, index, source, combine, include_self)?
+                {
+                    return combined.to_dtype(target.dtype());
+                }
+                let meeting = Meeting::new(target, dim, index, include_self)?;
                 let combined = match combine {
                     Combine::Sum => meeting.sum(own, source),
                     Combine::Mean => meeting.mean(own, source),
@@ -132,6 +136,34 @@ fn overwrite(target: &Tensor, dim: usize, index: &Tensor, source: &Tensor) -> Re
         })
         .input(source, [index], move |grad, [index]| gather(grad, dim, index))
         .finish()
+}
+
+/// A product or an extreme in one pass, if no gradient is needed and the device has the kernel.
+fn try_combine(
+    target: &Tensor,
+    dim: usize,
+    index: &Tensor,
+    source: &Tensor,
+    combine: Combine,
+    include_self: bool,
+) -> Result<Option<Tensor>> {
+    let op = match combine {
+        _ if target.needs_rule() || source.needs_rule() => return Ok(None),
+        Combine::Max => Map::Maximum,
+        Combine::Min => Map::Minimum,
+        Combine::Prod => Map::Mul,
+        Combine::Sum | Combine::Mean => return Ok(None),
+    };
+    // An extreme can start from any of its candidates.
+    let mut result = match op {
+        _ if include_self => target.detach().deep_clone()?,
+        Map::Mul => overwrite(target, dim, index, &source.ones_like()?)?,
+        _ => overwrite(target, dim, index, source)?,
+    };
+    let is_done = result.try_write(&[index, source], |backend, target, others| {
+        backend.scatter_reduce(op, target, dim, others[0], others[1])
+    })?;
+    Ok(is_done.then_some(result))
 }
 
 /// Which elements meet at each position of the target.

@@ -1,6 +1,8 @@
 //! Reductions that are made of others.
 
-use faltung_core::{DType, Fused, PerDim, Result};
+use std::ops::Range;
+
+use faltung_core::{DType, Fused, PerDim, Reduce, Result};
 
 use super::along_dim::{fused, inverse};
 use super::elementwise::as_float;
@@ -22,6 +24,10 @@ impl Tensor {
             let (dims, dtype) =
                 (dims.into(), if self.dtype().is_float() { self.dtype() } else { DType::I64 });
             let mut product = self.to_dtype(dtype)?.widened()?;
+            let shapes = Shapes::new(self, dims.clone())?;
+            if let Some(product) = shapes.try_reduce(Reduce::Prod, &product)? {
+                return product.to_dtype(dtype);
+            }
             // Multiply the two halves until one element is left. Unlike a gradient that divides the
             // product by each element, this is right at zeros too.
             for (dim, _) in (0..).zip(dims.mask(self.rank())?).filter(|&(_, reduced)| reduced) {
@@ -30,8 +36,7 @@ impl Tensor {
                     product = Tensor::cat(&[&pieces[0].mul(&pieces[1])?, &pieces[2]], dim)?;
                 }
             }
-            let is_empty = Shapes::new(self, dims.clone())?.count == 0;
-            product.sum(dims)?.add(i64::from(is_empty))?.to_dtype(dtype)
+            product.sum(dims)?.add(i64::from(shapes.count == 0))?.to_dtype(dtype)
         })
     }
 
@@ -162,7 +167,10 @@ impl Tensor {
             let norm = match p {
                 0.0 => x.sign()?.abs()?.where_or(&x.eq(&x)?, 1)?.sum(dims)?,
                 1.0 => x.abs()?.sum(dims)?,
-                2.0 => root(&x.square()?.sum(dims)?, p)?,
+                2.0 => match Shapes::new(&x, dims.clone())?.try_reduce(Reduce::SumOfSquares, &x)? {
+                    Some(squares) => squares.sqrt()?,
+                    None => root(&x.square()?.sum(dims)?, p)?,
+                },
                 f64::INFINITY => x.abs()?.amax(dims)?,
                 f64::NEG_INFINITY => x.abs()?.amin(dims)?,
                 _ => {
@@ -213,7 +221,7 @@ fn root(power: &Tensor, p: f64) -> Result<Tensor> {
 }
 
 /// How to view a tensor as `[outer, length, inner]` for a reduction kernel. With the dimensions in
-/// memory order, `length` is the innermost run of adjacent reduced ones.
+/// memory order, `length` is the longest run of adjacent reduced ones.
 pub(super) struct Collapsed {
     order: PerDim<usize>,
     sizes: [usize; 3],
@@ -227,14 +235,16 @@ impl Collapsed {
     pub fn new(input: &Tensor, reduced: &[bool]) -> Result<Collapsed> {
         let order = input.memory_order()?;
         let mut partial: PerDim<usize> = order.iter().map(|&dim| input.shape()[dim]).collect();
-        let end = (0..order.len())
-            .rfind(|&at| reduced[order[at]] && partial[at] != 1)
-            .map_or(0, |at| at + 1);
-        let start =
-            (0..end).rfind(|&at| !reduced[order[at]] && partial[at] != 1).map_or(0, |at| at + 1);
+        // A size of 1 interrupts no run.
+        let is_kept = |at: &usize| !reduced[order[*at]] && partial[*at] != 1;
+        let run = |start: usize| start..(start..order.len()).find(is_kept).unwrap_or(order.len());
+        let length = |run: &Range<usize>| partial[run.clone()].iter().product::<usize>();
+        let starts = (0..=order.len()).filter(|&at| at == 0 || is_kept(&(at - 1)));
+        let Range { start, end } = starts.map(run).max_by_key(length).expect("one starts at 0");
         let sizes = [&partial[..start], &partial[start..end], &partial[end..]]
             .map(|sizes| sizes.iter().product());
         let rest = (0..start)
+            .chain(end..order.len())
             .filter(|&at| reduced[order[at]] && partial[at] != 1)
             .map(|at| order[at] as isize)
             .collect();
@@ -276,7 +286,7 @@ pub(super) fn moments(input: &Tensor, reduced: &[bool]) -> Result<[Tensor; 2]> {
     match collapsed.run(Fused::Moments, &[input], None)? {
         Some(moments) if collapsed.rest.is_empty() => Ok(moments),
         Some([means, variances]) => {
-            let [mean, spread] = composed_moments(&means, &collapsed.rest[..].into())?;
+            let [mean, spread] = moments(&means, reduced)?;
             Ok([mean, variances.mean(keep(&collapsed.rest[..]))?.add(spread)?])
         }
         None => composed_moments(&input.detach(), &Dims::from_mask(reduced)),

@@ -353,10 +353,20 @@ impl Tensor {
                 DType::F64 => f64::MAX,
                 _ => return self.deep_clone(),
             };
-            let result = self.masked_fill(&self.isnan()?, nan)?;
-            let result =
-                result.masked_fill(&self.eq(f64::INFINITY)?, positive.unwrap_or(largest))?;
-            result.masked_fill(&self.eq(f64::NEG_INFINITY)?, negative.unwrap_or(-largest))
+            let numbers = [nan, positive.unwrap_or(largest), negative.unwrap_or(-largest)];
+            let [nan, positive, negative] = &numbers.map(Tensor::from);
+            for number in [nan, positive, negative] {
+                super::create::check_fits(number, self.dtype())?;
+            }
+            if !self.needs_rule()
+                && let Some(result) =
+                    super::elementwise::try_map(Map::NanToNum, &[self, nan, positive, negative])?
+            {
+                return Ok(result);
+            }
+            self.masked_fill(&self.isnan()?, nan)?
+                .masked_fill(&self.eq(f64::INFINITY)?, positive)?
+                .masked_fill(&self.eq(f64::NEG_INFINITY)?, negative)
         })
     }
 

@@ -1,14 +1,15 @@
 //! Scan, sort, FFT and resampling of each line along the middle of `[outer, length, inner]`.
 
 mod fft;
+mod resample;
 mod sort;
 
 use std::ops::Range;
 
-use faltung_core::{Array, Buffer, Layout, Line, Result, SparseRows};
+use faltung_core::{Array, Buffer, Layout, Line, Result};
 
 use crate::runtime::Cpu;
-use crate::simd::{Float, Number, Ptr, Stored, vectorize_streaming, wide, with_float, with_number};
+use crate::simd::{Number, Stored, wide, with_float, with_number};
 use crate::view::copy::{self, GRAIN};
 use crate::view::{Address, Output};
 
@@ -132,35 +133,6 @@ impl Lines {
             Ok(())
         })
     }
-
-    /// # Safety
-    /// Both arrays hold `T` and have the sizes of the lines, and the sink is writable.
-    unsafe fn resample<T: Float>(&self, rows: &SparseRows) -> Result<()> {
-        let Lines { from, to, inner, .. } = *self;
-        assert!(rows.rows() == to && rows.columns() == from);
-        let work = (rows.entries() * inner).div_ceil(to).max(inner);
-        self.cpu.split(self.outer * to, GRAIN.div_ceil(work), &|items| {
-            let (mut block, mut row) = (items.start / to, items.start % to);
-            vectorize_streaming!(self.cpu.isa, T, |_| for item in items.clone() {
-                let source = self.source.cast::<T>().add(block * from * inner);
-                let sink = self.sink.cast::<T>().add(item * inner);
-                let (entries, mut done) = (rows.row(row), 0);
-                while done < inner {
-                    let (sink, source) = (sink.add(done), source.add(done));
-                    // SAFETY: the columns lie in the source, and no branch takes more than is left.
-                    done += unsafe {
-                        match inner - done {
-                            64.. => weigh::<T, 64>(sink, source, inner, entries),
-                            8.. => weigh::<T, 8>(sink, source, inner, entries),
-                            _ => weigh::<T, 1>(sink, source, inner, entries),
-                        }
-                    };
-                }
-                (block, row) = if row + 1 == to { (block + 1, 0) } else { (block, row + 1) };
-            });
-            Ok(())
-        })
-    }
 }
 
 /// `ln(eᵃ + eᵇ)`, without overflow.
@@ -168,28 +140,4 @@ fn log_add_exp(a: f64, b: f64) -> f64 {
     // Equal infinities have no difference.
     let distance = if a == b { 0.0 } else { (a - b).abs() };
     a.max(b) + (-distance).exp().ln_1p()
-}
-
-/// Writes the weighted sum of runs of `N` elements whose starts are `pitch` apart, and returns `N`.
-///
-/// # Safety
-/// `from` has a run for each entry, and `to` has room for one.
-#[inline(always)]
-unsafe fn weigh<T: Float, const N: usize>(
-    to: Ptr<T>,
-    from: Ptr<T>,
-    pitch: usize,
-    entries: &[(usize, f64)],
-) -> usize {
-    let mut sums = [T::ZERO; N];
-    for &(column, weight) in entries {
-        // SAFETY: the caller has a run for each entry.
-        let (values, weight) = (unsafe { from.add(column * pitch).slice(N) }, T::narrow(weight));
-        for (sum, &value) in sums.iter_mut().zip(values) {
-            *sum = *sum + weight * value;
-        }
-    }
-    // SAFETY: the caller has room for them.
-    unsafe { to.cast::<[T; N]>().write(sums) };
-    N
 }

@@ -21,6 +21,11 @@ fn packed(&[key, index]: &[i64; 2]) -> i128 {
     i128::from(key) << 64 | i128::from(index)
 }
 
+/// Moves the `count` least entries to the front, and returns the greatest of those.
+fn keep_best(entries: &mut [[i64; 2]], count: usize) -> [i64; 2] {
+    *entries.select_nth_unstable_by_key(count - 1, packed).1
+}
+
 impl Lines {
     /// Top-k: writes the indices of each line's largest or smallest. Ties go to the earlier.
     ///
@@ -30,7 +35,9 @@ impl Lines {
         assert!(self.to <= self.from);
         self.split(&|lines| {
             let mut scratch = Scratch::default();
-            let start = scratch.reserve::<[i64; 2]>(self.from)?;
+            // When the candidates fill their room, the best stay, and few others can beat those.
+            let room = self.from.min(2 * self.to + 16);
+            let start = scratch.reserve::<[i64; 2]>(room)?;
             let keys = |line: usize| {
                 // SAFETY: the line exists.
                 let values = unsafe { self.read::<T>(line) };
@@ -38,18 +45,32 @@ impl Lines {
                 values.zip(0..).map(move |(value, index)| [key(value) ^ flip, index])
             };
             for line in lines {
-                // SAFETY: the scratch has an entry for each of the line's elements.
+                let (mut count, mut worst) = (0, i64::MAX);
+                // SAFETY: `count` entries are written, and it stays within the room.
                 let entries = unsafe {
-                    keys(line).enumerate().for_each(|(index, entry)| start.add(index).write(entry));
-                    start.slice_mut(self.from)
+                    for entry in keys(line) {
+                        if entry[0] > worst {
+                            continue;
+                        }
+                        if count == room {
+                            worst = keep_best(start.slice_mut(count), self.to)[0];
+                            count = self.to;
+                        }
+                        start.add(count).write(entry);
+                        count += 1;
+                    }
+                    start.slice_mut(count)
                 };
-                let last = packed(entries.select_nth_unstable_by_key(self.to - 1, packed).1);
                 // SAFETY: the line is this thread's, and either branch has `to` indices for it.
                 unsafe {
                     if sorted {
+                        if count > self.to {
+                            keep_best(entries, self.to);
+                        }
                         entries[..self.to].sort_unstable_by_key(packed);
                         self.write(line, entries.iter().map(|&[_, index]| index));
                     } else {
+                        let last = packed(&keep_best(entries, self.to));
                         let chosen = keys(line).filter(|entry| packed(entry) <= last);
                         self.write(line, chosen.map(|[_, index]| index));
                     }

@@ -5,10 +5,14 @@ use std::mem::MaybeUninit;
 use faltung_core::Result;
 
 use super::Call;
-use super::fold::{sum, write};
-use crate::runtime::share;
+use crate::ops::fold::{sum, write};
+use crate::runtime::{pieces, share};
 use crate::simd::{Float, vectorize_streaming};
 use crate::view::copy::GRAIN;
+
+/// Short rows go through each pass together, up to so many, and so many elements. One row's sums
+/// then overlap the next one's, instead of waiting for each other.
+const TOGETHER: [usize; 2] = [16, 4096];
 
 impl Call<'_> {
     /// # Safety
@@ -19,15 +23,29 @@ impl Call<'_> {
         // SAFETY: the arrays hold `T`, and each row has one thread.
         unsafe {
             let [input, weight, bias] = self.checked::<T, 3>([all, len, len], &[all, 2 * rows]);
-            self.each_row(&|row, range| {
-                vectorize_streaming!(self.cpu.isa, T, |_| {
-                    let (x, to) = (&input[range.clone()], self.output(0, range.clone()));
-                    let mean = sum([x; 3], |x, _, _| x) / count;
-                    let variance = sum([x; 3], |x, _, _| (x - mean) * (x - mean)) / count;
-                    let scale = T::ONE / (variance + T::narrow(eps)).sqrt();
-                    write(to, [x, weight, bias], |x, w, b| (x - mean) * scale * w + b);
-                    self.output(1, 2 * row..2 * row + 2).write_copy_of_slice(&[mean, scale]);
-                })
+            self.cpu.split(rows, (GRAIN / 2).div_ceil(len), &|own| {
+                for rows in pieces(own, (TOGETHER[1] / len).clamp(1, TOGETHER[0])) {
+                    vectorize_streaming!(self.cpu.isa, T, |_| {
+                        let range = rows.start * len..rows.end * len;
+                        let (x, to) = (&input[range.clone()], self.output(0, range));
+                        let statistics = &mut [[T::ZERO; 2]; TOGETHER[0]][..rows.len()];
+                        for (row, [mean, _]) in statistics.iter_mut().enumerate() {
+                            *mean = sum([&x[row * len..][..len]; 3], |x, _, _| x) / count;
+                        }
+                        for (row, &mut [mean, ref mut scale]) in statistics.iter_mut().enumerate() {
+                            let x = [&x[row * len..][..len]; 3];
+                            let variance = sum(x, |x, _, _| (x - mean) * (x - mean)) / count;
+                            *scale = T::ONE / (variance + T::narrow(eps)).sqrt();
+                        }
+                        for (row, &[mean, scale]) in statistics.iter().enumerate() {
+                            let (x, to) = (&x[row * len..], &mut to[row * len..][..len]);
+                            write(to, [x, weight, bias], |x, w, b| (x - mean) * scale * w + b);
+                        }
+                        let kept = self.output(1, 2 * rows.start..2 * rows.end);
+                        kept.write_copy_of_slice(statistics.as_flattened());
+                    });
+                }
+                Ok(())
             })
         }
     }

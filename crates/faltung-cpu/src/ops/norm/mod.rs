@@ -1,6 +1,5 @@
 //! Softmax and the normalisations, each fused into one pass over memory.
 
-mod fold;
 mod layer_norm;
 mod moments;
 mod softmax;
@@ -64,11 +63,11 @@ impl Call<'_> {
         [rows, len, rows * len]
     }
 
-    /// Calls `job` with the number of each row and the range of its elements, on all threads.
-    fn each_row(&self, job: &(dyn Fn(usize, Range<usize>) + Sync)) -> Result<()> {
+    /// Calls `job` with the range of each row's elements, on all threads.
+    fn each_row(&self, job: &(dyn Fn(Range<usize>) + Sync)) -> Result<()> {
         let [rows, len, _] = self.sizes();
         self.cpu.split(rows, (GRAIN / 2).div_ceil(len), &|rows| {
-            rows.for_each(|row| job(row, row * len..(row + 1) * len));
+            rows.for_each(|row| job(row * len..(row + 1) * len));
             Ok(())
         })
     }

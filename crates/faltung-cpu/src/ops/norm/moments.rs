@@ -7,6 +7,7 @@
 use faltung_core::Result;
 
 use super::Call;
+use crate::ops::fold::sum;
 use crate::runtime::memory::Scratch;
 use crate::runtime::share;
 use crate::simd::{Float, vectorize_streaming};
@@ -16,6 +17,9 @@ use crate::view::{Address, copy::GRAIN};
 const RUN: usize = 64;
 /// The most columns that are summed at once. Narrow rows are taken several at a time to fill them.
 const WIDTH: usize = 256;
+
+/// Up to so many adjacent terms take less time in several passes than to set up columns for.
+const SHORT: usize = 1024;
 
 /// The sums of some columns, and what they are centred on.
 struct Columns<T> {
@@ -41,6 +45,10 @@ impl Call<'_> {
                 [self.checked::<T, 1>([all], &[results; 2])[0]; 3]
             }
         };
+        if !PAIR && inner == 1 && length <= SHORT {
+            // SAFETY: the caller's promise, and the lengths are checked.
+            return unsafe { self.moments_of_rows(a, length) };
+        }
         // Without given centres, a block's sums are centred on its first row.
         let pitch = if PAIR { inner } else { length * inner };
         let centres = |block: usize| &centres[block * pitch..][..inner];
@@ -82,6 +90,27 @@ impl Call<'_> {
                 outputs[0][i].write(T::narrow(first));
                 outputs[1][i].write(T::narrow(second));
             }
+            Ok(())
+        })
+    }
+
+    /// The corrected two-pass algorithm, for each `length` elements.
+    ///
+    /// # Safety
+    /// The outputs hold `T`, and are writable.
+    unsafe fn moments_of_rows<T: Float>(&self, input: &[T], length: usize) -> Result<()> {
+        let count = T::narrow(length as f64);
+        self.cpu.split(input.len() / length, (GRAIN / 2).div_ceil(length), &|rows| {
+            // SAFETY: each range of the outputs has one thread.
+            let [means, variances] = [0, 1].map(|i| unsafe { self.output::<T>(i, rows.clone()) });
+            vectorize_streaming!(self.cpu.isa, T, |_| for (i, row) in rows.enumerate() {
+                let x = [&input[row * length..][..length]; 3];
+                let centre = sum(x, |x, _, _| x) / count;
+                let error = sum(x, |x, _, _| x - centre) / count;
+                let square = sum(x, |x, _, _| (x - centre) * (x - centre)) / count;
+                means[i].write(if error.is_nan() { centre } else { centre + error });
+                variances[i].write((square - error * error).maximum(T::ZERO));
+            });
             Ok(())
         })
     }

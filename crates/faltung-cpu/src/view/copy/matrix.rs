@@ -128,23 +128,27 @@ unsafe fn copy_with<S: Simd, To: Word, From: Word>(simd: S, to: Matrix, from: Ma
 unsafe fn copy_rows<S: Simd, To: Word, From: Word>(simd: S, to: Matrix, from: Matrix, size: Size) {
     let ([rows, columns], lanes) = (size, S::U32_LANES);
     let fill = from.column == 0;
-    let whole = columns - columns % lanes;
+    // The last vector of a row overlaps the one before it.
+    let last = columns.saturating_sub(lanes);
     for row in 0..rows {
         let (to, from) = (to.at::<To>(row, 0), from.at::<From>(row, 0));
         // SAFETY: no vector reaches beyond the row.
         unsafe {
             let value = if fill { from.read().convert() } else { 0.0f32 };
             let filler = simd.splat_u32s(value.to_bits());
+            if columns < lanes {
+                let words = if fill { filler } else { From::load(simd, from, columns) };
+                To::store(simd, to, columns, words);
+                continue;
+            }
             let mut column = 0;
-            while column < whole {
+            while column < last {
                 let words = if fill { filler } else { From::load(simd, from.add(column), lanes) };
                 To::store(simd, to.add(column), lanes, words);
                 column += lanes;
             }
-            if let rest @ 1.. = columns % lanes {
-                let words = if fill { filler } else { From::load(simd, from.add(whole), rest) };
-                To::store(simd, to.add(whole), rest, words);
-            }
+            let words = if fill { filler } else { From::load(simd, from.add(last), lanes) };
+            To::store(simd, to.add(last), lanes, words);
         }
     }
 }
@@ -237,11 +241,7 @@ unsafe fn convert<To: Stored, From: Stored>(isa: Isa, to: Matrix, from: Matrix, 
     unsafe {
         match (to.column, from.column) {
             (1, 1) if const { vectorises::<To, From>() } => {
-                if const { is_f32::<To>() || is_f32::<From>() } {
-                    vectorize_streaming!(isa, f32, |_| runs::<To, From>(to, from, size))
-                } else {
-                    runs::<To, From>(to, from, size)
-                }
+                vectorize_streaming!(isa, |_| runs::<To, From>(to, from, size))
             }
             _ => strided::<To, From>(PORTABLE, to, from, size),
         }
@@ -287,6 +287,16 @@ unsafe fn runs<To: Stored, From: Stored>(to: Matrix, from: Matrix, [rows, column
 
 #[inline(always)]
 fn convert_run<To: Stored, From: Stored>(to: &mut [MaybeUninit<To>], from: &[From]) {
+    // A cast to an integer saturates, which does not vectorise. Most numbers are far from that.
+    if const { is_f32::<From>() && matches!(To::DTYPE, DType::U8 | DType::I32 | DType::I64) }
+        && from.iter().fold(true, |all, x| all & (x.convert::<f32>().abs() < i32::MAX as f32))
+    {
+        for (to, from) in to.iter_mut().zip(from) {
+            // SAFETY: all the numbers are within the range of `i32`.
+            to.write(unsafe { from.convert::<f32>().to_int_unchecked::<i32>() }.convert());
+        }
+        return;
+    }
     for (to, from) in to.iter_mut().zip(from) {
         to.write(from.convert());
     }

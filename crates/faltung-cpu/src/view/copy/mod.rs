@@ -4,9 +4,11 @@ mod matrix;
 mod words;
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use faltung_core::{Array, Buffer, DType, Layout, PerDim, Result};
 pub(crate) use matrix::{Matrix, copy_matrix};
+use smallvec::SmallVec;
 
 use super::walk::{self, Dim};
 use super::{Address, Output};
@@ -74,32 +76,63 @@ pub(crate) unsafe fn copy_strided(
     });
 }
 
-/// [`copy_strided`] on all threads.
-///
-/// # Safety
-/// As for that function.
-unsafe fn copy_parallel(cpu: Cpu, to: Address, from: Address, stack: &Stack) -> Result<()> {
-    let Stack { rows, columns, .. } = stack;
-    if rows.size == 0 || columns.size == 0 {
-        return Ok(());
+/// A copy that is cut into patches, for threads to share.
+struct Patches {
+    ends: [Address; 2],
+    stack: Stack,
+    /// The rows and columns of a patch, and the patches that a matrix has down and across.
+    size: [usize; 2],
+    counts: [usize; 2],
+}
+
+impl Patches {
+    /// Patches of about `grain` elements, or of whole matrices if those are smaller.
+    fn new(ends: [Address; 2], stack: Stack, grain: usize) -> Patches {
+        let (rows, columns) = (stack.rows.size, stack.columns.size);
+        // A patch of a transposition is tall enough to use whole cache lines on both sides.
+        let least_height = if stack.columns.strides[1] == 1 { 1 } else { rows.clamp(1, 64) };
+        let width = columns.min(GRAIN / least_height).max(1);
+        let height = rows.min((grain / width / least_height).max(1) * least_height).max(1);
+        let counts = [rows.div_ceil(height), columns.div_ceil(width)];
+        Patches { ends, stack, size: [height, width], counts }
     }
-    // A patch of a transposition is tall enough to use whole cache lines on both sides.
-    let least_height = if columns.strides[1] == 1 { 1 } else { rows.size.min(64) };
-    let width = columns.size.min(GRAIN / least_height);
-    let height = rows.size.min((GRAIN / width / least_height).max(1) * least_height);
-    let (down, across) = (rows.size.div_ceil(height), columns.size.div_ceil(width));
-    let patches = walk::count(&stack.outer) * down * across;
-    cpu.split(patches, GRAIN / (height * width), &|patches| {
+
+    /// The copy of `source`, broadcast, to the elements that `layout` has from `to` on.
+    fn of(to: Address, layout: &Layout, source: &Array, grain: usize) -> Result<Patches> {
+        let from = source.layout.expand(layout.shape())?;
+        let dim = |dim: usize| (layout.shape()[dim], layout.strides()[dim], from.strides()[dim]);
+        let stack = Stack::new(&mut (0..layout.rank()).map(dim));
+        Ok(Patches::new([to, Address::of(source)], stack, grain))
+    }
+
+    fn len(&self) -> usize {
+        walk::count(&self.stack.outer) * self.counts[0] * self.counts[1]
+    }
+
+    /// # Safety
+    /// As for [`copy_strided`], and no other thread copies these patches.
+    unsafe fn copy(&self, isa: Isa, patches: Range<usize>) {
+        let Patches { ends, ref stack, size: [height, width], counts: [down, across] } = *self;
+        let Stack { outer, rows, columns } = stack;
         for patch in patches {
             let (row, column) = (patch / across % down * height, patch % across * width);
-            let start = walk::locate(&stack.outer, patch / across / down);
+            let start = walk::locate(outer, patch / across / down);
             let offsets = columns.advance(rows.advance(start, row), column);
             let size = [height.min(rows.size - row), width.min(columns.size - column)];
-            // SAFETY: the patches are disjoint parts of what the caller promised.
-            unsafe { stack.copy(cpu.isa, [to, from], offsets, size) };
+            // SAFETY: the patch is part of what the caller promised.
+            unsafe { stack.copy(isa, ends, offsets, size) };
         }
-        Ok(())
-    })
+    }
+
+    /// # Safety
+    /// As for [`copy_strided`].
+    unsafe fn copy_all(&self, cpu: Cpu) -> Result<()> {
+        cpu.split(self.len(), GRAIN / (self.size[0] * self.size[1]), &|patches| {
+            // SAFETY: the caller's promise, and the ranges are disjoint.
+            unsafe { self.copy(cpu.isa, patches) };
+            Ok(())
+        })
+    }
 }
 
 /// Writes `source`, broadcast, to the elements that `layout` has from `to` on.
@@ -107,11 +140,8 @@ unsafe fn copy_parallel(cpu: Cpu, to: Address, from: Address, stack: &Stack) -> 
 /// # Safety
 /// Those elements are writable, distinct, and not the source's.
 pub(crate) unsafe fn assign(cpu: Cpu, to: Address, layout: &Layout, source: &Array) -> Result<()> {
-    let from = source.layout.expand(layout.shape())?;
-    let dim = |dim: usize| (layout.shape()[dim], layout.strides()[dim], from.strides()[dim]);
-    let stack = Stack::new(&mut (0..layout.rank()).map(dim));
     // SAFETY: the caller's promise, and the source is an array.
-    unsafe { copy_parallel(cpu, to, Address::of(source), &stack) }
+    unsafe { Patches::of(to, layout, source, GRAIN)?.copy_all(cpu) }
 }
 
 /// A copy of `source`, broadcast, as `dtype` in the dense `layout`.
@@ -146,15 +176,29 @@ pub(crate) fn concat(
 ) -> Result<Buffer> {
     assert!(inputs.iter().map(|input| input.shape()[dim]).sum::<usize>() == layout.shape()[dim]);
     let (output, mut start) = (Output::new(dtype, layout)?, 0);
-    // SAFETY: the windows share out the new output, and `assign` writes all of each.
-    unsafe {
-        for input in inputs {
-            let window = layout.slice(dim, start, input.shape()[dim], 1);
-            assign(cpu, output.address().offset(window.offset() as isize), &window, input)?;
-            start += input.shape()[dim];
-        }
-        Ok(output.finish())
+    // A task copies its share of each input. Where they interleave, that is one part of the output.
+    let tasks = (layout.numel() / (GRAIN + 1024 * inputs.len())).max(1);
+    let mut copies = SmallVec::<[Patches; 4]>::new();
+    for input in inputs {
+        let window = layout.slice(dim, start, input.shape()[dim], 1);
+        let to = output.address().offset(window.offset() as isize);
+        copies.push(Patches::of(to, &window, input, window.numel().div_ceil(tasks).max(256))?);
+        start += input.shape()[dim];
     }
+    cpu.split(tasks, 1, &|range| {
+        for task in range {
+            for (index, patches) in copies.iter().enumerate() {
+                // The offset makes inputs of few patches fall to different tasks.
+                let (len, offset) = (patches.len() as u64, (index * tasks / inputs.len()) as u64);
+                let edge = |task: usize| ((task as u64 * len + offset) / tasks as u64) as usize;
+                // SAFETY: the windows share out the new output, and the tasks each window.
+                unsafe { patches.copy(cpu.isa, edge(task)..edge(task + 1)) };
+            }
+        }
+        Ok(())
+    })?;
+    // SAFETY: all the patches were copied.
+    Ok(unsafe { output.finish() })
 }
 
 /// A new result that is all zeros.
@@ -162,6 +206,6 @@ pub(crate) fn zeroed(cpu: Cpu, dtype: DType, layout: &Layout) -> Result<Output> 
     let output = Output::new(dtype, layout)?;
     let stack = Stack::new(&mut [(layout.numel(), 1, 0)].into_iter());
     // SAFETY: the output is new and has this many elements.
-    unsafe { copy_parallel(cpu, output.address(), Address::zero(dtype), &stack)? };
+    unsafe { Patches::new([output.address(), Address::zero(dtype)], stack, GRAIN).copy_all(cpu)? };
     Ok(output)
 }

@@ -12,7 +12,7 @@ pub(super) trait Word: Stored {
     /// They are readable.
     unsafe fn load<S: Simd>(simd: S, from: Ptr<Self>, count: usize) -> S::u32s;
 
-    /// Stores `count` elements, at most a vector of them.
+    /// Stores `count` elements, at least one and at most a vector of them.
     ///
     /// # Safety
     /// They are writable.
@@ -38,9 +38,32 @@ impl Word for f32 {
         unsafe {
             match count == S::U32_LANES {
                 true => to.cast().write(words),
-                false => simd.store_words(to.access(count).cast(), count, words),
+                false if S::U32_LANES > 8 => {
+                    simd.store_words(to.access(count).cast(), count, words)
+                }
+                false => {
+                    // AVX2's masked store is slow on AMD's processors. Two plain ones may overlap.
+                    let from = Ptr::new(&raw const words, 1).cast();
+                    match count {
+                        4.. => copy_ends::<4>(to, from, count),
+                        2.. => copy_ends::<2>(to, from, count),
+                        _ => copy_ends::<1>(to, from, count),
+                    }
+                }
             }
         }
+    }
+}
+
+/// Copies the first `N` and the last `N` of `count` words.
+///
+/// # Safety
+/// Both have `count` words, which is at least `N`.
+#[inline(always)]
+unsafe fn copy_ends<const N: usize>(to: Ptr<f32>, from: Ptr<f32>, count: usize) {
+    for at in [0, count - N] {
+        // SAFETY: the caller's promise.
+        unsafe { to.add(at).cast::<[u32; N]>().write(from.add(at).cast().read()) };
     }
 }
 

@@ -4,7 +4,10 @@ use faltung_core::{PerDim, Result, ensure};
 
 use crate::ops::resize::window;
 use crate::ops::{batched, named};
-use crate::{Interpolation, PerAxis, Pool, Resize, Tensor};
+use crate::{Interpolation, PerAxis, Pool, Resize, Tensor, keep};
+
+/// Up to so many windows on an axis are reduced one at a time.
+const FEW_WINDOWS: usize = 16;
 
 macro_rules! adaptive_pooling {
     ($($rank:literal $axes:literal $shape:literal: $average:ident $max:ident
@@ -22,7 +25,7 @@ macro_rules! adaptive_pooling {
         #[doc = concat!("assert_eq!(Tensor::ones(", $shape, ")?.", stringify!($max),
             "(1)?.numel(), 3);\n# Ok::<(), Error>(())\n```")]
         pub fn $max(&self, size: impl Into<PerAxis>) -> Result<Tensor> {
-            Ok(self.$with_indices(size)?.0)
+            named(stringify!($max), || self.adaptive_max_pool_values($rank, size.into()))
         }
 
         #[doc = concat!("Also gives the position of each maximum among its channel's pixels.\n\n```\n# use faltung::*;")]
@@ -47,11 +50,32 @@ impl Tensor {
         let [means] = batched(self, rank, |input| {
             input.check_resizable(targets.iter().map(|target| target.0))?;
             if targets.iter().all(|target| target.0 == 1) {
-                return Ok([input.mean(crate::keep(&[2, 3, 4][..rank]))?]);
+                return Ok([input.mean(keep(&[2, 3, 4][..rank]))?]);
             }
             Ok([input.resized(&Resize::to(1).mode(Interpolation::Area), &targets)?])
         })?;
         Ok(means)
+    }
+
+    /// Without a gradient, the maximum can be taken along one axis after the other.
+    fn adaptive_max_pool_values(&self, rank: usize, size: PerAxis) -> Result<Tensor> {
+        let sizes = size.get("size", rank)?;
+        if self.needs_rule() || !sizes.iter().all(|size| (1..=FEW_WINDOWS).contains(size)) {
+            return Ok(self.adaptive_max_pool(rank, size)?.0);
+        }
+        let [maxima] = batched(self, rank, |input| {
+            input.check_resizable(sizes.iter().copied())?;
+            let mut maxima = input.clone();
+            for (dim, &to) in (2..).zip(&sizes) {
+                let from = input.size(dim)?;
+                let windows = (0..to).map(|index| window(index, from, to));
+                let parts =
+                    windows.map(|own| maxima.narrow(dim, own.start, own.len())?.amax(keep(dim)));
+                maxima = Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, dim)?;
+            }
+            Ok([maxima])
+        })?;
+        Ok(maxima)
     }
 
     /// Adaptive windows differ in length. So each axis is gathered into windows of the longest

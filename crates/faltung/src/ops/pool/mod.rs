@@ -3,13 +3,13 @@
 mod adaptive;
 mod options;
 
-use faltung_core::{Array, DType, Layout, Pass, PerDim, Result, ensure};
+use faltung_core::{Array, Axis, DType, Layout, Pass, PerDim, Result, ensure};
 pub use options::Pool;
 
 use super::index::scatter_sum;
 use super::{batched, named, same_floats};
 use crate::autograd::Record;
-use crate::device::dispatch;
+use crate::device::{dispatch, dispatch_without_fallback};
 use crate::{PerAxis, Tensor};
 
 macro_rules! with_indices {
@@ -135,7 +135,7 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn max_pool1d(&self, options: Pool) -> Result<Tensor> {
-        named("max_pool1d", || self.max_pool(1, &options).map(|[maxima, _]| maxima))
+        named("max_pool1d", || self.max_pool_values(1, &options))
     }
 
     /// [`max_pool1d`](Tensor::max_pool1d) on `[batch, channel, height, width]`.
@@ -146,7 +146,7 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn max_pool2d(&self, options: Pool) -> Result<Tensor> {
-        named("max_pool2d", || self.max_pool(2, &options).map(|[maxima, _]| maxima))
+        named("max_pool2d", || self.max_pool_values(2, &options))
     }
 
     /// [`max_pool1d`](Tensor::max_pool1d) on `[batch, channel, depth, height, width]`.
@@ -160,7 +160,7 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn max_pool3d(&self, options: Pool) -> Result<Tensor> {
-        named("max_pool3d", || self.max_pool(3, &options).map(|[maxima, _]| maxima))
+        named("max_pool3d", || self.max_pool_values(3, &options))
     }
 
     /// The mean of each window of `[batch, channel, length]`; the batch may be left out.
@@ -199,22 +199,29 @@ impl Tensor {
         named("avg_pool3d", || self.avg_pool(3, &options))
     }
 
+    /// The maxima. Only a gradient needs their positions.
+    fn max_pool_values(&self, rank: usize, options: &Pool) -> Result<Tensor> {
+        let [maxima] = batched(self, rank, |input| {
+            let axes = options.axes(input.shape())?;
+            let layout = &pooled_layout(input, &axes)?;
+            if !input.needs_rule()
+                && let Some(maxima) = dispatch_without_fallback(&[input], |backend, arrays| {
+                    let maxima = backend.max_pool_values(arrays[0], &axes, layout)?;
+                    Ok([Array::new(maxima, input.dtype(), layout.clone())])
+                })?
+            {
+                return Ok(maxima);
+            }
+            input.max_pool(rank, options).map(|[maxima, _]| [maxima])
+        })?;
+        Ok(maxima)
+    }
+
     /// The maxima, and their positions among a channel's pixels as `i32`.
     pub(super) fn max_pool(&self, rank: usize, options: &Pool) -> Result<[Tensor; 2]> {
         batched(self, rank, |input| {
             let (axes, shape) = (options.axes(input.shape())?, PerDim::from_slice(input.shape()));
-            let pixels: usize = shape[2..].iter().product();
-            ensure!(
-                pixels <= i32::MAX as usize,
-                Shape,
-                "a channel may have 2^31 - 1 pixels, but has {pixels}"
-            );
-            let pooled: PerDim<usize> =
-                shape[..2].iter().copied().chain(axes.iter().map(|axis| axis.output)).collect();
-            let layout = &match input.layout().has_channels_last() {
-                true => Layout::channels_last(&pooled)?,
-                false => Layout::contiguous(&pooled)?,
-            };
+            let layout = &pooled_layout(input, &axes)?;
             let [maxima, positions] = dispatch(&[input], |backend, arrays| {
                 let [maxima, positions] = backend.max_pool(arrays[0], &axes, layout)?;
                 Ok([
@@ -240,5 +247,22 @@ impl Tensor {
             Ok([means.to_dtype(self.dtype())?])
         })?;
         Ok(means)
+    }
+}
+
+/// The layout of a max pooling's result.
+fn pooled_layout(input: &Tensor, axes: &[Axis]) -> Result<Layout> {
+    let (leading, sizes) = input.shape().split_at(2);
+    let pixels: usize = sizes.iter().product();
+    ensure!(
+        pixels <= i32::MAX as usize,
+        Shape,
+        "a channel may have 2^31 - 1 pixels, but has {pixels}"
+    );
+    let pooled: PerDim<usize> =
+        leading.iter().copied().chain(axes.iter().map(|axis| axis.output)).collect();
+    match input.layout().has_channels_last() {
+        true => Layout::channels_last(&pooled),
+        false => Layout::contiguous(&pooled),
     }
 }

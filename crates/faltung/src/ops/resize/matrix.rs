@@ -56,17 +56,30 @@ pub(super) fn matrix(
         .zip(targets)
         .all(|(&from, &(to, factor))| factor.map_or(to <= from, |factor| factor <= 1.0));
 
+    let nearest = |index: usize| {
+        scaled.nearest(match options.mode {
+            Nearest => scale * index as f64,
+            _ if is_small => scale * (index as f64 + 0.5),
+            _ => scaled.position(index) + 0.5,
+        })
+    };
+    // A long signal spends more time here than in the product, so the usual rows are not lists.
+    match options.mode {
+        Nearest | NearestExact => return SparseRows::new(from, (0..to).map(|i| [nearest(i)])),
+        Linear if !options.antialias && dtype != DType::U8 => {
+            return SparseRows::new(from, (0..to).map(|i| scaled.filtered::<2>(i, triangle)));
+        }
+        _ => {}
+    }
     let row = |index: usize| match options.mode {
-        Nearest => scaled.nearest(scale * index as f64),
-        NearestExact if is_small => scaled.nearest(scale * (index as f64 + 0.5)),
-        NearestExact => scaled.nearest(scaled.position(index) + 0.5),
+        Nearest | NearestExact => smallvec![nearest(index)],
         Area => normalised(window(index, from, to).map(|pixel| (pixel, 1.0)).collect()),
         InterArea if only_shrinks => scaled.area_downscale(index),
         InterArea => scaled.area_upscale(index),
         Linear if options.antialias => scaled.antialiased(index, 1, triangle),
-        Linear => scaled.filtered(index, 1, triangle),
+        Linear => scaled.filtered::<2>(index, triangle).collect(),
         Cubic if options.antialias => scaled.antialiased(index, 2, |x| cubic(x, -0.5)),
-        Cubic => scaled.filtered(index, 2, |x| cubic(x, -0.75)),
+        Cubic => scaled.filtered::<4>(index, |x| cubic(x, -0.75)).collect(),
         Lanczos => scaled.antialiased(index, 3, lanczos),
     };
     if dtype != DType::U8 {
@@ -97,7 +110,7 @@ impl ScaledAxis {
     }
 
     fn clip(&self, pixel: f64) -> usize {
-        pixel.clamp(0.0, self.from as f64 - 1.0) as usize
+        (pixel as i32).clamp(0, self.from as i32 - 1) as usize
     }
 
     /// The centre of an output pixel, in coordinates where the input pixels' centres are the
@@ -109,17 +122,23 @@ impl ScaledAxis {
         })
     }
 
-    fn nearest(&self, distance_from_edge: f64) -> Row {
-        smallvec![(self.clip(round_to_f32(distance_from_edge)), 1.0)]
+    fn nearest(&self, distance_from_edge: f64) -> (usize, f64) {
+        (self.clip(round_to_f32(distance_from_edge)), 1.0)
     }
 
-    /// The filter's weights for the input pixels within `radius`. Edge pixels are replicated beyond
+    /// The filter's weights for the `TAPS` nearest input pixels. Edge pixels are replicated beyond
     /// the ends.
-    fn filtered(&self, index: usize, radius: u8, filter: fn(f64) -> f64) -> Row {
+    fn filtered<const TAPS: i32>(
+        &self,
+        index: usize,
+        filter: impl Fn(f64) -> f64,
+    ) -> impl Iterator<Item = (usize, f64)> {
         let at = self.position(index);
-        let pixels = (1..=2 * radius).map(|tap| at.floor() - f64::from(radius) + f64::from(tap));
-        let weights = pixels.map(|pixel| (self.clip(pixel), filter(pixel - at)));
-        weights.filter(|&(_, weight)| weight != 0.0).collect()
+        // This is `floor`, which would be a call on x86-64.
+        let below = at as i32 - i32::from(at < f64::from(at as i32));
+        let pixels = (0..TAPS).map(move |tap| f64::from(below + 1 - TAPS / 2 + tap));
+        let weights = pixels.map(move |pixel| (self.clip(pixel), filter(pixel - at)));
+        weights.filter(|&(_, weight)| weight != 0.0)
     }
 
     /// The filter's weights with antialiasing: it is stretched by the scale when downscaling, cut

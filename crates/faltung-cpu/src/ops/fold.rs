@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use crate::simd::Float;
+use crate::simd::{Float, Number};
 
 /// The independent totals of a fold, which become one or two vectors.
 const TOTALS: usize = 16;
@@ -11,7 +11,7 @@ const PIECE: usize = 2048;
 
 /// Combines `term` of each triple of elements.
 #[inline(always)]
-pub(super) fn fold<T: Float>(
+pub(super) fn fold<T: Number>(
     [a, b, c]: [&[T]; 3],
     identity: T,
     term: impl Fn(T, T, T) -> T,
@@ -28,23 +28,41 @@ pub(super) fn fold<T: Float>(
     }
     // Without this barrier, the compiler vectorises the loop above to suit the pairwise sum below.
     let mut totals = std::hint::black_box(totals);
+    let (mut a, mut b, mut c) = (a_rest, &b_rest[..a_rest.len()], &c_rest[..a_rest.len()]);
     for half in [8, 4, 2, 1] {
         for i in 0..half {
             totals[i] = combine(totals[i], totals[i + half]);
         }
+        if a.len() >= half {
+            for i in 0..half {
+                totals[i] = combine(totals[i], term(a[i], b[i], c[i]));
+            }
+            (a, b, c) = (&a[half..], &b[half..], &c[half..]);
+        }
     }
-    let mut total = totals[0];
-    for ((&a, &b), &c) in a_rest.iter().zip(b_rest).zip(c_rest) {
-        total = combine(total, term(a, b, c));
-    }
-    total
+    totals[0]
+}
+
+/// The largest element, or NaN if there is one.
+#[inline(always)]
+pub(super) fn largest<T: Number>(row: &[T]) -> T {
+    fold([row; 3], T::LOWEST, |x, _, _| x, T::maximum)
+}
+
+/// The smallest element, or NaN if there is one.
+#[inline(always)]
+pub(super) fn smallest<T: Number>(row: &[T]) -> T {
+    fold([row; 3], T::HIGHEST, |x, _, _| x, T::minimum)
 }
 
 #[inline(always)]
 pub(super) fn sum<T: Float>([a, b, c]: [&[T]; 3], term: impl Fn(T, T, T) -> T + Copy) -> T {
-    let mut total = 0.0;
-    for ((a, b), c) in a.chunks(PIECE).zip(b.chunks(PIECE)).zip(c.chunks(PIECE)) {
-        total += fold([a, b, c], T::ZERO, term, T::plus).to_f64();
+    let (mut total, mut start) = (0.0, 0);
+    while start < a.len() {
+        let piece = start..a.len().min(start + PIECE);
+        let rows = [&a[piece.clone()], &b[piece.clone()], &c[piece]];
+        total += fold(rows, T::ZERO, term, T::plus).to_f64();
+        start += PIECE;
     }
     T::narrow(total)
 }
