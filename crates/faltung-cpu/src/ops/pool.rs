@@ -157,7 +157,7 @@ impl Pooling {
                     let (image, at) = (image.add(channel), pixel + channel);
                     match self.channels - channel {
                         32.. if !INDEXED => self.pixel::<T, 32, false>(image, window, at),
-                        16.. if INDEXED => self.pixel::<T, 16, true>(image, window, at),
+                        16.. => self.pixel::<T, 16, INDEXED>(image, window, at),
                         8.. if !INDEXED => self.pixel::<T, 8, false>(image, window, at),
                         4.. => self.pixel::<T, 4, INDEXED>(image, window, at),
                         _ => self.pixel::<T, 1, INDEXED>(image, window, at),

@@ -73,7 +73,7 @@ unsafe fn draw(isa: Isa, from: Distribution, bits: &mut ChaCha8Rng, to: Address,
             }
             Distribution::Normal => {
                 let values = reals.filled(len.next_multiple_of(2), 0.0);
-                values.as_chunks_mut().0.fill_with(|| normal_pair(bits));
+                normal_pairs(bits, values.as_chunks_mut().0);
                 sink.write(isa, 0, &values[..len]);
             }
             Distribution::Bernoulli(chance) => {
@@ -105,15 +105,19 @@ fn uniform(bits: &mut ChaCha8Rng, dtype: DType) -> f64 {
     (bits.next_u64() >> (64 - digits)) as f64 / (1u64 << digits) as f64
 }
 
-/// By Marsaglia's polar method.
-fn normal_pair(bits: &mut ChaCha8Rng) -> [f64; 2] {
-    loop {
+/// By Marsaglia's polar method. The points are drawn first, in a loop with no branch to mispredict.
+fn normal_pairs(bits: &mut ChaCha8Rng, pairs: &mut [[f64; 2]]) {
+    let mut count = 0;
+    while let Some(point) = pairs.get_mut(count) {
         let [x, y] = [0; 2].map(|_| 2.0 * uniform(bits, DType::F64) - 1.0);
         let square = x * x + y * y;
-        if square > 0.0 && square < 1.0 {
-            let scale = (-2.0 * square.ln() / square).sqrt();
-            return [x * scale, y * scale];
-        }
+        *point = [x, y];
+        count += usize::from((square > 0.0) & (square < 1.0));
+    }
+    for [x, y] in pairs {
+        let square = *x * *x + *y * *y;
+        let scale = (-2.0 * square.ln() / square).sqrt();
+        (*x, *y) = (*x * scale, *y * scale);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use faltung_core::{Array, Buffer, Layout, PerDim, Reduce, Result};
 
-use super::fold::{fold, largest, smallest};
+use super::fold::{TOGETHER, fold_rows, largest, smallest};
 use crate::runtime::Cpu;
 use crate::runtime::memory::Scratch;
 use crate::runtime::pieces;
@@ -33,7 +33,7 @@ pub(crate) fn reduce(cpu: Cpu, op: Reduce, input: &Array, layout: &Layout) -> Re
     let inside = order.iter().rev().take_while(|dim| !is_reduced(dim)).count();
     let (mut outer, mut inner) = kept.split_at(kept.len() - inside);
     let is_search = matches!(op, Reduce::ArgMax | Reduce::ArgMin);
-    let shortest = if count(inner) == 1 && !is_search { 16 } else { 32 };
+    let shortest = if count(inner) == 1 && !is_search { TOGETHER } else { 32 };
     if count(&reduced) * count(inner) < shortest {
         // Gathering across many short rows costs less than starting a loop for each.
         (outer, inner) = (&[], &kept);
@@ -105,11 +105,15 @@ impl Reduction<'_> {
     /// As for [`fold`](Self::fold).
     unsafe fn fold_lines<T: Number>(self, divisor: Option<usize>) -> Result<()> {
         let Reduction { cpu, op, source, sink, outer, length, .. } = self;
+        let at_once = match BLOCK / length {
+            count @ ..TOGETHER => count,
+            count => count - count % TOGETHER,
+        };
         cpu.split(outer, GRAIN / length, &|lines| {
             let (mut block, mut totals) = (StackBuffer::<T>::EMPTY, StackBuffer::<T>::EMPTY);
             for lines in pieces(lines, BLOCK) {
                 let (totals, mut line) = (totals.filled(lines.len(), T::ZERO), lines.start);
-                for totals in totals.chunks_mut(BLOCK / length) {
+                for totals in totals.chunks_mut(at_once) {
                     let len = totals.len() * length;
                     // SAFETY: these lines exist.
                     let values = unsafe { source.read(cpu.isa, line * length, len, &mut block) };
@@ -173,14 +177,16 @@ impl Reduction<'_> {
         let Reduction { cpu, op, source, sink, outer, length, inner } = self;
         let strips = inner.div_ceil(BLOCK);
         let is_max = op == Reduce::ArgMax;
+        let at_once = if inner == 1 || length < BLOCK { 1 } else { self.rows_at_once() };
         cpu.split(outer * strips, GRAIN.div_ceil(length.max(1) * inner.min(BLOCK)), &|items| {
             let (mut block, mut bests) = (StackBuffer::<T>::EMPTY, StackBuffer::EMPTY);
             let mut rows = StackBuffer::EMPTY;
             for item in items {
                 let (result_row, column) = (item / strips, item % strips * BLOCK);
                 let width = BLOCK.min(inner - column);
-                let (bests, rows) = (bests.filled(width, identity(op)), rows.filled(width, 0));
-                let step = if strips == 1 { BLOCK / width } else { 1 };
+                let lanes = at_once * width;
+                let (bests, rows) = (bests.filled(lanes, identity(op)), rows.filled(lanes, 0));
+                let step = if strips == 1 { BLOCK / lanes * at_once } else { 1 };
                 for row in (0..length).step_by(step) {
                     let start = (result_row * length + row) * inner + column;
                     let len = step.min(length - row) * width;
@@ -188,11 +194,18 @@ impl Reduction<'_> {
                     let values = unsafe { source.read(cpu.isa, start, len, &mut block) };
                     vectorize_streaming!(cpu.isa, T, |_| match inner {
                         1 => improve_one(is_max, &mut bests[0], &mut rows[0], values, row),
-                        _ => improve(is_max, bests, rows, values, row),
+                        _ => improve(is_max, bests, rows, values, (row, at_once)),
                     });
                 }
+                for lane in width..lanes {
+                    let (own, row) = (lane % width, rows[lane] + (lane / width) as i64);
+                    let is_tie = !beats(is_max, bests[own], bests[lane]);
+                    if beats(is_max, bests[lane], bests[own]) || (is_tie && row < rows[own]) {
+                        (bests[own], rows[own]) = (bests[lane], row);
+                    }
+                }
                 // SAFETY: no other item has this strip of this row.
-                unsafe { sink.write(cpu.isa, result_row * inner + column, rows) };
+                unsafe { sink.write(cpu.isa, result_row * inner + column, &rows[..width]) };
             }
             Ok(())
         })
@@ -216,15 +229,13 @@ fn divide<T: Number>(totals: &mut [T], divisor: Option<usize>) {
 
 /// Combines each `length` values into one of `totals`.
 fn fold_each<T: Number>(isa: Isa, op: Reduce, totals: &mut [T], values: &[T], length: usize) {
-    vectorize_streaming!(isa, T, |_| for (i, total) in totals.iter_mut().enumerate() {
-        let line = &values[i * length..][..length];
-        *total = match op {
-            Reduce::Max => largest(line),
-            Reduce::Min => smallest(line),
-            Reduce::Prod => fold([line; 3], T::ONE, |x, _, _| x, T::times),
-            Reduce::SumOfSquares => fold([line; 3], T::ZERO, |x, _, _| x.times(x), T::plus),
-            _ => fold([line; 3], T::ZERO, |x, _, _| x, T::plus),
-        };
+    let rows = (values, length);
+    vectorize_streaming!(isa, T, |_| match op {
+        Reduce::Max => fold_rows(totals, rows, T::LOWEST, |_, x| x, T::maximum),
+        Reduce::Min => fold_rows(totals, rows, T::HIGHEST, |_, x| x, T::minimum),
+        Reduce::Prod => fold_rows(totals, rows, T::ONE, |_, x| x, T::times),
+        Reduce::SumOfSquares => fold_rows(totals, rows, T::ZERO, |_, x| x.times(x), T::plus),
+        _ => fold_rows(totals, rows, T::ZERO, |_, x| x, T::plus),
     })
 }
 
@@ -266,10 +277,22 @@ fn accumulate<T: Number>(isa: Isa, op: Reduce, totals: &mut [T], values: &[T], u
     })
 }
 
-/// Notes where the rows in `values`, which start at `first`, beat the best so far.
+/// Notes where the rows in `values`, which start at `first`, beat the best so far. `bests` spans
+/// `at_once` rows, and the first of those is noted.
 #[inline(always)]
-fn improve<T: Number>(is_max: bool, bests: &mut [T], rows: &mut [i64], values: &[T], first: usize) {
-    for (row, values) in (first as i64..).zip(values.chunks(bests.len())) {
+fn improve<T: Number>(
+    is_max: bool,
+    bests: &mut [T],
+    rows: &mut [i64],
+    values: &[T],
+    (first, at_once): (usize, usize),
+) {
+    for (row, values) in (first as i64..).step_by(at_once).zip(values.chunks(bests.len())) {
+        // Far into a column, a new best is rare, and looking is cheaper than storing.
+        let pairs = bests.iter().zip(values);
+        if at_once > 1 && !pairs.fold(false, |any, (&best, &x)| any | beats(is_max, x, best)) {
+            continue;
+        }
         for ((best, best_row), &value) in bests.iter_mut().zip(&mut *rows).zip(values) {
             let better = beats(is_max, value, *best);
             (*best, *best_row) = if better { (value, row) } else { (*best, *best_row) };

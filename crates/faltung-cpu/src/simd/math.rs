@@ -141,8 +141,12 @@ fn exp_in_parts<S: Simd>(x: f32) -> (f32, i32) {
     let shifted = mul_add::<S, _>(x, std::f32::consts::LOG2_E, ROUNDER);
     let n = shifted - ROUNDER;
     let r = mul_add::<S, _>(n, -LN_2[1], mul_add::<S, _>(n, -LN_2[0], x));
-    let series = [1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0];
-    let fraction = 1.0 + mul_add::<S, _>(r * r, polynomial::<S, _, _>(r, series), r);
+    // Pairs of terms make a shorter chain than Horner's rule, and the chain bounds the speed.
+    let low = mul_add::<S, _>(r, 1.0 / 6.0, 1.0 / 2.0);
+    let middle = mul_add::<S, _>(r, 1.0 / 120.0, 1.0 / 24.0);
+    let high = mul_add::<S, _>(r, 1.0 / 5040.0, 1.0 / 720.0);
+    let series = polynomial::<S, _, _>(r * r, [low, middle, high]);
+    let fraction = 1.0 + mul_add::<S, _>(r * r, series, r);
     (fraction, shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32)
 }
 

@@ -1,6 +1,6 @@
 //! The kernels beside convolution, on each instruction set, against their definitions in `f64`.
 
-use faltung_core::{Axis, Buffer, Reduce};
+use faltung_core::{Axis, Border, Buffer, Fused, Line, Reduce, SparseRows};
 use half::{bf16, f16};
 use proptest::collection::vec;
 
@@ -8,7 +8,7 @@ use super::*;
 
 /// Shapes with sizes on both sides of vector, block and thread thresholds.
 fn shapes(ranks: std::ops::Range<usize>) -> impl Strategy<Value = Vec<usize>> {
-    let size = select(&[0, 1, 1, 2, 3, 3, 5, 16, 17, 40, 129, 300, 1025, 40_000][..]);
+    let size = select(&[0, 1, 1, 2, 3, 3, 5, 8, 16, 17, 40, 128, 129, 300, 1025, 40_000][..]);
     vec(size, ranks).prop_filter("too large", |shape| {
         shape.iter().map(|&size| size.max(1)).product::<usize>() < 100_000
     })
@@ -104,12 +104,14 @@ proptest! {
         }
         let largest = |terms: &[f64]| terms.iter().copied().fold(f64::NEG_INFINITY, f64::max);
         let one_dim = shape.iter().zip(&kept).filter(|(size, kept)| size != kept).count() <= 1;
-        for op in [Reduce::Sum, Reduce::Mean, Reduce::Max, Reduce::ArgMax] {
+        for op in [Reduce::Sum, Reduce::Mean, Reduce::SumOfSquares, Reduce::Max, Reduce::ArgMax] {
             let want = terms.iter().map(|terms| {
                 let (sum, largest) = (terms.iter().sum::<f64>(), largest(terms));
                 match op {
                     Reduce::Sum => Some(sum),
                     Reduce::Mean => dtype.is_float().then_some(sum / terms.len() as f64),
+                    Reduce::SumOfSquares => (!terms.is_empty() && dtype != DType::F16)
+                        .then(|| terms.iter().map(|x| x * x).sum()),
                     Reduce::Max => (!terms.is_empty()).then_some(largest),
                     _ => terms.iter().position(|&x| one_dim && x == largest).map(|at| at as f64),
                 }
@@ -179,7 +181,7 @@ proptest! {
 
     #[test]
     fn max_pooling(
-        channels in 1usize..40, steps in vec([1usize..4, 1usize..4, 1usize..3], 1..4),
+        channels in 1usize..70, steps in vec([1usize..4, 1usize..4, 1usize..3], 1..4),
         dtype in numbers(), machine in machines(), seeds: [u64; 2],
     ) {
         let axis = |&[kernel, stride, dilation]: &[usize; 3]| {
@@ -207,6 +209,159 @@ proptest! {
             let [got, at] = cpu.max_pool(&input, &axes, &layout)?;
             check_buffer(got, dtype, &layout, &maxima)?;
             check_buffer(at, DType::I32, &layout, &positions)?;
+            check_buffer(cpu.max_pool_values(&input, &axes, &layout)?, dtype, &layout, &maxima)?;
+        }
+    }
+
+    #[test]
+    fn max_pooling_of_long_rows(
+        channels in select(&[1, 7, 8][..]), len in select(&[47, 48, 100, 1025, 9000][..]),
+        kernel in select(&[1, 2, 3, 20][..]), stride in select(&[1, 2, 3, 20][..]),
+        dilation in 1usize..3, dtype in numbers(), machine in machines(), seeds: [u64; 2],
+    ) {
+        let axis = Axis::new(len, kernel, stride, dilation, [kernel as isize / 2; 2]).unwrap();
+        let input = random_view(&[2, channels, len], dtype, seeds[0]);
+        let layout = dense_layout(&[2, channels, axis.output], seeds[1]);
+        let largest = |row: &[f64], x: usize| {
+            let taps = (0..kernel).filter_map(|tap| row.get(axis.source(x, tap) as usize));
+            taps.copied().fold(f64::NEG_INFINITY, f64::max)
+        };
+        let pooled = |row: &[f64]| Vec::from_iter((0..axis.output).map(|x| largest(row, x)));
+        let want: Vec<f64> = values(&input).chunks(len).flat_map(pooled).collect();
+        for cpu in cpus(machine) {
+            check_buffer(cpu.max_pool_values(&input, &[axis], &layout)?, dtype, &layout, &want)?;
+        }
+    }
+
+    #[test]
+    fn products_with_vectors(
+        batch in 1usize..3, lines in select(&[1, 3, 7, 8, 70, 400][..]),
+        depth in select(&[1, 3, 15, 16, 150, 2049, 40_000][..]), is_left: bool,
+        dtype in floats(), machine in machines(), seeds: [u64; 3],
+    ) {
+        prop_assume!(lines * depth < 300_000);
+        let matrix = random_view(&[batch, lines, depth], dtype, seeds[0]);
+        let vector = random_view(&[batch, 1, depth], dtype, seeds[1]);
+        let factors = values(&vector);
+        let dot = |(line, terms): (usize, &[f64])| {
+            terms.iter().zip(&factors[line / lines * depth..]).map(|(a, b)| a * b).sum()
+        };
+        let want: Vec<f64> = values(&matrix).chunks(depth).enumerate().map(dot).collect();
+        let (a, b) = if is_left { (&vector, &matrix) } else { (&matrix, &vector) };
+        let layout = dense_layout(&[batch, a.shape()[1], b.shape()[1]], seeds[2]);
+        let b = &b.view(b.layout.permute(&[0, 2, 1]));
+        for cpu in cpus(machine) {
+            let got = Array::new(cpu.matmul(a, b, &layout)?, dtype, layout.clone());
+            // A sum's error follows the size of its terms, even where they cancel.
+            let scale = [want.clone(), vec![(depth as f64).sqrt()]].concat();
+            compare_at_scale_of(&scale, &got, &want).map_err(TestCaseError::fail)?;
+        }
+    }
+
+    #[test]
+    fn concatenation(
+        shape in shapes(1..5), sizes in vec(select(&[0, 1, 2, 3, 7, 9][..]), 1..6),
+        dtype in numbers(), machine in machines(), seeds: [u64; 3],
+    ) {
+        let dim = seeds[0] as usize % shape.len();
+        let sized = |size: usize| [&shape[..dim], &[size], &shape[dim + 1..]].concat();
+        let layout = dense_layout(&sized(sizes.iter().sum()), seeds[1]);
+        prop_assume!(layout.numel() < 500_000);
+        let input = |(i, &size)| random_view(&sized(size), dtype, seeds[2].rotate_left(i));
+        let inputs: Vec<Array> = (0..).zip(&sizes).map(input).collect();
+        let (elements, outer) = (Vec::from_iter(inputs.iter().map(values)), shape[..dim].iter().product());
+        let run = |at: usize| elements.iter().flat_map(move |own| &own[at * own.len() / outer..][..own.len() / outer]);
+        let want: Vec<f64> = (0..outer).flat_map(run).copied().collect();
+        for cpu in cpus(machine) {
+            let got = cpu.concat(&Vec::from_iter(&inputs), dim, dtype, &layout)?;
+            check_buffer(got, dtype, &layout, &want)?;
+        }
+    }
+
+    #[test]
+    fn padding(
+        shape in shapes(1..5), ends in [[0usize..4, 0usize..4], [0..1, 0..2], [0..3, 0..1], [0..2, 0..2]],
+        mode in 0usize..4, dtype in numbers(), machine in machines(), seeds: [u64; 2],
+    ) {
+        prop_assume!(!shape.contains(&0));
+        let seven = array(&[7.0], dtype, &Layout::SCALAR);
+        let border = [Border::Constant(&seven), Border::Reflect, Border::Replicate, Border::Circular][mode];
+        let end = |dim: usize, end: usize| ends[dim][end].min(shape[dim] - usize::from(mode == 1));
+        let starts = Vec::from_iter((0..shape.len()).map(|dim| end(dim, 0)));
+        let padded = Vec::from_iter((0..shape.len()).map(|dim| end(dim, 0) + shape[dim] + end(dim, 1)));
+        let (input, layout) = (random_view(&shape, dtype, seeds[0]), dense_layout(&padded, seeds[1]));
+        let source = |(dim, &index): (usize, &usize)| {
+            let (at, size) = (index as isize - starts[dim] as isize, shape[dim] as isize);
+            let at = match border {
+                Border::Reflect if at < 0 => -at,
+                Border::Reflect if at >= size => 2 * size - 2 - at,
+                Border::Replicate => at.clamp(0, size - 1),
+                Border::Circular => at.rem_euclid(size),
+                _ => at,
+            };
+            (0..size).contains(&at).then_some(at as usize)
+        };
+        let elements = values(&input);
+        let element = |index: &Vec<usize>| {
+            let at: Option<Vec<usize>> = index.iter().enumerate().map(source).collect();
+            at.map_or(7.0, |at| elements[position(&at, &shape)])
+        };
+        let want: Vec<f64> = indices(&padded).iter().map(element).collect();
+        for cpu in cpus(machine) {
+            check_buffer(cpu.pad(&input, &starts, border, &layout)?, dtype, &layout, &want)?;
+        }
+    }
+
+    #[test]
+    fn resampling(
+        outer in select(&[1, 2, 7, 8, 33][..]), inner in select(&[1, 3, 7, 8, 15, 16, 31, 32, 40][..]),
+        [from, to] in [0; 2].map(|_| select(&[1, 5, 128, 129, 300][..])),
+        dtype in floats(), machine in machines(), seed: u64,
+    ) {
+        let row = |row: usize| (0..row % 4).map(move |tap| ((row * from / to + 2 * tap) % from, 0.5 + tap as f64));
+        let matrix = SparseRows::new(from, (0..to).map(row));
+        let input = random_view(&[outer, from, inner], dtype, seed);
+        let (elements, layout) = (values(&input), Layout::contiguous(&[outer, to, inner])?);
+        let product = |at: &Vec<usize>| {
+            row(at[1]).map(|(column, weight)| weight * elements[(at[0] * from + column) * inner + at[2]]).sum()
+        };
+        let want: Vec<f64> = indices(layout.shape()).iter().map(product).collect();
+        for cpu in cpus(machine) {
+            check_buffer(cpu.along(Line::Resample(&matrix), &input, &layout)?, dtype, &layout, &want)?;
+        }
+    }
+
+    #[test]
+    fn softmax_layer_norm_and_moments_of_rows(
+        rows in select(&[1, 7, 8, 9, 50][..]),
+        len in select(&[3, 8, 31, 128, 129, 257, 512, 513, 1024, 1025, 2100][..]),
+        dtype in select(&[DType::F32, DType::F64][..]), machine in machines(), seeds: [u64; 3],
+    ) {
+        let x = random_view(&[rows, len], dtype, seeds[0] | 16);
+        let [weight, bias] = [1, 2].map(|i| random_view(&[len], dtype, seeds[i]));
+        let (weights, biases) = (values(&weight), values(&bias));
+        let [mut shares, mut normed, mut means, mut variances] = [const { Vec::new() }; 4];
+        for row in values(&x).chunks(len) {
+            let total: f64 = row.iter().map(|x| x.exp()).sum();
+            let mean = row.iter().sum::<f64>() / len as f64;
+            let variance = row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / len as f64;
+            let scale = (variance + 0.1).sqrt().recip();
+            shares.extend(row.iter().map(|x| x - total.ln()));
+            normed.extend((0..len).map(|i| (row[i] - mean) * scale * weights[i] + biases[i]));
+            means.push(mean);
+            variances.push(variance);
+        }
+        let [whole, pairs, each] = [len, 2, 1].map(|len| Layout::contiguous(&[rows, len]).unwrap());
+        let lines = x.view(x.layout.reshape(&[rows, len, 1])?.unwrap());
+        for cpu in cpus(machine) {
+            let got = cpu.fused(Fused::Softmax { log: true }, &[&x], std::slice::from_ref(&whole))?;
+            check_buffer(got[0].clone(), dtype, &whole, &shares)?;
+            let layouts = [whole.clone(), pairs.clone()];
+            let got = cpu.fused(Fused::LayerNorm { eps: 0.1 }, &[&x, &weight, &bias], &layouts)?;
+            check_buffer(got[0].clone(), dtype, &whole, &normed)?;
+            let got = cpu.fused(Fused::Moments, &[&lines], &[each.clone(), each.clone()])?;
+            check_buffer(got[0].clone(), dtype, &each, &means)?;
+            check_buffer(got[1].clone(), dtype, &each, &variances)?;
         }
     }
 }
@@ -220,6 +375,38 @@ fn long_sums_stay_accurate_along_every_dimension() {
         let input = converted(cpu, &tenth, DType::F32, &layout);
         let sums = Array::new(cpu.reduce(Reduce::Sum, &input, &kept).unwrap(), DType::F32, kept);
         assert!(values(&sums).iter().all(|sum| (sum / len as f64 / 0.1 - 1.0).abs() < 3e-6));
+    }
+}
+
+/// Each number is the second operand of a block by itself, and then beside all the others.
+#[test]
+fn powers_remainders_and_angles_agree_with_the_system_library() {
+    let sizes = [0., 1e-42, 1e-3, 0.3, 0.5, 0.9999, 1., 2., 3., 7.5, 10., 77., 1e6, 2e7, 3e38];
+    let sizes = sizes.into_iter().chain([f32::INFINITY, f32::NAN]);
+    let numbers: Vec<f64> = sizes.flat_map(|size| [size, -size].map(f64::from)).collect();
+    type Exact = fn(f64, f64) -> f64;
+    let ops: [(Map, Exact, f32); 5] = [
+        (Map::Pow, f64::powf, 2.0),
+        (Map::Fmod, |a, b| a % b, 0.0),
+        (Map::Sin, |a, _| a.sin(), 2.0),
+        (Map::Cos, |a, _| a.cos(), 2.0),
+        (Map::Tan, |a, _| a.tan(), 4.0),
+    ];
+    let pairs = Vec::from_iter(numbers.iter().flat_map(|&b| numbers.iter().map(move |&a| (a, b))));
+    for pairs in pairs.chunks(1).chain([&pairs[..]]) {
+        let layout = Layout::contiguous(&[pairs.len()]).unwrap();
+        let operands: (Vec<f64>, Vec<f64>) = pairs.iter().copied().unzip();
+        let [a, b] = [operands.0, operands.1].map(|own| array(&own, DType::F32, &layout));
+        for (cpu, (op, exact, units)) in Cpu::each_isa().flat_map(|cpu| ops.map(|op| (cpu, op))) {
+            let buffer = cpu.map(op, &[&a, &b], DType::F32, &layout).unwrap();
+            let results = values(&Array::new(buffer, DType::F32, layout.clone()));
+            for (got, &(a, b)) in results.into_iter().zip(pairs) {
+                let (got, want) = (got as f32, exact(a, b) as f32);
+                let is_near = (got - want).abs() <= units * (want.abs().next_up() - want.abs());
+                let agrees = (is_near || got == want) && got.signum() == want.signum();
+                assert!(agrees || (got.is_nan() && want.is_nan()), "{op:?} of {a}, {b}: {got}");
+            }
+        }
     }
 }
 

@@ -188,11 +188,11 @@ impl Tensor {
         named("linspace", || {
             let (step, half) = ((end - start) / (steps.max(2) - 1) as f64, steps / 2);
             // Each half counts from its own end, so that both ends are exact.
-            let low = scaled(&iota(steps - half)?, start, step)?;
-            let high = scaled(&progression(1 - half as i64, 1, half)?, end, step)?;
-            Tensor::cat(&[low, high], 0)?
-                .to_dtype(options.dtype.unwrap_or(DType::F32))?
-                .to_device(options.device)
+            let dtype = options.dtype.unwrap_or(DType::F32);
+            let low = scaled(&iota(steps - half)?, start, step)?.to_dtype(dtype)?;
+            let high =
+                scaled(&progression(1 - half as i64, 1, half)?, end, step)?.to_dtype(dtype)?;
+            Tensor::cat(&[low, high], 0)?.to_device(options.device)
         })
     }
 

@@ -127,17 +127,25 @@ impl Tensor {
         named("nonzero", || {
             let flags = self.to_vec::<bool>()?;
             let (count, rank) = (flags.iter().filter(|&&flag| flag).count(), self.rank());
-            let mut indices = crate::headroom::zeroed_vec::<i64>(count.saturating_mul(rank))?;
-            for (row, (mut place, _)) in
-                flags.into_iter().enumerate().filter(|&(_, flag)| flag).enumerate()
-            {
-                for (index, &size) in
-                    indices[row * rank..][..rank].iter_mut().zip(self.shape()).rev()
-                {
-                    (*index, place) = ((place % size) as i64, place / size);
+            let Some((&width, outer)) = self.shape().split_last().filter(|_| count > 0) else {
+                return Tensor::zeros_with([count, rank], Create::like(self).dtype(DType::I64));
+            };
+            // Each column is written and then kept or not, so there is no branch to mispredict.
+            let mut indices = crate::headroom::zeroed_vec::<i64>((count + 1).saturating_mul(rank))?;
+            let mut end = 0;
+            for (mut row, flags) in flags.chunks(width).enumerate() {
+                let start = end;
+                for (column, &flag) in (0..).zip(flags) {
+                    indices[end + outer.len()] = column;
+                    end += usize::from(flag) * rank;
+                }
+                for (dim, &size) in outer.iter().enumerate().rev().filter(|_| end > start) {
+                    let index = (row % size) as i64;
+                    indices[start + dim..end].iter_mut().step_by(rank).for_each(|own| *own = index);
+                    row /= size;
                 }
             }
-            Tensor::from_slice(&indices, [count, rank])?.to_device(self.device())
+            Tensor::from_slice(&indices[..end], [count, rank])?.to_device(self.device())
         })
     }
 

@@ -8,6 +8,8 @@ use crate::{Interpolation, PerAxis, Pool, Resize, Tensor, keep};
 
 /// Up to so many windows on an axis are reduced one at a time.
 const FEW_WINDOWS: usize = 16;
+/// From this length on, a window's mean is faster than its product with a sparse matrix.
+const LONG_WINDOW: usize = 256;
 
 macro_rules! adaptive_pooling {
     ($($rank:literal $axes:literal $shape:literal: $average:ident $max:ident
@@ -52,9 +54,27 @@ impl Tensor {
             if targets.iter().all(|target| target.0 == 1) {
                 return Ok([input.mean(keep(&[2, 3, 4][..rank]))?]);
             }
+            if let (&[(to @ 1..=FEW_WINDOWS, _)], false) = (&targets[..], input.needs_rule())
+                && input.size(2)? >= LONG_WINDOW * to
+            {
+                return Ok([input.reduce_windows(2, to, |window| window.mean(keep(2)))?]);
+            }
             Ok([input.resized(&Resize::to(1).mode(Interpolation::Area), &targets)?])
         })?;
         Ok(means)
+    }
+
+    /// Replaces each of `count` windows along `dim` by what `reduce` makes of it.
+    fn reduce_windows(
+        &self,
+        dim: isize,
+        count: usize,
+        reduce: impl Fn(Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let size = self.size(dim)?;
+        let windows = (0..count).map(|index| window(index, size, count));
+        let parts = windows.map(|window| reduce(self.narrow(dim, window.start, window.len())?));
+        Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, dim)
     }
 
     /// Without a gradient, the maximum can be taken along one axis after the other.
@@ -67,11 +87,7 @@ impl Tensor {
             input.check_resizable(sizes.iter().copied())?;
             let mut maxima = input.clone();
             for (dim, &to) in (2..).zip(&sizes) {
-                let from = input.size(dim)?;
-                let windows = (0..to).map(|index| window(index, from, to));
-                let parts =
-                    windows.map(|own| maxima.narrow(dim, own.start, own.len())?.amax(keep(dim)));
-                maxima = Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, dim)?;
+                maxima = maxima.reduce_windows(dim, to, |window| window.amax(keep(dim)))?;
             }
             Ok([maxima])
         })?;
