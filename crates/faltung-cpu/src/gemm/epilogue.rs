@@ -198,7 +198,7 @@ impl Sink {
     /// Prefetches what a store at this pixel and channel will touch.
     #[inline(always)]
     pub fn prefetch<T>(&self, simd: impl Simd, pixel: isize, channel: usize) {
-        simd.prefetch(self.start.cast::<T>().offset(pixel).add(channel).unchecked());
+        simd.prefetch_for_write(self.start.cast::<T>().offset(pixel).add(channel).unchecked());
         if let Some(addend) = self.addend {
             simd.prefetch(addend.cast::<T>().offset(pixel).add(channel).unchecked());
         }

@@ -25,16 +25,25 @@ pub(crate) struct B {
     start: Address,
     pitch: usize,
     /// The start and the bytes of what the caller needs next, which is prefetched meanwhile.
-    next: (Address, usize),
+    next: [(Address, usize); 2],
 }
 
 impl B {
     pub fn new(start: Address, pitch: usize) -> B {
-        B { start, pitch, next: (start, 0) }
+        B { start, pitch, next: [(start, 0); 2] }
     }
 
     pub fn prefetching(self, next: (Address, usize)) -> B {
-        B { next, ..self }
+        B { next: [next, self.next[1]], ..self }
+    }
+
+    /// Prefetches as much of `rest` as a product of this size has time for afterwards, and advances it.
+    pub fn then_prefetching(self, rest: &mut (Address, usize), rows: usize, depth: usize) -> B {
+        let spare = (rows.div_ceil(8) * depth * 64)
+            .saturating_sub(self.next[0].1.next_multiple_of(depth.max(1) * 64));
+        let own = (rest.0, rest.1.min(spare));
+        *rest = (rest.0.add(own.1 / rest.0.dtype.size()), rest.1 - own.1);
+        B { next: [self.next[0], own], ..self }
     }
 }
 
@@ -44,11 +53,8 @@ pub(crate) struct C<'a> {
     pub sink: Sink,
     pub rows: &'a [isize],
     pub columns: usize,
-}
-
-/// The bytes that a product of this size prefetches: a cache line for each term of a tile.
-pub(crate) fn prefetched(rows: usize, depth: usize) -> usize {
-    rows.div_ceil(8) * depth * 64
+    /// Whether it is unlikely to be in the cache, and so worth prefetching.
+    pub is_cold: bool,
 }
 
 /// Stores `Σₖ a[i, k] b[k, j]` at each `c[i, j]`, through the sink. No running sum takes more than
@@ -101,7 +107,8 @@ impl Product<'_> {
         }
         // More than eight rows would run out of registers for their addresses.
         let mr = const { if VECTORS < S::REGISTERS / 8 && is_tuned::<T, S>() { 8 } else { 6 } };
-        let (mut first, mut prefetched, rows) = (0, 0, self.a.rows.len());
+
+        let (mut first, mut next, rows) = (0, self.b.next, self.a.rows.len());
         while first < rows {
             // The last rows are split evenly over two tiles, since a short tile is latency-bound.
             let count = match rows - first {
@@ -110,10 +117,20 @@ impl Product<'_> {
                 left => left,
             };
             // Each term prefetches a cache line of what is needed next, or of B once that is done.
-            let (next, bytes) = self.b.next;
-            let next = next.cast::<u8>().add(prefetched);
-            let ahead = if prefetched < bytes { next } else { self.b.start.cast() };
-            prefetched += self.a.depth.len() * 64;
+            if next[0].1 == 0 {
+                next = [next[1], (self.b.start, 0)];
+            }
+            let ((start, left), bytes) = (next[0], self.a.depth.len() * 64);
+            let ahead = if left > 0 { start.cast::<u8>() } else { self.b.start.cast() };
+            next[0] = (start.add(bytes / size_of::<T>()), left.saturating_sub(bytes));
+            if self.c.is_cold {
+                for &row in self.c.rows.iter().skip(first + count + mr).take(count) {
+                    for column in (0..VECTORS * Vector::<T, S>::LANES).step_by(64 / size_of::<T>())
+                    {
+                        self.c.sink.prefetch::<T>(simd, row, column);
+                    }
+                }
+            }
             // SAFETY: the rows exist, and the tile has room for them.
             unsafe {
                 let ahead = ahead.unchecked();
@@ -127,6 +144,7 @@ impl Product<'_> {
                     1 | 2 if const { is_tuned::<T, S>() } => {
                         self.tile::<T, S, 2, VECTORS>(simd, first, count, ahead)
                     }
+
                     _ => self.tile::<T, S, 6, VECTORS>(simd, first, count, ahead),
                 }
             }

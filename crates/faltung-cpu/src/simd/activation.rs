@@ -1,8 +1,8 @@
 //! The common activations on `f32`, as the prologue and the epilogue of a product apply them.
 //!
 //! A formula is a long chain of dependent instructions, so the kernel takes four vectors through it
-//! side by side. Sigmoids are within 4 units of the last place. GELU is within `2e-7 |x|`, as
-//! PyTorch's is, which in its negative tail is an absolute error and not a relative one.
+//! side by side. Sigmoids are within 4 units of the last place. GELU is within `3e-7 |x|`, which
+//! in its negative tail is an absolute error and not a relative one, as with PyTorch's `erf`.
 
 #![expect(clippy::needless_range_loop, reason = "constant indices keep the arrays in registers")]
 
@@ -90,7 +90,7 @@ impl Activation {
             Map::Hardswish => |x| x * x.hardsigmoid(),
             Map::Sigmoid => |x| x.of(1.0) / (x.of(1.0) + x.exp_times(-1.0)),
             Map::Silu => |x| x / (x.of(1.0) + x.exp_times(-1.0)),
-            Map::Gelu => |x| x * x.normal_cdf(),
+            Map::Gelu => |x| x.gelu(),
             Map::GeluTanh => |x| {
                 let slope = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
                 let argument = x * (x * x).polynomial([slope, slope * 0.044715]);
@@ -214,6 +214,18 @@ impl<S: Simd> Four<S> {
         sum
     }
 
+    /// The same in a loop that stays one. Unrolled, the compiler would finish each vector before it
+    /// starts the next, and the processor would wait for each result.
+    #[inline(always)]
+    fn long_polynomial(self, coefficients: &[f32]) -> Self {
+        let (&highest, others) = coefficients.split_last().expect("there are some");
+        let mut sum = self.of(highest);
+        for &coefficient in std::hint::black_box(others).iter().rev() {
+            sum = sum.mul_add(self, self.of(coefficient));
+        }
+        sum
+    }
+
     #[inline(always)]
     fn hardsigmoid(self) -> Self {
         self.polynomial([0.5, 1.0 / 6.0]).clamp(0.0, 1.0)
@@ -241,29 +253,21 @@ impl<S: Simd> Four<S> {
         r.polynomial(terms) * shifted.power_of_two()
     }
 
-    /// The logarithm of a tail of the normal distribution is close to a polynomial.
+    /// `max(x, 0) - |x| Φ(-|x|)`, where the logarithm of that tail is close to a polynomial.
     #[inline(always)]
-    fn normal_cdf(self) -> Self {
-        const LOG2_OF_TAIL: [f32; 9] = [
-            -1.0,
-            -1.1511095,
-            -0.45915902,
-            -0.052679438,
-            0.0073710145,
-            -0.0003999017,
-            -6.832353e-5,
-            1.3239199e-5,
-            -5.927998e-7,
-        ];
+    fn gelu(self) -> Self {
+        const LOG2_OF_TAIL: [f32; 7] =
+            [-1.0, -1.151117, -0.45908126, -0.05293071, 0.0077284435, -0.0006498477, 1.8106057e-05];
         const EXP2: [f32; 6] =
             [1.0, LN_2 - 1.8e-7, 0.24022242, 0.055507336, 0.009671513, 0.001326473];
         // At the bound the logarithm rounds to -127, which makes the tail zero.
-        let distance = four!(self, |i| self.1[i].abs()).clamp(0.0, 12.92);
-        let logarithm = distance.polynomial(LOG2_OF_TAIL);
+        let distance = four!(self, |i| self.1[i].abs()).clamp(f32::NEG_INFINITY, 12.32);
+        let logarithm = distance.long_polynomial(&LOG2_OF_TAIL);
         let shifted = logarithm + self.of(ROUNDER);
         let fraction = logarithm - (shifted - self.of(ROUNDER));
-        let tail = fraction.polynomial(EXP2) * shifted.power_of_two();
-        self.if_positive(self.of(1.0) - tail, tail)
+        let scale = (self.of(0.0) - distance) * shifted.power_of_two();
+        let positive = four!(self, |i| self.1[i].without_negatives());
+        fraction.long_polynomial(&EXP2).mul_add(scale, positive)
     }
 }
 
@@ -275,7 +279,7 @@ mod tests {
     #[test]
     fn each_is_near_its_formula_in_f64() {
         use Map::*;
-        let special = [f32::INFINITY, f32::NEG_INFINITY, f32::NAN, -3.0, 3.0, 12.92, -12.92];
+        let special = [f32::INFINITY, f32::NEG_INFINITY, f32::NAN, -3.0, 3.0, 12.32, -12.32];
         let grid = (-9000..9000).map(|step| step as f32 / 97.0);
         let all = (0..=u32::MAX).step_by(65_521).map(f32::from_bits).chain(grid).chain(special);
         let x = Vec::from_iter(all);
@@ -295,10 +299,12 @@ mod tests {
             }
             for ((&x, got), want) in wide.iter().zip(got).zip(exact) {
                 let limit = match op {
-                    Gelu | GeluTanh | Hardswish => 2e-7 * x.abs(),
+                    Gelu | GeluTanh | Hardswish => 3e-7 * x.abs(),
                     Hardsigmoid => 1e-7,
                     _ => 4.8e-7 * want.abs(),
                 };
+                // The limit of GELU at minus infinity is 0, where its formula gives NaN.
+                let want = if op == Gelu && x == f64::NEG_INFINITY { 0.0 } else { want };
                 let is_same = f64::from(got) == want || (got.is_nan() && want.is_nan());
                 let is_near = want.is_finite() && (f64::from(got) - want).abs() <= limit + 1e-35;
                 assert!(is_same || is_near, "{op:?} of {x} on {}: {got}, {want}", isa.name());

@@ -212,6 +212,12 @@ impl<S: Simd> Vector<f32, S> {
         Self::new(self.simd, self.simd.and_u32s(self.words, self.simd.splat_u32s(u32::MAX >> 1)))
     }
 
+    /// Zero in the lanes whose sign bit is set. Integer units do that, which leaves the others free.
+    #[inline(always)]
+    pub fn without_negatives(self) -> Self {
+        Self::new(self.simd, cast(self.simd.max_i32s(cast(self.words), Zeroable::zeroed())))
+    }
+
     /// `then` in the lanes that are above zero, and `otherwise` in the rest.
     #[inline(always)]
     pub fn if_positive(self, then: Self, otherwise: Self) -> Self {

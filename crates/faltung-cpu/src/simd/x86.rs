@@ -82,6 +82,11 @@ impl Simd for V4 {
     fn prefetch<T>(self, address: *const T) {
         V3::prefetch(*self, address);
     }
+
+    #[inline(always)]
+    fn prefetch_for_write<T>(self, address: *const T) {
+        V3::prefetch_for_write(*self, address);
+    }
 }
 
 impl Simd for V3 {
@@ -148,6 +153,14 @@ impl Simd for V3 {
     fn prefetch<T>(self, address: *const T) {
         // SAFETY: SSE is part of x86-64, and a prefetch never faults.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+    }
+
+    #[inline(always)]
+    fn prefetch_for_write<T>(self, address: *const T) {
+        // SAFETY: a prefetch never faults. The few processors with AVX2 that lack this one skip it.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags))
+        }
     }
 }
 

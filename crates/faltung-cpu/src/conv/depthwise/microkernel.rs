@@ -60,6 +60,8 @@ pub(super) struct Prefetch {
     pub row_stride: isize,
     pub pixels: usize,
     pub pixel_stride: isize,
+    /// The distance to the results that are prefetched.
+    pub result: isize,
 }
 
 impl Strip<'_> {
@@ -123,6 +125,11 @@ impl Strip<'_> {
             let x = self.x.cast::<T>().add(group * self.inputs);
             let (channel, filled) = (group * self.outputs, groups * self.outputs);
             self.prefetch::<T, N>(simd, x);
+            if const { !GRADIENT } && self.prefetch.result != 0 {
+                for pixel in pixels {
+                    y.prefetch::<T>(simd, pixel + self.prefetch.result, channel);
+                }
+            }
             // SAFETY: `y` and the bias have `filled` more channels, and `x` has these groups.
             unsafe {
                 let mut held = [[Vector::zero(simd)]; N];

@@ -153,7 +153,7 @@ impl Col2im {
                         let panel = weights.add(columns.start * outputs + chunk.start * width);
                         let sink = Sink::plain(patches.add(columns.start));
                         let sink = sink.for_terms(chunk.start == 0, true);
-                        let c = C { sink, rows: c_rows, columns: width };
+                        let c = C { sink, rows: c_rows, columns: width, is_cold: false };
                         multiply(isa, CHUNK, a, B::new(panel, width), c);
                     }
                 }

@@ -10,7 +10,7 @@ use faltung_core::{DType, Result};
 use crate::conv::plan::{Context, Step};
 use crate::conv::problem::{Problem, reads_padding};
 use crate::conv::rounding::Doubt;
-use crate::gemm::microkernel::{A, B, C, multiply, prefetched};
+use crate::gemm::microkernel::{A, B, C, multiply};
 use crate::gemm::{Panels, Sink, SplitK, Workspace, pad_panel, panel_layout};
 use crate::runtime::memory::Scratch;
 use crate::runtime::{Cpu, Work, pieces, share};
@@ -147,12 +147,20 @@ impl WeightGrad {
                     fill_offsets(c_rows, &[rows], &[width as isize]);
                     for depth in pieces(0..a_depth.len(), DEPTH) {
                         let next = &mut ahead[usize::from(ahead[0].1 == 0)];
-                        let b = B::new(panel.add(depth.start * pitch), pitch).prefetching(*next);
-                        let bytes = next.1.min(prefetched(rows, depth.len()));
-                        *next = (next.0.add(bytes / next.0.dtype.size()), next.1 - bytes);
+                        let b = B::new(panel.add(depth.start * pitch), pitch).then_prefetching(
+                            next,
+                            rows,
+                            depth.len(),
+                        );
                         let sink = sink.for_terms(index == blocks.start && depth.start == 0, true);
                         let a = A { start: window.start, rows: a_rows, depth: &a_depth[depth] };
-                        multiply(cpu.isa, DEPTH, a, b, C { sink, rows: c_rows, columns: width });
+                        multiply(
+                            cpu.isa,
+                            DEPTH,
+                            a,
+                            b,
+                            C { sink, rows: c_rows, columns: width, is_cold: false },
+                        );
                     }
                 }
             }

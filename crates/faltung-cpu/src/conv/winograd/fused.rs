@@ -69,7 +69,9 @@ impl Fused {
             let x = tiling.reserve_input(&mut workspace.a, tiles, channels.len())?;
             // SAFETY: the caller's promise, and each stack is written before it is read.
             unsafe {
+                let mut following = tiling.following(block, channels.clone());
                 tiling.transform_block(input, block, channels, x, &mut workspace.staged)?;
+
                 for panel in own_panels {
                     let channels = across(groups, outputs, &panels.columns(panel));
                     let pitch = match groups.len() {
@@ -81,7 +83,7 @@ impl Fused {
                     let (chunks, points) = (0..stages.chunks.len(), 0..tiling.points);
                     let products =
                         Products { x, y, shared_weights, tiles, groups, panel, chunks, points };
-                    stages.multiply(workspace, products)?;
+                    stages.multiply(workspace, products, &mut following)?;
                     stages.write(y, block, channels, epilogue, &mut workspace.staged)?;
                 }
             }

@@ -270,6 +270,24 @@ impl Tiling {
         }
         Ok(())
     }
+
+    /// The input that the block after this one is likely to read, if that is one run of memory.
+    ///
+    /// # Safety
+    /// The input is readable.
+    unsafe fn following(&self, block: &Block, channels: Range<usize>) -> (Address, usize) {
+        let outputs: Block = array::from_fn(|axis| {
+            let first = self.axes[axis].origin(block[axis].start);
+            first..first + block[axis].len() * self.axes[axis].scheme.outputs()
+        });
+        let is_whole = |axis: usize| block[axis].len() == self.axes[axis].tiles;
+        let is_one_run =
+            (0..AXES).skip_while(|&axis| outputs[axis].len() == 1).skip(1).all(is_whole);
+        let region = Region::new(self.problem.x, &self.problem.axes, &outputs, channels);
+        // SAFETY: the caller's promise.
+        let (start, bytes) = unsafe { region.following() };
+        (start, if is_one_run { bytes } else { 0 })
+    }
 }
 
 /// The sums of one `offset(axis, index)` from each axis of a box, in row-major order.

@@ -14,6 +14,7 @@ use crate::conv::rounding::Doubt;
 use crate::gemm::{Panels, Workspace, add_into, run_tasks};
 use crate::runtime::memory::Scratch;
 use crate::runtime::{Cpu, Work, share};
+use crate::view::Address;
 use crate::view::blocks::{self, Block};
 
 /// The problem has one group.
@@ -88,7 +89,7 @@ impl Step for Nonfused {
                     chunks: share(stages.chunks.len(), *parts, part),
                     points: share(tiling.points, *point_pieces, index % point_pieces),
                 };
-                stages.multiply(workspace, products)
+                stages.multiply(workspace, products, &mut (Address::zero(F32), 0))
             })?;
             run_tasks(*cpu, blocks.len() * panels.count, &|Workspace { staged, .. }, task| {
                 let ((block, rows), panel) = (&blocks[task / panels.count], task % panels.count);

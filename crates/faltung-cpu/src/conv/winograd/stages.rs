@@ -15,6 +15,7 @@ use crate::gemm::microkernel::{A, B, C, multiply};
 use crate::gemm::{Epilogue, Format, Packed, Panels, Sink, Workspace, run_tasks};
 use crate::runtime::memory::{PackedCache, Scratch};
 use crate::runtime::share;
+use crate::view::Address;
 use crate::view::blocks::{self, Block};
 use crate::view::copy::GRAIN;
 use crate::view::walk::fill_offsets;
@@ -98,10 +99,17 @@ impl Stages {
         Ok(Some(packed))
     }
 
+    /// Meanwhile it prefetches some of the `following` input.
+    ///
     /// # Safety
     /// `x` and `y` have a row for each tile, no other thread uses those points of `y`, and the
     /// weights are readable.
-    pub unsafe fn multiply(&self, workspace: &mut Workspace, products: Products) -> Result<()> {
+    pub unsafe fn multiply(
+        &self,
+        workspace: &mut Workspace,
+        products: Products,
+        following: &mut (Address, usize),
+    ) -> Result<()> {
         let Products { x, y, shared_weights, tiles, groups, panel, chunks, points } = products;
         let Workspace { b: scratch, staged, a_rows, a_depth, c_rows, .. } = workspace;
         let tiling @ Tiling { cpu, problem, .. } = &self.tiling;
@@ -131,9 +139,10 @@ impl Stages {
                     let start = x.at(point, member * problem.inputs + inputs.start);
                     let a = A { start, rows: a_rows, depth: a_depth };
                     let b = B::new(w.at(point, 0), w.row).prefetching((next, 4 * w.point));
+                    let b = b.then_prefetching(following, tiles, a_depth.len());
                     let sink = Sink::plain(y.at(point, member * problem.outputs));
                     let sink = sink.for_terms(chunk == chunks.start, true);
-                    let c = C { sink, rows: c_rows, columns: columns.len() };
+                    let c = C { sink, rows: c_rows, columns: columns.len(), is_cold: false };
                     // SAFETY: the caller's promise, and the tables stay within the stacks.
                     unsafe { multiply(cpu.isa, DEPTH, a, b, c) };
                 }

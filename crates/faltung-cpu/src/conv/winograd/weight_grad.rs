@@ -144,7 +144,7 @@ impl WeightGrad {
                             let b = B::new(y.at(point, member * problem.outputs), y.row);
                             let b = b.prefetching((w.at(point + 1, 0), 4 * w.point));
                             let sink = Sink::plain(w.at(point, 0)).for_terms(is_first, true);
-                            let c = C { sink, rows: c_rows, columns: w.row };
+                            let c = C { is_cold: false, sink, rows: c_rows, columns: w.row };
                             multiply(cpu.isa, usize::MAX, a, b, c);
                         }
                     }

@@ -5,10 +5,14 @@ use std::mem::MaybeUninit;
 use faltung_core::Result;
 
 use super::Call;
-use super::fold::{sum, write};
+use crate::ops::fold::{TOGETHER, sum, sum_rows, write};
 use crate::runtime::share;
 use crate::simd::{Float, vectorize_streaming};
 use crate::view::copy::GRAIN;
+
+/// Up to this length, several rows fit the L1 cache and go through each pass together. One row's
+/// sums then overlap the next one's.
+const SHORT: usize = 512;
 
 impl Call<'_> {
     /// # Safety
@@ -19,15 +23,35 @@ impl Call<'_> {
         // SAFETY: the arrays hold `T`, and each row has one thread.
         unsafe {
             let [input, weight, bias] = self.checked::<T, 3>([all, len, len], &[all, 2 * rows]);
-            self.each_row(&|row, range| {
-                vectorize_streaming!(self.cpu.isa, T, |_| {
-                    let (x, to) = (&input[range.clone()], self.output(0, range.clone()));
-                    let mean = sum([x; 3], |x, _, _| x) / count;
-                    let variance = sum([x; 3], |x, _, _| (x - mean) * (x - mean)) / count;
-                    let scale = T::ONE / (variance + T::narrow(eps)).sqrt();
-                    write(to, [x, weight, bias], |x, w, b| (x - mean) * scale * w + b);
-                    self.output(1, 2 * row..2 * row + 2).write_copy_of_slice(&[mean, scale]);
-                })
+            self.cpu.split(rows, (GRAIN / 2).div_ceil(len), &|own| {
+                let at_once = if len <= SHORT { TOGETHER } else { 1 };
+                vectorize_streaming!(
+                    self.cpu.isa,
+                    T,
+                    |_| for first in own.clone().step_by(at_once) {
+                        let rows = at_once.min(own.end - first);
+                        let range = first * len..(first + rows) * len;
+                        let (x, to) = (&input[range.clone()], self.output(0, range));
+                        let [mut means, mut scales] = [[T::ZERO; TOGETHER]; 2];
+                        sum_rows(&mut means[..rows], (x, len), |_, x| x);
+                        means = means.map(|total| total / count);
+                        let centred = |row: usize, x: T| x - means[row % TOGETHER];
+                        sum_rows(&mut scales[..rows], (x, len), |row, x| {
+                            centred(row, x) * centred(row, x)
+                        });
+                        scales =
+                            scales.map(|total| T::ONE / (total / count + T::narrow(eps)).sqrt());
+                        let statistics = self.output(1, 2 * first..2 * (first + rows));
+                        for (row, (&mean, &scale)) in
+                            means.iter().zip(&scales).enumerate().take(rows)
+                        {
+                            let (x, to) = (&x[row * len..], &mut to[row * len..][..len]);
+                            write(to, [x, weight, bias], |x, w, b| (x - mean) * scale * w + b);
+                            statistics[2 * row..][..2].write_copy_of_slice(&[mean, scale]);
+                        }
+                    }
+                );
+                Ok(())
             })
         }
     }

@@ -4,7 +4,12 @@ use faltung_core::{PerDim, Result, ensure};
 
 use crate::ops::resize::window;
 use crate::ops::{batched, named};
-use crate::{Interpolation, PerAxis, Pool, Resize, Tensor};
+use crate::{Interpolation, PerAxis, Pool, Resize, Tensor, keep};
+
+/// Up to so many windows on an axis are reduced one at a time.
+const FEW_WINDOWS: usize = 16;
+/// From this length on, a window's mean is faster than its product with a sparse matrix.
+const LONG_WINDOW: usize = 256;
 
 macro_rules! adaptive_pooling {
     ($($rank:literal $axes:literal $shape:literal: $average:ident $max:ident
@@ -22,7 +27,7 @@ macro_rules! adaptive_pooling {
         #[doc = concat!("assert_eq!(Tensor::ones(", $shape, ")?.", stringify!($max),
             "(1)?.numel(), 3);\n# Ok::<(), Error>(())\n```")]
         pub fn $max(&self, size: impl Into<PerAxis>) -> Result<Tensor> {
-            Ok(self.$with_indices(size)?.0)
+            named(stringify!($max), || self.adaptive_max_pool_values($rank, size.into()))
         }
 
         #[doc = concat!("Also gives the position of each maximum among its channel's pixels.\n\n```\n# use faltung::*;")]
@@ -47,11 +52,46 @@ impl Tensor {
         let [means] = batched(self, rank, |input| {
             input.check_resizable(targets.iter().map(|target| target.0))?;
             if targets.iter().all(|target| target.0 == 1) {
-                return Ok([input.mean(crate::keep(&[2, 3, 4][..rank]))?]);
+                return Ok([input.mean(keep(&[2, 3, 4][..rank]))?]);
+            }
+            if let (&[(to @ 1..=FEW_WINDOWS, _)], false) = (&targets[..], input.needs_rule())
+                && input.size(2)? >= LONG_WINDOW * to
+            {
+                return Ok([input.reduce_windows(2, to, |window| window.mean(keep(2)))?]);
             }
             Ok([input.resized(&Resize::to(1).mode(Interpolation::Area), &targets)?])
         })?;
         Ok(means)
+    }
+
+    /// Replaces each of `count` windows along `dim` by what `reduce` makes of it.
+    fn reduce_windows(
+        &self,
+        dim: isize,
+        count: usize,
+        reduce: impl Fn(Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let size = self.size(dim)?;
+        let windows = (0..count).map(|index| window(index, size, count));
+        let parts = windows.map(|window| reduce(self.narrow(dim, window.start, window.len())?));
+        Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, dim)
+    }
+
+    /// Without a gradient, the maximum can be taken along one axis after the other.
+    fn adaptive_max_pool_values(&self, rank: usize, size: PerAxis) -> Result<Tensor> {
+        let sizes = size.get("size", rank)?;
+        if self.needs_rule() || !sizes.iter().all(|size| (1..=FEW_WINDOWS).contains(size)) {
+            return Ok(self.adaptive_max_pool(rank, size)?.0);
+        }
+        let [maxima] = batched(self, rank, |input| {
+            input.check_resizable(sizes.iter().copied())?;
+            let mut maxima = input.clone();
+            for (dim, &to) in (2..).zip(&sizes) {
+                maxima = maxima.reduce_windows(dim, to, |window| window.amax(keep(dim)))?;
+            }
+            Ok([maxima])
+        })?;
+        Ok(maxima)
     }
 
     /// Adaptive windows differ in length. So each axis is gathered into windows of the longest
