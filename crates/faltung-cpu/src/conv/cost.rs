@@ -7,12 +7,12 @@
 
 use std::array;
 
-use faltung_core::{Axis, Pass};
+use faltung_core::{Axis, DType, Pass};
 
 use super::depthwise::LaneLayout;
 use super::plan::{Algorithm, Planner};
 use super::problem::Problem;
-use super::{fft, winograd};
+use super::{dot, fft, winograd};
 use crate::gemm::{Costs, GemmSize};
 use crate::runtime::{Cut, Work};
 use crate::view::AXES;
@@ -58,6 +58,9 @@ impl Planner {
                 offer(Algorithm::Col2im, Work { cycles: 1.05 * work.cycles, ..work });
             }
             None => {}
+        }
+        if let Some(work) = self.dot(problem).filter(|_| pass == Pass::Forward) {
+            offer(Algorithm::Dot, work);
         }
         if problem.is_mostly_padded() {
             let cycles = |crop| START + self.direct(pass, &crop).split(self.cpu).cycles;
@@ -127,6 +130,21 @@ impl Planner {
         let each = weights * costs.reread() + cycles * shared as f64 / positions;
         let blocks = Cut::new(problem.positions().div_ceil(12), each);
         Work::new(START, cycles, [blocks, Cut::NONE, Cut::NONE])
+    }
+
+    fn dot(self, problem: &Problem) -> Option<Work> {
+        let (Problem { groups, inputs, outputs, axes: [.., along], .. }, costs) =
+            (*problem, self.costs());
+        let run = if along.dilation == 1 { along.kernel * inputs } else { inputs };
+        let runs = (problem.taps() * inputs / run) as f64;
+        let terms = runs * costs.vectors(run);
+        let is_fit = groups == 1 && outputs <= costs.lanes / 2 && self.dtype == DType::F32;
+        let each = 0.8 * terms + 0.5 * runs + 8.0;
+        let moving = 2.0 * Costs::MOVE * pixels_read(problem) * inputs as f64 / costs.lanes as f64;
+        let cycles = (problem.positions() * outputs) as f64 * each + moving + 500.0;
+        let blocks = Cut::new(problem.positions().div_ceil(16), terms * costs.reread());
+        (is_fit && terms <= dot::MAX_TERMS as f64)
+            .then(|| Work::new(START, cycles, [blocks, Cut::NONE, Cut::NONE]))
     }
 
     fn depthwise(self, pass: Pass, problem: &Problem, layout: LaneLayout) -> Work {

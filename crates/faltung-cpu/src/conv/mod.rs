@@ -9,6 +9,7 @@
 mod cost;
 mod depthwise;
 mod direct;
+mod dot;
 mod fft;
 mod plan;
 mod problem;

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::problem::Problem;
 use super::rounding::Doubt;
 use super::winograd::Scheme;
-use super::{depthwise, direct, fft, winograd};
+use super::{depthwise, direct, dot, fft, winograd};
 use crate::gemm::Epilogue;
 use crate::runtime::memory::PackedCache;
 use crate::runtime::{Cpu, Work};
@@ -29,6 +29,8 @@ pub enum Algorithm {
     Col2im,
     /// A channel in each lane, for depthwise layers and small groups.
     Depthwise,
+    /// Dot products along the taps and the inputs, for a forward pass with few output channels.
+    Dot,
     /// Winograd's algorithm, with a scheme for each of the last two axes.
     Winograd([Scheme; 2]),
     /// The same, with each stage of a forward pass run on all tiles before the next.
@@ -205,6 +207,7 @@ impl Planner {
             (Forward, Col2im) => Box::new(direct::Col2im::new(cpu, dtype, work, mirror())),
             (_, Col2im) => Box::new(direct::Col2im::new(cpu, dtype, work, *problem)),
             (_, Depthwise) => Box::new(depthwise::Forward::new(cpu, dtype, work, forwards())),
+            (_, Dot) => Box::new(dot::Dot::new(cpu, work, *problem)),
             (_, Winograd(schemes)) => {
                 Box::new(winograd::Fused::new(cpu, work, *problem, schemes, is_cached))
             }
@@ -234,6 +237,7 @@ impl fmt::Display for Plan {
             Plan::Step(Algorithm::Fft(size), _) => write!(f, "fft {}", by(size)),
             Plan::Step(Algorithm::Col2im, _) => f.write_str("scatter"),
             Plan::Step(Algorithm::Depthwise, _) => f.write_str("lanes"),
+            Plan::Step(Algorithm::Dot, _) => f.write_str("dot"),
             Plan::Step(..) => f.write_str("direct"),
         }
     }

@@ -28,6 +28,7 @@ pub(crate) enum Format {
         panels: usize,
     },
     Depthwise,
+    Dot,
     /// For each axis, the points and taps of its scheme, and the distance between those taps.
     Winograd {
         axes: [[usize; 3]; AXES],

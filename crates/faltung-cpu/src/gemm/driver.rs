@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 
 use super::microkernel::{A, B, C, multiply};
 use super::{Epilogue, Format, Key, Packed, Panels, Workspace, pack_panel, run_tasks};
-use crate::KNOBS;
+
 use crate::runtime::memory::{PackedCache, Scratch};
 use crate::runtime::{Cpu, Work, share};
 use crate::simd::wide;
@@ -253,7 +253,7 @@ impl GemmPlan {
                             sink,
                             rows: c_rows,
                             columns: part.columns.len(),
-                            is_cold: chunk.start == 0 && KNOBS[0] != 0,
+                            is_cold: chunk.start == 0,
                         };
                         multiply(isa, MAX_TERMS, a, b, c);
                     }

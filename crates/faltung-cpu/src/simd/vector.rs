@@ -207,6 +207,12 @@ impl<T: Float, S: Simd> Vector<T, S> {
 }
 
 impl<S: Simd> Vector<f32, S> {
+    /// The sum of the lanes.
+    #[inline(always)]
+    pub fn sum(self) -> f32 {
+        self.simd.reduce_sum_f32s(cast(self.words))
+    }
+
     #[inline(always)]
     pub fn abs(self) -> Self {
         Self::new(self.simd, self.simd.and_u32s(self.words, self.simd.splat_u32s(u32::MAX >> 1)))

@@ -43,6 +43,7 @@ fn rewrite_block(block: &mut Block, values: &mut Values, uses: &[usize], rule: R
         if let Some(Replacement { op, inputs, origin }) = found {
             node = Node { op, inputs, origin, outputs: node.outputs };
         }
+        matcher.values.infer(&node);
         matcher.producers.extend(node.outputs.iter().map(|&id| (id, matcher.nodes.len())));
         matcher.nodes.push(node);
     }

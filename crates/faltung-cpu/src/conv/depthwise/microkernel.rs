@@ -125,9 +125,9 @@ impl Strip<'_> {
             let x = self.x.cast::<T>().add(group * self.inputs);
             let (channel, filled) = (group * self.outputs, groups * self.outputs);
             self.prefetch::<T, N>(simd, x);
-            if const { !GRADIENT } && self.prefetch.result != 0 {
+            if const { !GRADIENT } {
                 for pixel in pixels {
-                    y.prefetch::<T>(simd, pixel + self.prefetch.result, channel);
+                    y.prefetch::<T>(simd, pixel.wrapping_add(self.prefetch.result), channel);
                 }
             }
             // SAFETY: `y` and the bias have `filled` more channels, and `x` has these groups.

@@ -84,7 +84,7 @@ impl Sweeper {
             row_stride,
             pixels: along.stride.min(along.kernel),
             pixel_stride: tap_step,
-            result: if crate::KNOBS[4] != 0 { 8 * operands.y_strides[AXES - 1] } else { 0 },
+            result: operands.y_strides[AXES - 1].wrapping_mul(8),
         };
         let mut strip = Strip {
             x: window.start,

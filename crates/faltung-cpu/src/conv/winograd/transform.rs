@@ -208,14 +208,14 @@ impl Rows {
     /// The source has the rows, with `N` columns of the channels. The sink is plain, and has `P`
     /// columns of whole vectors.
     #[inline(always)]
-    unsafe fn into_points<S: Simd, const N: usize, const P: usize>(
+    unsafe fn into_points<S: Simd, const WHOLE: bool, const N: usize, const P: usize>(
         self,
         simd: S,
         tiles: &[Tile],
         matrix: impl Fn([Lanes<S>; N]) -> [Lanes<S>; P],
     ) -> bool {
         let mut squares = Lanes::zero(simd);
-        self.each_vector::<S, false>(
+        self.each_vector::<S, WHOLE>(
             tiles,
             #[inline(always)]
             |row, from, channel, count, _| {
@@ -225,7 +225,10 @@ impl Rows {
                 unsafe {
                     for i in 0..N {
                         let pixel = from.offset(i as isize * self.from.steps[1]);
-                        values[i] = Lanes::load_first(simd, pixel, count);
+                        values[i] = match WHOLE {
+                            true => Lanes::load_up_to(simd, pixel, count),
+                            false => Lanes::load_first(simd, pixel, count),
+                        };
                     }
                     if self.checks {
                         let mut own = values[0] * values[0];
@@ -343,10 +346,12 @@ fn kernel(matrix: Matrix, points: usize, len: usize) -> Kernel {
             unsafe {
                 match (matrix, points, len) {
                     $((Matrix::B, $P, _) => |isa, rows, tiles| vectorize!(isa, |simd| {
-                        rows.into_points(simd, tiles, #[inline(always)] |x| Points::<$P>::basis(simd, x))
+                        rows.into_points::<_, true, _, _>(simd, tiles, #[inline(always)] |x| {
+                            Points::<$P>::basis(simd, x)
+                        })
                     }),
                     $((Matrix::G, $P, $N) => |isa, rows, tiles| vectorize!(isa, |simd| {
-                        rows.into_points(simd, tiles, #[inline(always)] |w| {
+                        rows.into_points::<_, false, _, _>(simd, tiles, #[inline(always)] |w| {
                             Points::<$P>::evaluate::<_, $N>(simd, w)
                         })
                     }),

@@ -2,13 +2,14 @@
 
 use std::cmp::Ordering;
 
+use faltung::internal::headroom::zeroed_vec;
 use faltung::{Combine, DType, Result, Tensor};
 use faltung_core::{PerDim, bail, ensure};
 
 use super::{Node, Table};
 use crate::graph::Ids;
 use crate::onnx::Element;
-use crate::program::axis;
+use crate::program::{Args, axis};
 
 pub(super) const OPERATORS: Table = &[
     ("Compress", compress),
@@ -58,9 +59,10 @@ fn gather_elements(node: &mut Node) -> Result<Ids> {
     })
 }
 
-/// Sees `x` as rows, one for each place in its first `batch_dims + indices.size(-1)` dimensions.
+/// Of the inputs `x, indices`, it sees `x` as rows, one for each place in its first `batch_dims + indices.size(-1)` dimensions.
 /// Gives those rows, and the row that each tuple of `indices` names.
-fn rows(x: &Tensor, indices: &Tensor, batch_dims: usize) -> Result<(Tensor, Tensor)> {
+fn rows(args: &Args<'_>, batch_dims: usize) -> Result<(Tensor, Tensor)> {
+    let (x, indices) = (args.tensor(0)?, args.value(1).tensor()?);
     let (shape, own) = (x.shape(), indices.shape());
     let depth = batch_dims + own.last().unwrap_or(&0);
     let fits = batch_dims < own.len() && depth <= x.rank();
@@ -71,22 +73,29 @@ fn rows(x: &Tensor, indices: &Tensor, batch_dims: usize) -> Result<(Tensor, Tens
     );
     let product = |sizes: &[usize]| sizes.iter().product::<usize>();
     let (batch, tuples) = (product(&own[..batch_dims]), product(&own[batch_dims..own.len() - 1]));
-    let indices = indices.reshape([batch, tuples, depth - batch_dims])?;
-    let mut row = positions(batch, 2, &indices)?.expand([batch, tuples])?;
-    for (part, &size) in shape[batch_dims..depth].iter().enumerate() {
-        let index = from_start(&indices.select(2, part)?, size as i64)?;
-        let is_outside = index.lt(0)?.logical_or(&index.ge(size as i64)?)?.any(..)?;
-        ensure!(!is_outside.item::<bool>()?, Index, "an index is out of range for {shape:?}");
-        row = row.mul(size as i64)?.add(index)?;
+    let (sizes, places) = (&shape[batch_dims..depth], args.ints(1)?);
+    let mut rows = zeroed_vec::<i64>(batch * tuples)?;
+    for (number, row) in rows.iter_mut().enumerate() {
+        *row = (number / tuples) as i64;
+        for (&index, &size) in places[number * sizes.len()..].iter().zip(sizes) {
+            let size = size as i64;
+            ensure!(
+                (-size..size).contains(&index),
+                Index,
+                "the index {index} is out of range for {shape:?}"
+            );
+            *row = *row * size + if index < 0 { index + size } else { index };
+        }
     }
-    Ok((x.reshape([product(&shape[..depth]), product(&shape[depth..])])?, row.flatten(0, 1)?))
+    let table = x.reshape([product(&shape[..depth]), product(&shape[depth..])])?;
+    Ok((table, Tensor::new(rows)?.to_device(x.device())?))
 }
 
 fn gather_nd(node: &mut Node) -> Result<Ids> {
     let batch_dims = node.optional_size("batch_dims")?.unwrap_or(0);
     node.call(move |args| {
         let (x, indices) = (args.tensor(0)?, args.tensor(1)?);
-        let (table, chosen) = rows(x, indices, batch_dims)?;
+        let (table, chosen) = rows(args, batch_dims)?;
         let (depth, outer) = indices.shape().split_last().expect("`rows` has checked the rank");
         table.index_select(0, &chosen)?.reshape([outer, &x.shape()[batch_dims + depth..]].concat())
     })
@@ -130,7 +139,7 @@ fn scatter_nd(node: &mut Node) -> Result<Ids> {
     let combine = reduction(node)?;
     node.call(move |args| {
         let x = args.tensor(0)?;
-        let (table, chosen) = rows(x, args.tensor(1)?, 0)?;
+        let (table, chosen) = rows(args, 0)?;
         let updates = args.tensor(2)?.reshape([chosen.numel(), table.shape()[1]])?;
         let indices = chosen.unsqueeze(1)?.expand(updates.shape())?;
         scatter(&table, 0, [&indices, &updates], combine)?.reshape(x.shape())
