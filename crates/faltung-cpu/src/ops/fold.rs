@@ -1,5 +1,6 @@
 //! Vectorised passes over three rows at once. A kernel with fewer operands repeats one.
 
+use std::hint::black_box;
 use std::mem::MaybeUninit;
 
 use crate::simd::{Float, Number};
@@ -8,11 +9,6 @@ use crate::simd::{Float, Number};
 const TOTALS: usize = 16;
 /// The elements that are summed in their own type, before `f64` takes over.
 const PIECE: usize = 2048;
-
-/// The short rows that are folded side by side, and the totals that each of them has.
-pub(super) const TOGETHER: usize = 8;
-/// Up to this length, a row by itself would spend most of its time in combining its totals.
-const SHORT: usize = 128;
 
 /// Combines `term` of each triple of elements.
 #[inline(always)]
@@ -32,91 +28,34 @@ pub(super) fn fold<T: Number>(
         }
     }
     // Without this barrier, the compiler vectorises the loop above to suit the pairwise sum below.
-    let mut totals = std::hint::black_box(totals);
-    let (mut a, mut b, mut c) = (a_rest, &b_rest[..a_rest.len()], &c_rest[..a_rest.len()]);
-    for half in [8, 4, 2, 1] {
-        for i in 0..half {
-            totals[i] = combine(totals[i], totals[i + half]);
-        }
-        if a.len() >= half {
-            for i in 0..half {
-                totals[i] = combine(totals[i], term(a[i], b[i], c[i]));
-            }
-            (a, b, c) = (&a[half..], &b[half..], &c[half..]);
-        }
-    }
+    let mut totals = black_box(totals);
+    let mut rest = [a_rest, &b_rest[..a_rest.len()], &c_rest[..a_rest.len()]];
+    halve::<T, 8>(&mut totals, &mut rest, &term, &combine);
+    halve::<T, 4>(&mut totals, &mut rest, &term, &combine);
+    halve::<T, 2>(&mut totals, &mut rest, &term, &combine);
+    halve::<T, 1>(&mut totals, &mut rest, &term, &combine);
     totals[0]
 }
 
-/// Folds each `len` values into one of `totals`. `term` also gets the number of the row.
+/// Combines `2 N` totals into `N`, and those with `N` more terms if so many are left.
 #[inline(always)]
-pub(super) fn fold_rows<T: Number>(
-    totals: &mut [T],
-    (values, len): (&[T], usize),
-    identity: T,
-    term: impl Fn(usize, T) -> T,
-    combine: impl Fn(T, T) -> T + Copy,
+fn halve<T: Number, const N: usize>(
+    totals: &mut [T; TOTALS],
+    rest: &mut [&[T]; 3],
+    term: &impl Fn(T, T, T) -> T,
+    combine: &impl Fn(T, T) -> T,
 ) {
-    assert!(values.len() == totals.len() * len);
-    if len > SHORT {
-        for (row, total) in totals.iter_mut().enumerate() {
-            *total =
-                fold([&values[row * len..][..len]; 3], identity, |x, _, _| term(row, x), combine);
-        }
-        return;
+    for i in 0..N {
+        totals[i] = combine(totals[i], totals[i + N]);
     }
-    for (first, totals) in (0..).step_by(TOGETHER).zip(totals.chunks_mut(TOGETHER)) {
-        // A group that is not full repeats its last row.
-        let rows: [usize; TOGETHER] = std::array::from_fn(|i| first + i.min(totals.len() - 1));
-        // SAFETY: each row has `len` values, as was asserted, and no column below is beyond that.
-        let value =
-            |i: usize, column: usize| unsafe { *values.get_unchecked(rows[i] * len + column) };
-        let mut lanes = [[identity; TOGETHER]; TOGETHER];
-        for chunk in 0..len / TOGETHER {
-            for (i, lanes) in lanes.iter_mut().enumerate() {
-                for (lane, total) in lanes.iter_mut().enumerate() {
-                    *total = combine(*total, term(rows[i], value(i, chunk * TOGETHER + lane)));
-                }
-            }
+    let [a, b, c] = *rest;
+    if let (Some(x), Some(y), Some(z)) =
+        (a.first_chunk::<N>(), b.first_chunk::<N>(), c.first_chunk::<N>())
+    {
+        for i in 0..N {
+            totals[i] = combine(totals[i], term(x[i], y[i], z[i]));
         }
-        // The barriers keep the compiler from vectorising one loop to suit another.
-        let lanes = std::hint::black_box(lanes);
-        let halves = std::hint::black_box(pairs::<T, 32>(lanes.as_flattened(), combine));
-        let quarters = std::hint::black_box(pairs::<T, 16>(&halves, combine));
-        let mut wholes = pairs::<T, TOGETHER>(&quarters, combine);
-        for column in len - len % TOGETHER..len {
-            for (i, total) in wholes.iter_mut().enumerate() {
-                *total = combine(*total, term(rows[i], value(i, column)));
-            }
-        }
-        match totals.as_mut_array() {
-            Some(totals) => *totals = wholes,
-            None => totals.copy_from_slice(&wholes[..totals.len()]),
-        }
-    }
-}
-
-#[inline(always)]
-fn pairs<T: Number, const N: usize>(values: &[T], combine: impl Fn(T, T) -> T) -> [T; N] {
-    let mut totals = [T::ZERO; N];
-    for (i, total) in totals.iter_mut().enumerate() {
-        *total = combine(values[2 * i], values[2 * i + 1]);
-    }
-    totals
-}
-
-/// [`fold_rows`] for sums, which stay accurate on long rows.
-#[inline(always)]
-pub(super) fn sum_rows<T: Float>(
-    totals: &mut [T],
-    (values, len): (&[T], usize),
-    term: impl Fn(usize, T) -> T,
-) {
-    if len <= SHORT {
-        return fold_rows(totals, (values, len), T::ZERO, term, T::plus);
-    }
-    for (row, total) in totals.iter_mut().enumerate() {
-        *total = sum([&values[row * len..][..len]; 3], |x, _, _| term(row, x));
+        *rest = [&a[N..], &b[N..], &c[N..]];
     }
 }
 

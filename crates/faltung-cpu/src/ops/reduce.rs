@@ -2,7 +2,7 @@
 
 use faltung_core::{Array, Buffer, Layout, PerDim, Reduce, Result};
 
-use super::fold::{TOGETHER, fold_rows, largest, smallest};
+use super::fold::{fold, largest, smallest};
 use crate::runtime::Cpu;
 use crate::runtime::memory::Scratch;
 use crate::runtime::pieces;
@@ -33,7 +33,7 @@ pub(crate) fn reduce(cpu: Cpu, op: Reduce, input: &Array, layout: &Layout) -> Re
     let inside = order.iter().rev().take_while(|dim| !is_reduced(dim)).count();
     let (mut outer, mut inner) = kept.split_at(kept.len() - inside);
     let is_search = matches!(op, Reduce::ArgMax | Reduce::ArgMin);
-    let shortest = if count(inner) == 1 && !is_search { TOGETHER } else { 32 };
+    let shortest = if count(inner) == 1 && !is_search { 16 } else { 32 };
     if count(&reduced) * count(inner) < shortest {
         // Gathering across many short rows costs less than starting a loop for each.
         (outer, inner) = (&[], &kept);
@@ -105,15 +105,11 @@ impl Reduction<'_> {
     /// As for [`fold`](Self::fold).
     unsafe fn fold_lines<T: Number>(self, divisor: Option<usize>) -> Result<()> {
         let Reduction { cpu, op, source, sink, outer, length, .. } = self;
-        let at_once = match BLOCK / length {
-            count @ ..TOGETHER => count,
-            count => count - count % TOGETHER,
-        };
         cpu.split(outer, GRAIN / length, &|lines| {
             let (mut block, mut totals) = (StackBuffer::<T>::EMPTY, StackBuffer::<T>::EMPTY);
             for lines in pieces(lines, BLOCK) {
                 let (totals, mut line) = (totals.filled(lines.len(), T::ZERO), lines.start);
-                for totals in totals.chunks_mut(at_once) {
+                for totals in totals.chunks_mut(BLOCK / length) {
                     let len = totals.len() * length;
                     // SAFETY: these lines exist.
                     let values = unsafe { source.read(cpu.isa, line * length, len, &mut block) };
@@ -229,13 +225,15 @@ fn divide<T: Number>(totals: &mut [T], divisor: Option<usize>) {
 
 /// Combines each `length` values into one of `totals`.
 fn fold_each<T: Number>(isa: Isa, op: Reduce, totals: &mut [T], values: &[T], length: usize) {
-    let rows = (values, length);
-    vectorize_streaming!(isa, T, |_| match op {
-        Reduce::Max => fold_rows(totals, rows, T::LOWEST, |_, x| x, T::maximum),
-        Reduce::Min => fold_rows(totals, rows, T::HIGHEST, |_, x| x, T::minimum),
-        Reduce::Prod => fold_rows(totals, rows, T::ONE, |_, x| x, T::times),
-        Reduce::SumOfSquares => fold_rows(totals, rows, T::ZERO, |_, x| x.times(x), T::plus),
-        _ => fold_rows(totals, rows, T::ZERO, |_, x| x, T::plus),
+    vectorize_streaming!(isa, T, |_| for (i, total) in totals.iter_mut().enumerate() {
+        let line = &values[i * length..][..length];
+        *total = match op {
+            Reduce::Max => largest(line),
+            Reduce::Min => smallest(line),
+            Reduce::Prod => fold([line; 3], T::ONE, |x, _, _| x, T::times),
+            Reduce::SumOfSquares => fold([line; 3], T::ZERO, |x, _, _| x.times(x), T::plus),
+            _ => fold([line; 3], T::ZERO, |x, _, _| x, T::plus),
+        };
     })
 }
 

@@ -94,25 +94,26 @@ pub(super) fn check_fits(value: &Tensor, dtype: DType) -> Result<()> {
 
 /// `0, 1, ..` as `i64` on the CPU.
 fn iota(len: usize) -> Result<Tensor> {
-    progression(0, 1, len)
+    progression(0, 1, len, DType::I64)
 }
 
-/// `start, start + step, ..` as `i64` on the CPU.
-fn progression(start: i64, step: i64, len: usize) -> Result<Tensor> {
+/// `start, start + step, ..` on the CPU, as `i64` or `f64`.
+fn progression(start: i64, step: i64, len: usize, dtype: DType) -> Result<Tensor> {
     const ROW: usize = 1024;
     if len <= 4 * ROW {
         let steps = Tensor::new(step)?.expanded(&[len])?;
-        return steps.cumsum(0)?.add(start.wrapping_sub(step));
+        return steps.cumsum(0)?.add(start.wrapping_sub(step))?.to_dtype(dtype);
     }
     // A running sum takes one element at a time, so a long one is the sum of two short ones.
     check_room(Layout::contiguous(&[len])?.numel() * size_of::<i64>())?;
-    let starts = progression(start, step.wrapping_mul(ROW as i64), len.div_ceil(ROW))?;
-    starts.unsqueeze(1)?.add(progression(0, step, ROW)?)?.flatten(0, 1)?.narrow(0, 0, len)
+    let starts = progression(start, step.wrapping_mul(ROW as i64), len.div_ceil(ROW), dtype)?;
+    starts.unsqueeze(1)?.add(progression(0, step, ROW, dtype)?)?.flatten(0, 1)?.narrow(0, 0, len)
 }
 
-/// `start + step * index` as `f64`.
-fn scaled(index: &Tensor, start: f64, step: f64) -> Result<Tensor> {
-    map_as(Map::AddScaled(step), &[&start.into(), index], DType::F64)
+/// `start + step * index` as `f64`, for `len` indices from `first` on.
+fn scaled(first: i64, len: usize, start: f64, step: f64) -> Result<Tensor> {
+    let index = progression(first, 1, len, DType::F64)?;
+    map_as(Map::AddScaled(step), &[&start.into(), &index], DType::F64)
 }
 
 impl Tensor {
@@ -159,8 +160,10 @@ impl Tensor {
             );
             let len = steps.ceil() as usize;
             let (values, dtype) = match is_whole {
-                true => (progression(whole(0)? as i64, whole(2)? as i64, len)?, DType::I64),
-                false => (scaled(&iota(len)?, start, step)?, DType::F32),
+                true => {
+                    (progression(whole(0)? as i64, whole(2)? as i64, len, DType::I64)?, DType::I64)
+                }
+                false => (scaled(0, len, start, step)?, DType::F32),
             };
             values.to_dtype(options.dtype.unwrap_or(dtype))?.to_device(options.device)
         })
@@ -189,9 +192,8 @@ impl Tensor {
             let (step, half) = ((end - start) / (steps.max(2) - 1) as f64, steps / 2);
             // Each half counts from its own end, so that both ends are exact.
             let dtype = options.dtype.unwrap_or(DType::F32);
-            let low = scaled(&iota(steps - half)?, start, step)?.to_dtype(dtype)?;
-            let high =
-                scaled(&progression(1 - half as i64, 1, half)?, end, step)?.to_dtype(dtype)?;
+            let low = scaled(0, steps - half, start, step)?.to_dtype(dtype)?;
+            let high = scaled(1 - half as i64, half, end, step)?.to_dtype(dtype)?;
             Tensor::cat(&[low, high], 0)?.to_device(options.device)
         })
     }

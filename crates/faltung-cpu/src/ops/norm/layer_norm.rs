@@ -5,13 +5,14 @@ use std::mem::MaybeUninit;
 use faltung_core::Result;
 
 use super::Call;
-use crate::ops::fold::{TOGETHER, sum, sum_rows, write};
+use crate::ops::fold::{sum, write};
 use crate::runtime::share;
 use crate::simd::{Float, vectorize_streaming};
 use crate::view::copy::GRAIN;
 
-/// Up to this length, several rows fit the L1 cache and go through each pass together. One row's
-/// sums then overlap the next one's.
+/// So many short rows go through each pass together. One row's sums then overlap the next one's.
+const TOGETHER: usize = 8;
+/// The length up to which those rows fit the L1 cache.
 const SHORT: usize = 512;
 
 impl Call<'_> {
@@ -25,32 +26,28 @@ impl Call<'_> {
             let [input, weight, bias] = self.checked::<T, 3>([all, len, len], &[all, 2 * rows]);
             self.cpu.split(rows, (GRAIN / 2).div_ceil(len), &|own| {
                 let at_once = if len <= SHORT { TOGETHER } else { 1 };
-                vectorize_streaming!(
-                    self.cpu.isa,
-                    T,
-                    |_| for first in own.clone().step_by(at_once) {
-                        let rows = at_once.min(own.end - first);
-                        let range = first * len..(first + rows) * len;
-                        let (x, to) = (&input[range.clone()], self.output(0, range));
-                        let [mut means, mut scales] = [[T::ZERO; TOGETHER]; 2];
-                        sum_rows(&mut means[..rows], (x, len), |_, x| x);
-                        means = means.map(|total| total / count);
-                        let centred = |row: usize, x: T| x - means[row % TOGETHER];
-                        sum_rows(&mut scales[..rows], (x, len), |row, x| {
-                            centred(row, x) * centred(row, x)
-                        });
-                        scales =
-                            scales.map(|total| T::ONE / (total / count + T::narrow(eps)).sqrt());
-                        let statistics = self.output(1, 2 * first..2 * (first + rows));
-                        for (row, (&mean, &scale)) in
-                            means.iter().zip(&scales).enumerate().take(rows)
-                        {
+                for first in own.clone().step_by(at_once) {
+                    let rows = first..own.end.min(first + at_once);
+                    let range = rows.start * len..rows.end * len;
+                    let (x, to) = (&input[range.clone()], self.output(0, range));
+                    let statistics = &mut [[T::ZERO; 2]; TOGETHER][..rows.len()];
+                    vectorize_streaming!(self.cpu.isa, T, |_| {
+                        for (row, [mean, _]) in statistics.iter_mut().enumerate() {
+                            *mean = sum([&x[row * len..][..len]; 3], |x, _, _| x) / count;
+                        }
+                        for (row, &mut [mean, ref mut scale]) in statistics.iter_mut().enumerate() {
+                            let x = [&x[row * len..][..len]; 3];
+                            let variance = sum(x, |x, _, _| (x - mean) * (x - mean)) / count;
+                            *scale = T::ONE / (variance + T::narrow(eps)).sqrt();
+                        }
+                        for (row, &[mean, scale]) in statistics.iter().enumerate() {
                             let (x, to) = (&x[row * len..], &mut to[row * len..][..len]);
                             write(to, [x, weight, bias], |x, w, b| (x - mean) * scale * w + b);
-                            statistics[2 * row..][..2].write_copy_of_slice(&[mean, scale]);
                         }
-                    }
-                );
+                    });
+                    let kept = self.output(1, 2 * rows.start..2 * rows.end);
+                    kept.write_copy_of_slice(statistics.as_flattened());
+                }
                 Ok(())
             })
         }
