@@ -65,7 +65,14 @@ ELEMENTWISE = [
     *each("n $ 7", "// %"),
     *each("T.$_like(x)", "zeros rand randn"),
     *["(p + 1).acosh()", "x.clamp(-1, 1)", "F.gelu(x, approximate='tanh')", "n.float()"],
-    *["m & m", "~m", "m.float()", "T.where(m, x, y)", "x.masked_fill(m, 0)", "T.randint_like(n, 9)"],
+    *[
+        "m & m",
+        "~m",
+        "m.float()",
+        "T.where(m, x, y)",
+        "x.masked_fill(m, 0)",
+        "T.randint_like(n, 9)",
+    ],
     *["x.masked_select(m)", "m.nonzero()", "T.arange(x.numel())", "T.linspace(0, 1, x.numel())"],
 ]
 ON_ALL = [
@@ -79,9 +86,18 @@ ALONG_AXES = [
     *each("m.$(d)", "any all sum"),
     "x.norm(2, d)",
     *["x * across", "x * along", "F.normalize(x, dim=d)", "x.topk(2, d)", "x.flip(d).clone()"],
-    *["T.cat([x, y], d)", "T.stack([x, y], d)", "x.roll(1, d)", "x.narrow(d, 1, x.size(d) - 1) + 1"],
+    *[
+        "T.cat([x, y], d)",
+        "T.stack([x, y], d)",
+        "x.roll(1, d)",
+        "x.narrow(d, 1, x.size(d) - 1) + 1",
+    ],
     *["x.index_select(d, order)", "x.index_add(d, order, y)", "x.gather(d, index)"],
-    *["x.scatter(d, index, y)", "x.scatter_add(d, index, y)", "x.scatter_reduce(d, index, y, 'amax')"],
+    *[
+        "x.scatter(d, index, y)",
+        "x.scatter_add(d, index, y)",
+        "x.scatter_reduce(d, index, y, 'amax')",
+    ],
 ]
 ON_CHANNELS = [
     *["F.batch_norm(x, w, w.abs(), w, b)", "F.batch_norm(x, None, None, w, b, True)"],
@@ -259,7 +275,9 @@ def main() -> None:
         for case, ours, theirs in zip(batch, *compare(pipes, batch, args.rounds)):
             ratios.append(theirs / ours)
             if ratios[-1] < args.below:
-                print(f"{ours * 1e6:12.1f}{theirs * 1e6:12.1f}{ratios[-1]:8.2f}x  {case}", flush=True)
+                print(
+                    f"{ours * 1e6:12.1f}{theirs * 1e6:12.1f}{ratios[-1]:8.2f}x  {case}", flush=True
+                )
     for pipe in pipes:
         pipe.send(None)
     print(

@@ -54,6 +54,21 @@ def test_pooling(rng):
         assert untracked("F.adaptive_avg_pool1d", randn(rng, 2, 3, length), 5)
 
 
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+def test_sampling(rng, padding):
+    for shape, points in [((2, 3, 7, 9), (2, 70, 50, 2)), ((2, 37, 3, 4, 5), (2, 4, 5, 6, 3))]:
+        for dtype, corners in itertools.product(["float32", "float64"], [False, True]):
+            image, grid = randn(rng, *shape, dtype=dtype), randn(rng, *points, dtype=dtype)
+            assert untracked("F.grid_sample", image, grid, "bilinear", padding, corners)
+
+
+def test_sampling_at_odd_points_agrees_with_the_tracked_result():
+    image = faltung.tensor([[[[1.0, 2.0], [3.0, np.nan]]]], requires_grad=True)
+    grid = faltung.tensor([[[[x, y] for x in [*SPECIAL, 1e30]] for y in [*SPECIAL, -1e30]]])
+    results = [faltung.nn.functional.grid_sample(x, grid) for x in [image, image.detach()]]
+    np.testing.assert_array_equal(*map(values, results))
+
+
 def test_reductions_along_short_and_long_lines(rng):
     for shape, dim in itertools.product([(21, 7), (21, 8), (9, 129), (3, 1024), (2500, 3)], [0, 1]):
         near_one = Input(rng, 1 + rng.standard_normal(shape) / 100, "float32")

@@ -259,6 +259,10 @@ pub enum Fused {
     /// The two sums in the backward pass of batch norm: `Σ a` and `Σ a (b - centre)` along the
     /// middle of `a` and `b`, which are `[outer, length, inner]`. `centre` is `[outer, inner]`.
     CentredSums,
+    /// Bilinear or trilinear interpolation of `image[batch, .., channel]`, with zeros around it.
+    /// Each spatial axis has another input `[batch, points]`, with the points' positions in pixels.
+    /// The output is `[batch, points, channel]`.
+    Interpolate,
 }
 
 /// An optimizer's step on a value `p` with the gradient `g`, to which `weight_decay * p` is added

@@ -7,7 +7,7 @@ use faltung_core::{
 
 use crate::conv;
 use crate::ops::{
-    axis, elementwise, index, matmul, matvec, norm, optimizer, pad, pool, reduce, relu_mask,
+    axis, elementwise, index, matmul, matvec, norm, optimizer, pad, pool, reduce, relu_mask, sample,
 };
 use crate::runtime::Cpu;
 use crate::runtime::memory::Storage;
@@ -97,7 +97,10 @@ impl Backend for Cpu {
     }
 
     fn fused(&self, op: Fused, inputs: &[&Array], outputs: &[Layout]) -> Result<Vec<Buffer>> {
-        norm::run(*self, op, inputs, outputs)
+        match op {
+            Fused::Interpolate => Ok(vec![sample::interpolate(*self, inputs, &outputs[0])?]),
+            _ => norm::run(*self, op, inputs, outputs),
+        }
     }
 
     fn matmul(&self, a: &Array, b: &Array, output: &Layout) -> Result<Buffer> {

@@ -13,3 +13,4 @@ pub(crate) mod pool;
 pub(crate) mod random;
 pub(crate) mod reduce;
 pub(crate) mod relu_mask;
+pub(crate) mod sample;

@@ -95,7 +95,8 @@ stored! {
 }
 
 macro_rules! numbers {
-    ($($type:ty, $lowest:expr, $highest:expr, $plus:expr, $minus:expr, $times:expr, $bits:ty;)*) => {$(
+    ($($type:ty, $lowest:expr, $highest:expr, $plus:expr, $minus:expr, $times:expr,
+        $bits:ty;)*) => {$(
         impl Number for $type {
             const ZERO: $type = 0 as $type;
             const ONE: $type = 1 as $type;

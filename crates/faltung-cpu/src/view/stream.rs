@@ -219,7 +219,7 @@ impl Elementwise<'_> {
             let mut operands: [&[T]; MAX_OPERANDS] = [&[]; _];
             let mut slots = operands.iter_mut().zip(&mut buffers);
             // SAFETY: the caller's promise. The sink is copied before it is overwritten, and an
-            // earlier block, which was no shorter, has filled the buffer of an operand that repeats.
+            // earlier block, no shorter, has filled the buffer of an operand that repeats.
             unsafe {
                 if in_place && let Some((operand, buffer)) = slots.next() {
                     *operand = sink.copy_out(isa, first, len, buffer);

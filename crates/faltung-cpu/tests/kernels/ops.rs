@@ -269,8 +269,11 @@ proptest! {
         prop_assume!(layout.numel() < 500_000);
         let input = |(i, &size)| random_view(&sized(size), dtype, seeds[2].rotate_left(i));
         let inputs: Vec<Array> = (0..).zip(&sizes).map(input).collect();
-        let (elements, outer) = (Vec::from_iter(inputs.iter().map(values)), shape[..dim].iter().product());
-        let run = |at: usize| elements.iter().flat_map(move |own| &own[at * own.len() / outer..][..own.len() / outer]);
+        let elements = Vec::from_iter(inputs.iter().map(values));
+        let outer = shape[..dim].iter().product();
+        let run = |at: usize| {
+            elements.iter().flat_map(move |own| &own[at * own.len() / outer..][..own.len() / outer])
+        };
         let want: Vec<f64> = (0..outer).flat_map(run).copied().collect();
         for cpu in cpus(machine) {
             let got = cpu.concat(&Vec::from_iter(&inputs), dim, dtype, &layout)?;
@@ -280,16 +283,19 @@ proptest! {
 
     #[test]
     fn padding(
-        shape in shapes(1..5), ends in [[0usize..4, 0usize..4], [0..1, 0..2], [0..3, 0..1], [0..2, 0..2]],
+        shape in shapes(1..5), ends in vec([0usize..3, 0usize..3], 4),
         mode in 0usize..4, dtype in numbers(), machine in machines(), seeds: [u64; 2],
     ) {
         prop_assume!(!shape.contains(&0));
         let seven = array(&[7.0], dtype, &Layout::SCALAR);
-        let border = [Border::Constant(&seven), Border::Reflect, Border::Replicate, Border::Circular][mode];
+        let border =
+            [Border::Constant(&seven), Border::Reflect, Border::Replicate, Border::Circular][mode];
         let end = |dim: usize, end: usize| ends[dim][end].min(shape[dim] - usize::from(mode == 1));
         let starts = Vec::from_iter((0..shape.len()).map(|dim| end(dim, 0)));
-        let padded = Vec::from_iter((0..shape.len()).map(|dim| end(dim, 0) + shape[dim] + end(dim, 1)));
-        let (input, layout) = (random_view(&shape, dtype, seeds[0]), dense_layout(&padded, seeds[1]));
+        let padded = (0..shape.len()).map(|dim| end(dim, 0) + shape[dim] + end(dim, 1));
+        let (padded, input) = (Vec::from_iter(padded), random_view(&shape, dtype, seeds[0]));
+        let layout = dense_layout(&padded, seeds[1]);
+        prop_assume!(layout.numel() < 300_000);
         let source = |(dim, &index): (usize, &usize)| {
             let (at, size) = (index as isize - starts[dim] as isize, shape[dim] as isize);
             let at = match border {
@@ -314,20 +320,25 @@ proptest! {
 
     #[test]
     fn resampling(
-        outer in select(&[1, 2, 7, 8, 33][..]), inner in select(&[1, 3, 7, 8, 15, 16, 31, 32, 40][..]),
+        outer in select(&[1, 2, 7, 8, 33][..]),
+        inner in select(&[1, 3, 7, 8, 15, 16, 31, 32, 40][..]),
         [from, to] in [0; 2].map(|_| select(&[1, 5, 128, 129, 300][..])),
         dtype in floats(), machine in machines(), seed: u64,
     ) {
-        let row = |row: usize| (0..row % 4).map(move |tap| ((row * from / to + 2 * tap) % from, 0.5 + tap as f64));
+        let row = |row: usize| {
+            (0..row % 4).map(move |tap| ((row * from / to + 2 * tap) % from, 0.5 + tap as f64))
+        };
         let matrix = SparseRows::new(from, (0..to).map(row));
         let input = random_view(&[outer, from, inner], dtype, seed);
         let (elements, layout) = (values(&input), Layout::contiguous(&[outer, to, inner])?);
         let product = |at: &Vec<usize>| {
-            row(at[1]).map(|(column, weight)| weight * elements[(at[0] * from + column) * inner + at[2]]).sum()
+            let line = &elements[at[0] * from * inner + at[2]..];
+            row(at[1]).map(|(column, weight)| weight * line[column * inner]).sum()
         };
         let want: Vec<f64> = indices(layout.shape()).iter().map(product).collect();
         for cpu in cpus(machine) {
-            check_buffer(cpu.along(Line::Resample(&matrix), &input, &layout)?, dtype, &layout, &want)?;
+            let got = cpu.along(Line::Resample(&matrix), &input, &layout)?;
+            check_buffer(got, dtype, &layout, &want)?;
         }
     }
 

@@ -1,7 +1,8 @@
 //! Reading images at positions between their pixels.
 
-use faltung_core::{DType, Layout, PerDim, Result, ensure};
+use faltung_core::{DType, Fused, Layout, PerDim, Result, ensure};
 
+use super::along_dim::fused;
 use super::index::gather;
 use super::{named, same_floats};
 use crate::{Create, Interpolation, Tensor};
@@ -111,6 +112,9 @@ impl GridSample {
     /// The values of `input[batch, channel, ..]` at some points, as `[batch, channel, points]`.
     /// For each spatial axis, `positions` has their places in pixels, as `[batch, 1, points]`.
     pub(super) fn sample(self, input: &Tensor, positions: &[Tensor]) -> Result<Tensor> {
+        if let Some(values) = self.try_fused(input, positions)? {
+            return Ok(values);
+        }
         // All that is outside reads a frame of zeros. A weight of zero would let NaN through.
         let framed = input.pad(vec![1; 2 * positions.len()])?.flatten(2, -1)?;
         let mut corners = vec![(Tensor::from(0), Tensor::from(1))];
@@ -131,6 +135,24 @@ impl GridSample {
         let mut sum = terms.next().expect("each axis has a tap")?;
         terms.try_for_each(|term| sum.add_(term?))?;
         Ok(sum)
+    }
+
+    /// Linear [`sample`](Self::sample) in one pass, if no gradient is needed and the device can.
+    fn try_fused(self, input: &Tensor, positions: &[Tensor]) -> Result<Option<Tensor>> {
+        let needs_rule = positions.iter().chain([input]).any(Tensor::needs_rule);
+        if self.mode != Interpolation::Linear || needs_rule {
+            return Ok(None);
+        }
+        let (batch, channels, points) =
+            (input.shape()[0], input.shape()[1], positions[0].shape()[2]);
+        let order: PerDim<usize> = [0].into_iter().chain(2..input.rank()).chain([1]).collect();
+        let mut inputs = vec![input.permuted(&order)?];
+        for (positions, &size) in positions.iter().zip(&input.shape()[2..]) {
+            inputs.push(self.folded(positions, size as f64)?.reshaped(&[batch, points])?);
+        }
+        let values =
+            fused(Fused::Interpolate, &Vec::from_iter(&inputs), [&[batch, points, channels]])?;
+        values.map(|[values]| values.permuted(&[0, 2, 1])).transpose()
     }
 }
 
