@@ -74,41 +74,44 @@ impl<T: Float, const AXES: usize> Sampling<'_, T, AXES> {
                     to.cast::<T>().add(points.start * channels).uninit(points.len() * channels);
                 (zeros.cast::<T>().slice(channels), to)
             };
-            vectorize_streaming!(cpu.isa, T, |_| for (point, to) in
-                points.zip(to.chunks_mut(channels))
-            {
-                let mut corners = [(zeros, T::ZERO); CORNERS];
-                for (corner, (pixel, weight)) in
-                    corners.iter_mut().zip(self.corners::<CORNERS>(&positions, point))
-                {
-                    let values =
-                        pixel.map_or(zeros, |pixel| &self.image[pixel * channels..][..channels]);
-                    *corner = (values, weight);
-                }
-                blend(to, corners);
+            let (mut sample, mut own) = (points.start / self.points, points.start % self.points);
+            vectorize_streaming!(cpu.isa, T, |_| for i in 0..points.len() {
+                let corners = self.corners::<CORNERS>(sample, &positions, points.start + i, zeros);
+                blend(&mut to[i * channels..][..channels], corners);
+                (sample, own) =
+                    if own + 1 == self.points { (sample + 1, 0) } else { (sample, own + 1) };
             });
             Ok(())
         })
     }
 
-    /// The pixels around a point, unless they are outside, and their weights.
+    /// The channels of the pixels around a point, or `zeros` for those outside, and their weights.
     #[inline(always)]
-    fn corners<const CORNERS: usize>(
-        &self,
+    fn corners<'a, const CORNERS: usize>(
+        &'a self,
+        sample: usize,
         positions: &[&[T]; AXES],
         point: usize,
-    ) -> [(Option<usize>, T); CORNERS] {
-        let mut corners = [(Some(point / self.points), T::ONE); CORNERS];
-        for (axis, (&size, positions)) in self.sizes.iter().zip(positions).enumerate() {
-            let below = positions[point].floor();
-            let (fraction, below) = (positions[point] - below, below.to_i64());
-            for (corner, (pixel, weight)) in corners.iter_mut().enumerate() {
-                let is_above = corner >> (AXES - 1 - axis) & 1 == 1;
-                let index = below.wrapping_add(is_above.into()) as u64;
-                *pixel = pixel
-                    .filter(|_| index < size as u64)
-                    .map(|outer| outer * size + index as usize);
-                *weight = *weight * if is_above { fraction } else { T::ONE - fraction };
+        zeros: &'a [T],
+    ) -> [(&'a [T], T); CORNERS] {
+        let (mut below, mut fractions) = ([0; AXES], [T::ZERO; AXES]);
+        for axis in 0..AXES {
+            let (position, floor) = (positions[axis][point], positions[axis][point].floor());
+            (below[axis], fractions[axis]) = (floor.to_i64() as u64, position - floor);
+        }
+        let mut corners = [(zeros, T::ONE); CORNERS];
+        for (corner, (values, weight)) in corners.iter_mut().enumerate() {
+            let (mut pixel, mut is_inside) = (sample, true);
+            for axis in 0..AXES {
+                let is_above = corner >> axis & 1 == 1;
+                let index = below[axis].wrapping_add(is_above.into());
+                is_inside &= index < self.sizes[axis] as u64;
+                pixel = (pixel.wrapping_mul(self.sizes[axis])).wrapping_add(index as usize);
+                *weight =
+                    *weight * if is_above { fractions[axis] } else { T::ONE - fractions[axis] };
+            }
+            if is_inside {
+                *values = &self.image[pixel * self.channels..][..self.channels];
             }
         }
         corners
@@ -117,11 +120,30 @@ impl<T: Float, const AXES: usize> Sampling<'_, T, AXES> {
 
 #[inline(always)]
 fn blend<T: Float, const CORNERS: usize>(to: &mut [MaybeUninit<T>], corners: [(&[T], T); CORNERS]) {
-    for (channel, to) in to.iter_mut().enumerate() {
-        let mut sum = T::ZERO;
-        for (values, weight) in corners {
-            sum = sum + weight * values[channel];
-        }
-        to.write(sum);
+    // Runs of a fixed length spare a few channels the setup of a vectorised loop.
+    let mut start = 0;
+    while start < to.len() {
+        start += match to.len() - start {
+            8.. => blend_run::<T, CORNERS, 8>(to, &corners, start),
+            3.. => blend_run::<T, CORNERS, 3>(to, &corners, start),
+            _ => blend_run::<T, CORNERS, 1>(to, &corners, start),
+        };
     }
+}
+
+/// Blends `N` channels from `start` on, and returns `N`.
+#[inline(always)]
+fn blend_run<T: Float, const CORNERS: usize, const N: usize>(
+    to: &mut [MaybeUninit<T>],
+    corners: &[(&[T], T); CORNERS],
+    start: usize,
+) -> usize {
+    let mut sums = [T::ZERO; N];
+    for &(values, weight) in corners {
+        for (sum, &value) in sums.iter_mut().zip(&values[start..][..N]) {
+            *sum = *sum + weight * value;
+        }
+    }
+    to[start..][..N].write_copy_of_slice(&sums);
+    N
 }
