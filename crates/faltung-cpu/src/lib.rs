@@ -30,11 +30,3 @@ pub use ops::random::Distribution;
 pub use runtime::memory::{empty_cache, memory_in_use, peak_memory};
 pub use runtime::{Cpu, ThreadPool, fork};
 pub use view::{Loan, Prologue, borrow};
-
-static KNOBS: std::sync::LazyLock<Vec<usize>> = std::sync::LazyLock::new(|| {
-    std::env::var("K")
-        .unwrap_or("1,1,48,1,1,0".into())
-        .split(',')
-        .map(|k| k.parse().unwrap())
-        .collect()
-});

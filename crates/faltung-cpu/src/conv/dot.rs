@@ -128,7 +128,7 @@ impl Products<'_> {
     /// # Safety
     /// `x` and `w` have all runs, and `y` is writable at each position.
     #[inline(always)]
-    #[expect(clippy::needless_range_loop, reason = "constant indices keep the arrays in registers")]
+
     unsafe fn run<S: Simd>(&self, simd: S) {
         let Products { x, y, positions: [sources, sinks], runs, run_len, .. } = *self;
         let lanes = Vector::<f32, S>::LANES;

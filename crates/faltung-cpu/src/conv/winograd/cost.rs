@@ -60,15 +60,8 @@ pub(in crate::conv) fn candidates(planner: Planner, pass: Pass, problem: &Proble
         };
         let (images, terms) = (tiles as f64 / bundle as f64, (segments * inputs) as f64);
         let estimate = Estimate {
-            x: images
-                * segments as f64
-                * transform(bundle * inputs, 64, 3.5 + crate::KNOBS[5] as f64 / 2.0),
-            y: images
-                * transform(
-                    bundle * outputs,
-                    bundle * costs.nr,
-                    2.5 + crate::KNOBS[5] as f64 / 2.0,
-                ),
+            x: images * segments as f64 * transform(bundle * inputs, 64, 5.0),
+            y: images * transform(bundle * outputs, bundle * costs.nr, 4.0),
             w: terms * transform(outputs, costs.nr, 4.5),
             weights: (groups * points) as f64 * terms * costs.vectors(outputs),
             bundles: groups.div_ceil(bundle),
