@@ -168,3 +168,65 @@ fn zero_padding_joins_the_convolution() {
     check(padded([1, 0, 1, 2, 0, 0, 0, 3], "_"), "Conv Pad");
     check(padded([0, 0, -1, 2, 0, 0, 0, 3], "_"), "Conv Pad");
 }
+
+#[test]
+fn other_spellings_of_activations_join_the_layer() {
+    let graph = || {
+        let number = |value: f32| Tensor::new(value).unwrap();
+        graph().constant("cubic", &number(0.044715)).constant("slope", &number(0.7978846))
+    };
+    for nodes in [
+        "a = Softplus u; b = Tanh a; y = Mul u b",
+        "a = Mul u 0.5; y = Max a u",
+        "y = Max 0 u",
+        "y = HardSigmoid u",
+        "a = Mul u u; b = Mul a u; c = Mul b cubic; d = Add u c; e = Mul slope d; f = Tanh e; \
+         g = Add f 1; h = Mul g 0.5; y = Mul u h",
+    ] {
+        check(graph().nodes("u = Conv x w").nodes(nodes), "Conv");
+    }
+}
+
+#[test]
+fn a_spelled_out_layer_norm_becomes_one_step() {
+    let norm = |axis: i64, scale: &str| {
+        let graph = graph().constant("axes", &Tensor::new([axis]).unwrap());
+        graph.nodes("m = ReduceMean x axes; c = Sub x m; s = Mul c c; v = ReduceMean s axes").nodes(
+            &format!(
+                "e = Add v 0.5; d = Sqrt e; n = Div c d; a = Mul n {scale}; y = Add {scale} a"
+            ),
+        )
+    };
+    for (axis, scale) in [(-1, "row"), (3, "channels"), (1, "channels"), (1, "row"), (2, "one5d")] {
+        check(norm(axis, scale), "Div");
+    }
+}
+
+#[test]
+fn what_makes_the_input_of_a_convolution_joins_it() {
+    let joined = || {
+        let halves = graph().constant("half", &Tensor::randn([2, 4, 1, 1]).unwrap());
+        let halves = halves.nodes("a = Conv x half; b = Conv x half; c = Sin b");
+        halves.node(node("u = Concat a c").with("axis", 1))
+    };
+    for nodes in [
+        "y = Conv u w3",
+        "n = BatchNormalization u vector vector vector variance; r = Relu n; y = Conv r w3",
+        "m = Mul u channels; s = Add m 3; y = Conv s w",
+        "m = Mul u row; r = Sigmoid m; y = Conv r w3",
+    ] {
+        check(joined().nodes(nodes), "Conv Conv Conv Sin");
+    }
+    let excite = "a = Conv x w; p = GlobalAveragePool a; g = Sigmoid p; m = Mul g a; y = Conv m w3";
+    check(graph().nodes(excite), "Conv Conv GlobalAveragePool Sigmoid");
+}
+
+#[test]
+fn a_scale_that_would_overflow_the_weights_stays_apart() {
+    let number = |value: f32| Tensor::new(value).unwrap();
+    let graph = graph().constant("tiny", &number(1e-30)).constant("huge", &number(-3e38));
+    check(
+        graph.nodes("a = Mul x tiny; b = MatMul a matrix; c = Mul b huge; y = Mul c tiny"),
+        "MatMul Mul Mul Mul",
+    );
+}

@@ -6,6 +6,7 @@ mod context;
 mod data;
 mod errors;
 mod files;
+mod fusion;
 #[cfg(feature = "image")]
 mod images;
 mod in_place;
