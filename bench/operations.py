@@ -18,7 +18,7 @@ import os
 import re
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
@@ -164,7 +164,7 @@ TRAINED_ON_IMAGES = [
 def cases() -> Iterator[Case]:
     """Cases with the same operands follow each other."""
 
-    def on(shapes: list[Shape], codes: list[str], train: bool = False) -> Iterator[Case]:
+    def on(shapes: Sequence[Shape], codes: list[str], train: bool = False) -> Iterator[Case]:
         for shape in shapes:
             for last in [False, True][: 1 + (len(shape) > 2 and shape[1] > 1)]:
                 for code in codes:
@@ -194,7 +194,7 @@ class Operands(dict[str, Any]):
         def transposed() -> Any:
             return T.randn(sizes[::-1]).t() if len(sizes) == 2 else formats[not last](sizes)
 
-        self.makers = {
+        self.makers: dict[str, Callable[[], Any]] = {
             **dict.fromkeys("xy", lambda: randn(sizes).requires_grad_(train)),
             **dict.fromkeys("wb", lambda: T.randn(sizes[1]).requires_grad_(train)),
             "p": lambda: randn(sizes).sigmoid(),

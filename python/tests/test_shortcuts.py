@@ -122,4 +122,4 @@ def test_group_norm_with_the_channels_last(rng, shape):
     x.order = [0, *range(2, len(shape)), 1]
     assert call("F.group_norm", x, 8, randn(rng, shape[1]), randn(rng, shape[1]))
     x.array = np.full(shape, 3.7)
-    assert not values(faltung.nn.functional.group_norm(x.make(faltung), 8)).any()
+    assert not values(faltung.nn.functional.group_norm(x.make(faltung).cpu(), 8)).any()
