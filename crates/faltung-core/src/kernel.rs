@@ -64,6 +64,8 @@ pub enum Map {
     Hardsigmoid,
     /// `a tanh(ln(1 + eᵃ))`
     Mish,
+    /// `a` where it is positive, and otherwise `a * b`.
+    Prelu,
     /// `a` where it is positive, and `slope * a` elsewhere.
     LeakyRelu(f64),
     /// `a + b`

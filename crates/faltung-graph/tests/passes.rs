@@ -230,3 +230,20 @@ fn a_scale_that_would_overflow_the_weights_stays_apart() {
         "MatMul Mul Mul Mul",
     );
 }
+
+#[test]
+fn a_product_with_a_one_hot_vector_becomes_a_lookup() {
+    // Some ids are negative, and some beyond the last class.
+    let embedding = |classes: [i64; 6], ids: &str| {
+        let graph = graph().constant("classes", &Tensor::new(classes).unwrap());
+        let graph = graph.constant("last", &Tensor::new([-1i64]).unwrap());
+        let graph = graph.node(node("all = Cast twice").with("to", 7));
+        let nodes =
+            format!("twice = Add x x; column = Unsqueeze all last; e = Equal classes {ids}");
+        let graph = graph.nodes(&nodes).node(node("hot = Cast e").with("to", 1));
+        graph.nodes("a = MatMul hot matrix; b = Add a row; m = ReduceMax x; y = Max b m")
+    };
+    check(embedding([0, 1, 2, 3, 4, 5], "column"), "Add Cast MatMul Max ReduceMax Unsqueeze");
+    check(embedding([0, 1, 2, 3, 4, 5], "all"), "Add Cast MatMul Max ReduceMax");
+    check(embedding([0, 1, 2, 3, 5, 4], "all"), "Add Cast Cast Equal MatMul Max ReduceMax");
+}

@@ -83,6 +83,7 @@ fn on_reals<T: Real>(op: Map, operands: &Operands<T>, results: &mut Results<T>) 
         Map::Ceil => |a| -(-a).floor(),
         Map::Round => |a| a.round(),
         Map::LeakyReluGrad(slope) => |a, b| if b > zero { a } else { of(slope) * a },
+        Map::Prelu => |a, b| if a > zero { a } else { a * b },
         Map::Div => |a, b| a / b,
         Map::TruncDiv => |a, b| (a / b).trunc(),
         Map::NanToNum => |a, b, c, d| if a.is_nan() { b }

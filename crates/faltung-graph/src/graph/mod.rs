@@ -111,7 +111,7 @@ impl Values {
         let widest = (0..node.inputs.len()).map(rank).max().unwrap_or(0);
         let min_rank = match &node.op {
             Op::GlobalMean => rank(0),
-            Op::Unary(_) | Op::Binary(_) | Op::Concat { .. } => widest,
+            Op::Unary(_) | Op::Binary(_) | Op::Equal | Op::ToFloat | Op::Concat { .. } => widest,
             Op::Conv(_) => widest.max(3),
             Op::MatMul if rank(0).min(rank(1)) >= 2 => widest,
             Op::Linear(_) => rank(0).max(1),

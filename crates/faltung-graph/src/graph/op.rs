@@ -16,6 +16,10 @@ pub(crate) enum Op {
     Unary(Unary),
     /// `a, b`, which broadcast.
     Binary(Binary),
+    /// `a, b`, which broadcast.
+    Equal,
+    /// `x`, of any dtype, as `f32`.
+    ToFloat,
     /// `x, min?, max?`
     Clamp,
     /// `x, weight, bias?, residual?, scale?, shift?, part..`

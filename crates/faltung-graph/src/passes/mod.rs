@@ -7,6 +7,7 @@ mod fold;
 mod layer_norm;
 mod linear;
 mod matcher;
+mod one_hot;
 mod padding;
 mod prologue;
 mod prune;
@@ -17,13 +18,14 @@ use matcher::{Rule, rewrite};
 use crate::graph::Graph;
 
 /// Each rule finds what those before it have left.
-const RULES: [Rule; 9] = [
+const RULES: [Rule; 10] = [
     activations::recognise,
     layer_norm::recognise,
     layer_norm::absorb,
     linear::from_matmul,
     padding::into_conv,
     affine::into_weights,
+    one_hot::into_lookup,
     epilogue::residual,
     epilogue::activation,
     prologue::into_conv,

@@ -20,6 +20,8 @@ impl Op {
             Op::If(_) | Op::Loop(_) => unreachable!("a program compiles blocks into routines"),
             Op::Unary(op) => unary(op, args.take(0)?),
             Op::Binary(op) => binary(op, args),
+            Op::Equal => args.tensor(0)?.eq(args.tensor(1)?),
+            Op::ToFloat => args.tensor(0)?.to_dtype(DType::F32),
             Op::Clamp => clamp(args),
             Op::Conv(ref convolution) => layers::conv(convolution, args),
             Op::MatMul => args.tensor(0)?.matmul(args.tensor(1)?),

@@ -43,6 +43,11 @@ pub fn resample(tensor: &Tensor, dim: isize, matrix: SparseRows) -> Result<Tenso
     tensor.resample(dim, matrix)
 }
 
+/// [`Tensor::prelu`] with slopes that broadcast.
+pub fn prelu(tensor: &Tensor, slopes: &Tensor) -> Result<Tensor> {
+    tensor.with_slopes(slopes)
+}
+
 /// Has a profiler count what happens, until the result is dropped, as one operation.
 #[inline]
 pub fn profile(operation: &'static str, node: &str) -> impl Sized + use<> {

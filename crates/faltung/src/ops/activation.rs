@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use faltung_core::{Fused, Layout, Map, PerDim, Result, ensure};
 
 use super::along_dim::fused;
-use super::elementwise::{fused_into, fused_or, map};
+use super::elementwise::{fused_into, map, try_map};
 use super::unary::Save;
 use super::{named, same_floats};
 use crate::autograd::Record;
@@ -81,6 +81,19 @@ impl Activation {
             Activation::Mish => input.mish(),
         }
     }
+}
+
+/// The kernel `op`, which has no gradient rule. Where one is needed, or the device lacks the kernel,
+/// it runs the `definition`.
+fn unless_recorded(
+    op: Map,
+    operands: &[&Tensor],
+    definition: impl FnOnce() -> Result<Tensor>,
+) -> Result<Tensor> {
+    if operands.iter().any(|operand| operand.needs_rule()) {
+        return definition();
+    }
+    try_map(op, operands)?.map_or_else(definition, Ok)
 }
 
 impl Tensor {
@@ -166,7 +179,14 @@ impl Tensor {
                 Shape,
                 "the weight must have 1 or {channels} slopes, but its shape is {shape:?}"
             );
-            self.where_or(&self.gt(0)?, self.mul(weight.along_channels(self.rank())?)?)
+            self.with_slopes(&weight.along_channels(self.rank())?)
+        })
+    }
+
+    /// [`prelu`](Tensor::prelu) with slopes that broadcast, and on integers too.
+    pub(crate) fn with_slopes(&self, slopes: &Tensor) -> Result<Tensor> {
+        unless_recorded(Map::Prelu, &[self, slopes], || {
+            self.where_or(&self.gt(0)?, self.mul(slopes)?)
         })
     }
 
@@ -272,7 +292,7 @@ impl Tensor {
     pub fn hardsigmoid(&self) -> Result<Tensor> {
         named("hardsigmoid", || {
             same_floats([("input", self)])?;
-            fused_or(Map::Hardsigmoid, &[self], || {
+            unless_recorded(Map::Hardsigmoid, &[self], || {
                 self.widened()?.add(3)?.relu6()?.div(6)?.to_dtype(self.dtype())
             })
         })
@@ -288,7 +308,7 @@ impl Tensor {
     pub fn mish(&self) -> Result<Tensor> {
         named("mish", || {
             same_floats([("input", self)])?;
-            fused_or(Map::Mish, &[self], || {
+            unless_recorded(Map::Mish, &[self], || {
                 let x = self.widened()?;
                 x.mul(x.softplus()?.tanh()?)?.to_dtype(self.dtype())
             })

@@ -36,7 +36,7 @@ pub(super) const OPERATORS: Table = &[
     ("Elu", |node| {
         node.float("alpha", 1.0).and_then(|alpha| activation(node, Activation::Elu(alpha)))
     }),
-    ("Equal", |node| compare(node, |a, b| a.eq(b))),
+    ("Equal", equal),
     ("Erf", |node| unary(node, Unary::Erf)),
     ("Exp", |node| node.map(Tensor::exp)),
     ("Expm1", |node| node.map(Tensor::expm1)),
@@ -64,7 +64,7 @@ pub(super) const OPERATORS: Table = &[
     ("Neg", |node| unary(node.wrapping(), Unary::Neg)),
     ("Not", |node| node.map(Tensor::logical_not)),
     ("Or", |node| pair(node, Tensor::logical_or)),
-    ("PRelu", |node| pair(node, |x, slope| x.where_or(&x.ge(0)?, x.mul(slope)?))),
+    ("PRelu", |node| pair(node, faltung::internal::prelu)),
     ("Pow", |node| node.wrapping().op(Op::Binary(Binary::Pow), 2)),
     ("Reciprocal", |node| node.map(Tensor::reciprocal)),
     ("Relu", |node| activation(node, Activation::Relu)),
@@ -113,6 +113,11 @@ fn compare(node: &mut Node, compute: Pairwise) -> Result<Ids> {
     pair(node.giving(&[Element::BOOL]), compute)
 }
 
+fn equal(node: &mut Node) -> Result<Ids> {
+    node.check_same_type(0..2)?;
+    node.giving(&[Element::BOOL]).op(Op::Equal, 2)
+}
+
 /// Combines any number of inputs.
 fn fold(node: &mut Node, op: Binary) -> Result<Id> {
     node.check_same_type(0..node.inputs.len())?;
@@ -147,6 +152,9 @@ fn cast(node: &mut Node, to: Element) -> Result<Ids> {
     node.ignore(&["saturate", "round_mode"]);
     if to == node.element(0) {
         return Ok(smallvec![node.input(0)]);
+    }
+    if to == Element::FLOAT {
+        return Ok(node.push(Op::ToFloat, &[node.input(0)], &[to]));
     }
     Ok(smallvec![node.step(to, &[node.input(0)], move |args| to.cast(args.tensor(0)?))])
 }

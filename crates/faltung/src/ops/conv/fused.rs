@@ -8,7 +8,7 @@ use super::primitive::{Convolution, Epilogue};
 use super::{Conv, checked, spatial_rank};
 use crate::device::if_supported;
 use crate::ops::{is_broadcast_to, named};
-use crate::{Activation, Device, Tensor, context, is_grad_enabled};
+use crate::{Activation, Device, Tensor, context};
 
 /// `activation(convolution + bias + residual)`. It is one pass over memory unless a gradient is
 /// recorded.
@@ -96,7 +96,7 @@ impl Tensor {
 }
 
 fn records<'a>(mut operands: impl Iterator<Item = &'a Tensor>) -> bool {
-    is_grad_enabled() && operands.any(Tensor::is_tracked)
+    operands.any(Tensor::needs_rule)
 }
 
 fn finish(mut sum: Tensor, residual: Option<&Tensor>, activation: Activation) -> Result<Tensor> {
