@@ -11,7 +11,15 @@ process.env.ORT_DISABLE_TELEMETRY = "1";
 const ort = createRequire(import.meta.url)("onnxruntime-web");
 ort.env.wasm.numThreads = 1;
 
-const FILES = ["ocr-detector", "ocr-reader", "ocr-angle", "silero", "magika", "basic-pitch", "piper"];
+const FILES = [
+  "ocr-detector",
+  "ocr-reader",
+  "ocr-angle",
+  "silero",
+  "magika",
+  "basic-pitch",
+  "piper",
+];
 const ARRAYS = { float32: Float32Array, int32: Int32Array, int64: BigInt64Array };
 const DESCRIBE = `import json, sys, zoo
 path, inputs = zoo.onnx_file(sys.argv[1])
@@ -26,7 +34,9 @@ async function contenders(name: string): Promise<Run[]> {
   const [path, inputs]: [string, Input[]] = JSON.parse(described);
   const file = readFileSync(path);
   const [model, session] = [onnx.load(file), await ort.InferenceSession.create(file)];
-  const feed = <T>(make: (dtype: string, data: Parameters<typeof tensor>[0], shape: number[]) => T) =>
+  const feed = <T>(
+    make: (dtype: string, data: Parameters<typeof tensor>[0], shape: number[]) => T,
+  ) =>
     Object.fromEntries(
       inputs.map(([dtype, shape, hex], index) => {
         const data = new ARRAYS[dtype](new Uint8Array(Buffer.from(hex, "hex")).buffer);

@@ -419,6 +419,9 @@ def max_unpool3d(
 ) -> Tensor:
     """Puts maxima back at their positions, among zeros."""
 
+def mish(input: Tensor, inplace: builtins.bool = False) -> Tensor:
+    """Each element times the tanh of its softplus."""
+
 def mse_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
     """The squared difference."""
 
