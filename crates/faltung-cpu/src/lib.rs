@@ -26,6 +26,7 @@ mod simd;
 mod view;
 
 pub use conv::Algorithm;
+pub use ops::affine::Affine;
 pub use ops::random::Distribution;
 pub use runtime::memory::{empty_cache, memory_in_use, peak_memory};
 pub use runtime::{Cpu, ThreadPool, fork};

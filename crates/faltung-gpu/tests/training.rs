@@ -74,7 +74,7 @@ fn an_onnx_model_matches_the_cpu_and_computes_its_shapes_on_the_host() -> Result
         assert!(y.to_device(Device::cpu())?.sub(expected)?.abs()?.max()?.item::<f32>()? < 1e-3);
         for weight in model.parameters() {
             let y = model.forward(&x.to_device(gpu)?)?;
-            assert_eq!(y.sum(..)?.backward()?.get(&weight.get())?.device(), gpu);
+            assert_eq!(y.sum(..)?.backward()?.get(weight.get())?.device(), gpu);
         }
     }
     Ok(())

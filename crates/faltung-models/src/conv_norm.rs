@@ -34,10 +34,7 @@ impl<const RANK: usize> ConvNorm<RANK> {
         let Some(norm) = &self.norm else {
             return self.conv.forward_fused(input, residual, activation);
         };
-        let mut output = norm.forward(&self.conv.forward(input)?)?;
-        residual.into_iter().try_for_each(|residual| output.add_(residual))?;
-        output.activate_(activation)?;
-        Ok(output)
+        norm.forward_fused(&self.conv.forward(input)?, residual, activation)
     }
 
     pub fn fold(&mut self) -> Result<()> {

@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use faltung_cpu::Cpu;
+use faltung_cpu::{Cpu, ThreadPool};
 
 use crate::autograd::SaveMode;
 use crate::profile::{self, Recorder};
@@ -14,6 +14,8 @@ struct Context {
     grad: Cell<bool>,
     /// 0 stands for [`DEFAULT_THREADS`].
     threads: Cell<usize>,
+    /// Another library's threads, in place of faltung's own.
+    pool: Cell<Option<ThreadPool>>,
     direct_conv: Cell<bool>,
     /// `None` until it is seeded or first used.
     generator: Cell<Option<Generator>>,
@@ -27,6 +29,7 @@ thread_local! {
         Context {
             grad: Cell::new(true),
             threads: Cell::new(0),
+            pool: Cell::new(None),
             direct_conv: Cell::new(false),
             generator: Cell::new(None),
             save_mode: Cell::new(SaveMode::Keep),
@@ -73,7 +76,8 @@ pub fn no_grad<R>(work: impl FnOnce() -> R) -> R {
     with_grad_enabled(false, work)
 }
 
-pub(crate) fn with_grad_enabled<R>(mut enabled: bool, work: impl FnOnce() -> R) -> R {
+/// Runs `work` with the recording of gradients turned on or off.
+pub fn with_grad_enabled<R>(mut enabled: bool, work: impl FnOnce() -> R) -> R {
     with_swapped(|context| &context.grad, &mut enabled, work)
 }
 
@@ -148,11 +152,17 @@ pub fn num_threads() -> usize {
 /// The CPU, under this thread's limit.
 #[inline]
 pub(crate) fn cpu() -> Result<Cpu> {
-    let cpu = Cpu::detect()?;
-    Ok(match (CONTEXT.with(|context| context.threads.get()), DEFAULT_THREADS.load(Relaxed)) {
+    let (threads, pool) = CONTEXT.with(|context| (context.threads.get(), context.pool.get()));
+    let cpu = pool.into_iter().fold(Cpu::detect()?, Cpu::with_pool);
+    Ok(match (threads, DEFAULT_THREADS.load(Relaxed)) {
         (0, 0) => cpu,
         (0, threads) | (threads, _) => cpu.with_threads(threads),
     })
+}
+
+/// Runs `work` on `threads` threads of `pool`, or without one on as many of faltung's own.
+pub fn with_pool<R>(mut pool: Option<ThreadPool>, threads: usize, work: impl FnOnce() -> R) -> R {
+    with_swapped(|context| &context.pool, &mut pool, || with_threads(threads, work))
 }
 
 /// Runs `work` with [`Conv::direct`](crate::Conv::direct) for all its convolutions. Their gradients

@@ -128,7 +128,6 @@ impl Products<'_> {
     /// # Safety
     /// `x` and `w` have all runs, and `y` is writable at each position.
     #[inline(always)]
-
     unsafe fn run<S: Simd>(&self, simd: S) {
         let Products { x, y, positions: [sources, sinks], runs, run_len, .. } = *self;
         let lanes = Vector::<f32, S>::LANES;

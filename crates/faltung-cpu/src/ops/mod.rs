@@ -1,5 +1,6 @@
 //! All operations but convolution.
 
+pub(crate) mod affine;
 pub(crate) mod axis;
 pub(crate) mod elementwise;
 mod fold;

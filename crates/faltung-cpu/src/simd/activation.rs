@@ -1,23 +1,27 @@
 //! The common activations on `f32`, as the prologue and the epilogue of a product apply them.
 //!
-//! A formula is a long chain of dependent instructions, so the kernel takes four vectors through it
-//! side by side. Sigmoids are within 4 units of the last place. GELU is within `3e-7 |x|`, which
-//! in its negative tail is an absolute error and not a relative one, as with PyTorch's `erf`.
+//! Sigmoids are within 4 units of the last place. GELU is within `3e-7 |x|`, which in its negative
+//! tail is an absolute error and not a relative one, as with PyTorch's `erf`.
 
-#![expect(clippy::needless_range_loop, reason = "constant indices keep the arrays in registers")]
-
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E};
-use std::ops::{Add, Div, Mul, Sub};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2};
 
 use faltung_core::Map;
 
+use super::four::{Four, ROUNDER, four, four_rows};
 use super::{Isa, MAX_LANES, Ptr, Simd, Vector, vectorize};
+
+/// The approximate GELU is `x sigmoid(a x + b x³)`, with these `a` and `b`.
+pub(super) const GELU_TANH: [f32; 2] = {
+    let slope = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+    [slope, slope * 0.044715]
+};
 
 /// An activation that this kernel has. `Map::Copy` is the identity.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Activation(Map);
 
-/// `to[row, column] = activation(from[row, column] * scale[column] + shift[column])`
+/// `to[row, column] = activation(from[row, column] * scale[column] + shift[column]
+/// + residual[row, column])`
 #[derive(Clone, Copy)]
 pub(crate) struct Rows {
     pub to: Ptr<f32>,
@@ -28,12 +32,14 @@ pub(crate) struct Rows {
     pub columns: usize,
     pub scale: Option<Ptr<f32>>,
     pub shift: Option<Ptr<f32>>,
+    /// It has the pitch of `to`.
+    pub residual: Option<Ptr<f32>>,
 }
 
 impl Rows {
     pub fn in_place(start: Ptr<f32>, pitch: isize, rows: usize, columns: usize) -> Rows {
-        let pitches = [pitch; 2];
-        Rows { to: start, from: start, pitches, rows, columns, scale: None, shift: None }
+        let (pitches, [scale, shift, residual]) = ([pitch; 2], [None; 3]);
+        Rows { to: start, from: start, pitches, rows, columns, scale, shift, residual }
     }
 }
 
@@ -88,12 +94,11 @@ impl Activation {
             Map::LeakyRelu(slope) => |x| x.if_positive(x, x * x.of(slope as f32)),
             Map::Hardsigmoid => |x| x.hardsigmoid(),
             Map::Hardswish => |x| x * x.hardsigmoid(),
-            Map::Sigmoid => |x| x.of(1.0) / (x.of(1.0) + x.exp_times(-1.0)),
+            Map::Sigmoid => |x| x.sigmoid(),
             Map::Silu => |x| x / (x.of(1.0) + x.exp_times(-1.0)),
             Map::Gelu => |x| x.gelu(),
             Map::GeluTanh => |x| {
-                let slope = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-                let argument = x * (x * x).polynomial([slope, slope * 0.044715]);
+                let argument = x * (x * x).polynomial(GELU_TANH);
                 x / (x.of(1.0) + argument.exp_times(-1.0))
             },
             Map::Mish => |x| {
@@ -111,146 +116,40 @@ impl Rows {
     /// As for [`Activation::apply`], and there is a row.
     #[inline(always)]
     unsafe fn map<S: Simd>(&self, simd: S, formula: impl Fn(Four<S>) -> Four<S>) {
-        let Rows { to, from, pitches, rows, columns, scale, shift } = *self;
-        let lanes = Vector::<f32, S>::LANES;
+        let Rows { to, from, pitches, rows, columns, scale, shift, residual } = *self;
         let mut first = 0;
         while first < rows {
-            // The last row is repeated to make four. All are loaded before any is stored.
-            let (mut sinks, mut sources) = ([to; 4], [from; 4]);
-            for i in 0..4 {
-                let row = (first + i).min(rows - 1) as isize;
-                (sinks[i], sources[i]) =
-                    (to.offset(row * pitches[0]), from.offset(row * pitches[1]));
-            }
+            let sinks = four_rows(to, pitches[0], first, rows);
+            let sources = four_rows(from, pitches[1], first, rows);
             let mut column = 0;
             while column < columns {
                 let count = columns - column;
-                let mut x = Four(simd, [Vector::zero(simd); 4]);
                 // SAFETY: the caller's promise; no more than the columns that are left are touched.
                 unsafe {
-                    for i in 0..4 {
-                        x.1[i] = Vector::load_up_to(simd, sources[i].add(column), count);
-                    }
+                    let mut x = Four::load(simd, sources, column, count);
                     if let Some(scale) = scale {
-                        x = x * Four(simd, [Vector::load_up_to(simd, scale.add(column), count); 4]);
+                        x = x * Four::repeat(simd, scale.add(column), count);
                     }
                     if let Some(shift) = shift {
-                        x = x + Four(simd, [Vector::load_up_to(simd, shift.add(column), count); 4]);
+                        x = x + Four::repeat(simd, shift.add(column), count);
                     }
-                    let y = formula(x);
-                    for i in 0..4 {
-                        y.1[i].store_up_to(sinks[i].add(column), count);
+                    if let Some(residual) = residual {
+                        let starts = four_rows(residual, pitches[0], first, rows);
+                        x = x + Four::load(simd, starts, column, count);
                     }
+                    formula(x).store(sinks, column, count);
                 }
-                column += lanes;
+                column += Vector::<f32, S>::LANES;
             }
             first += 4;
         }
     }
 }
 
-/// Four vectors that go through the same instructions.
-#[derive(Clone, Copy)]
-struct Four<S: Simd>(S, [Vector<f32, S>; 4]);
-
-/// The `Four` whose vector `$i` is `$each`.
-macro_rules! four {
-    ($like:expr, |$i:ident| $each:expr) => {{
-        let mut result = $like;
-        for $i in 0..4 {
-            result.1[$i] = $each;
-        }
-        result
-    }};
-}
-
-macro_rules! operators {
-    ($($trait:ident $method:ident),*) => {$(
-        impl<S: Simd> $trait for Four<S> {
-            type Output = Self;
-
-            #[inline(always)]
-            fn $method(self, other: Self) -> Self {
-                four!(self, |i| self.1[i].$method(other.1[i]))
-            }
-        }
-    )*};
-}
-
-operators!(Add add, Sub sub, Mul mul, Div div);
-
-/// Adding this rounds a small number `n`, and leaves the exponent field of `2ⁿ` in the low bits.
-const ROUNDER: f32 = ((3 << 22) + 127) as f32;
-
 impl<S: Simd> Four<S> {
-    #[inline(always)]
-    fn of(self, value: f32) -> Self {
-        Four(self.0, [Vector::splat(self.0, value); 4])
-    }
-
-    #[inline(always)]
-    fn mul_add(self, factor: Self, addend: Self) -> Self {
-        four!(self, |i| self.1[i].mul_add(factor.1[i], addend.1[i]))
-    }
-
-    /// Keeps NaN.
-    #[inline(always)]
-    fn clamp(self, low: f32, high: f32) -> Self {
-        four!(self, |i| self.1[i].clamp(self.of(low).1[i], self.of(high).1[i]))
-    }
-
-    #[inline(always)]
-    fn if_positive(self, then: Self, otherwise: Self) -> Self {
-        four!(self, |i| self.1[i].if_positive(then.1[i], otherwise.1[i]))
-    }
-
-    /// `coefficients[0] + coefficients[1] * self + ..`
-    #[inline(always)]
-    fn polynomial<const N: usize>(self, coefficients: [f32; N]) -> Self {
-        let mut sum = self.of(coefficients[N - 1]);
-        for k in (0..N - 1).rev() {
-            sum = sum.mul_add(self, self.of(coefficients[k]));
-        }
-        sum
-    }
-
-    /// The same in a loop that stays one. Unrolled, the compiler would finish each vector before it
-    /// starts the next, and the processor would wait for each result.
-    #[inline(always)]
-    fn long_polynomial(self, coefficients: &[f32]) -> Self {
-        let (&highest, others) = coefficients.split_last().expect("there are some");
-        let mut sum = self.of(highest);
-        for &coefficient in std::hint::black_box(others).iter().rev() {
-            sum = sum.mul_add(self, self.of(coefficient));
-        }
-        sum
-    }
-
     #[inline(always)]
     fn hardsigmoid(self) -> Self {
         self.polynomial([0.5, 1.0 / 6.0]).clamp(0.0, 1.0)
-    }
-
-    /// `2ⁿ`, where this is `n + ROUNDER`. It is 0 for -127, and infinite for 128.
-    #[inline(always)]
-    fn power_of_two(self) -> Self {
-        four!(self, |i| self.1[i].low_bits_as_exponent())
-    }
-
-    /// `exp(sign * self)`, which has no subnormal results. The coefficients here and below minimise
-    /// the largest error.
-    #[inline(always)]
-    fn exp_times(self, sign: f32) -> Self {
-        let x = if sign > 0.0 { self.clamp(-88.0, 89.0) } else { self.clamp(-89.0, 88.0) };
-        let shifted = x.mul_add(self.of(sign * LOG2_E), self.of(ROUNDER));
-        let n = shifted - self.of(ROUNDER);
-        // Without a fused multiply-add, only a factor with few bits gives an exact product.
-        let leading = if S::FUSED { LN_2 } else { 355.0 / 512.0 };
-        let rest = (std::f64::consts::LN_2 - f64::from(leading)) as f32;
-        let r = n.mul_add(self.of(-sign * rest), n.mul_add(self.of(-sign * leading), x));
-        let terms =
-            [1.0, sign * 0.9999997, 0.4999915, sign * 0.16667636, 0.04189793, sign * 0.008290316];
-        r.polynomial(terms) * shifted.power_of_two()
     }
 
     /// `max(x, 0) - |x| Φ(-|x|)`, where the logarithm of that tail is close to a polynomial.

@@ -7,7 +7,7 @@ use faltung_core::{Map, Result, ensure};
 
 use super::math::{MAX_ANGLE, MAX_QUOTIENT, Real};
 use super::{
-    Activation, Flag, Isa, Number, Ptr, Simd, Stored, is_f32, vectorize, vectorize_streaming,
+    Activation, Flag, Isa, Number, Ptr, Simd, Slope, Stored, is_f32, vectorize, vectorize_streaming,
 };
 
 pub(crate) const MAX_OPERANDS: usize = 5;
@@ -82,7 +82,6 @@ fn on_reals<T: Real>(op: Map, operands: &Operands<T>, results: &mut Results<T>) 
         Map::Floor => |a| a.floor(),
         Map::Ceil => |a| -(-a).floor(),
         Map::Round => |a| a.round(),
-        Map::LeakyReluGrad(slope) => |a, b| if b > zero { a } else { of(slope) * a },
         Map::Prelu => |a, b| if a > zero { a } else { a * b },
         Map::Div => |a, b| a / b,
         Map::TruncDiv => |a, b| (a / b).trunc(),
@@ -91,12 +90,8 @@ fn on_reals<T: Real>(op: Map, operands: &Operands<T>, results: &mut Results<T>) 
         Map::MulScaled(factor) => |a, b| a * b * of(factor),
         Map::MulAdd => |a, b, c| a * b + c,
         Map::MulAddMulAdd => |a, b, c, d, e| a * b + (c * d + e),
-        Map::ReluGrad => |a, b| if b <= zero { zero } else { a },
-        Map::Relu6Grad => |a, b| if (b <= zero) | (b >= of(6.0)) { zero } else { a },
         Map::TanhGrad => |a, b| a * (one - b * b),
         Map::SigmoidGrad => |a, b| a * (one - b) * b,
-        Map::HardswishGrad => |a, b| if b <= of(-3.0) { zero }
-            else if b < of(3.0) { a * (b / of(3.0) + of(0.5)) } else { a },
     }
 }
 
@@ -110,7 +105,6 @@ fn transcendental<T: Real>(
 ) -> bool {
     let &[a, b, ..] = operands;
     match op {
-        Map::GeluGrad => with_normal(simd, [a, b], results, |a, x, (cdf, pdf)| a * (cdf + x * pdf)),
         Map::Pow if common_power(operands, results) => true,
         _ if !is_within_range(op, a, b) => false,
         _ => table! { op, operands, results;
@@ -129,18 +123,20 @@ fn transcendental<T: Real>(
             Map::Tanh => |a| a.tanh(simd),
             Map::Erf => |a| a.erf(simd),
             Map::Elu(alpha) => |a| if a <= T::ZERO { T::narrow(alpha) * a.expm1(simd) } else { a },
-            Map::GeluTanhGrad => |a, b| a * gate_slope(simd, b, gelu_argument(b)),
-            Map::SiluGrad => |a, b| a * gate_slope(simd, b, (b, T::ONE)),
         },
     }
 }
 
-/// The activations that `f32` has [a kernel](Activation) for.
+/// The [activations](Activation) and their [slopes](Slope) that `f32` has kernels for.
 fn activations<T: Real>(op: Map, operands: &Operands<T>, results: &mut Results<T>) -> bool {
     let (simd, of, zero, x) = (super::PORTABLE, T::narrow::<f64>, T::ZERO, operands[0]);
     let ramp = |a: T| (a + of(3.0)).maximum(zero).minimum(of(6.0));
     if op == Map::Gelu {
         return with_normal(simd, [x, x], results, |_, x, (cdf, _)| x * cdf);
+    }
+    if op == Map::GeluGrad {
+        let formula = |grad, x, (cdf, pdf)| grad * (cdf + x * pdf);
+        return with_normal(simd, [x, operands[1]], results, formula);
     }
     table! { op, operands, results;
         Map::LeakyRelu(slope) => |a| if a > zero { a } else { of(slope) * a },
@@ -150,6 +146,13 @@ fn activations<T: Real>(op: Map, operands: &Operands<T>, results: &mut Results<T
         Map::Silu => |a| a * sigmoid(simd, a),
         Map::GeluTanh => |a| a * sigmoid(simd, gelu_argument(a).0),
         Map::Mish => |a| a * a.exp(simd).log1p(simd).tanh(simd),
+        Map::LeakyReluGrad(slope) => |a, b| if b > zero { a } else { of(slope) * a },
+        Map::ReluGrad => |a, b| if b <= zero { zero } else { a },
+        Map::Relu6Grad => |a, b| if (b <= zero) | (b >= of(6.0)) { zero } else { a },
+        Map::HardswishGrad => |a, b| if b <= of(-3.0) { zero }
+            else if b < of(3.0) { a * (b / of(3.0) + of(0.5)) } else { a },
+        Map::GeluTanhGrad => |a, b| a * gate_slope(simd, b, gelu_argument(b)),
+        Map::SiluGrad => |a, b| a * gate_slope(simd, b, (b, T::ONE)),
     }
 }
 
@@ -349,6 +352,14 @@ impl<T: Real> Apply for T {
             let [to, from] = [to, from].map(|start| Ptr::new(start, len).cast());
             // SAFETY: `T` is `f32`, and the two slices have `len` elements.
             unsafe { activation.apply_flat(isa, to, from, len) };
+            return Ok(());
+        }
+        if let Some(slope) = Slope::new(op).filter(|_| is_f32::<T>()) {
+            let len = results.len();
+            let to = results.as_mut_ptr().cast_const().cast();
+            let starts = [to, operands[0][..len].as_ptr(), operands[1][..len].as_ptr()];
+            // SAFETY: `T` is `f32`, and the three slices have `len` elements.
+            unsafe { slope.apply_flat(isa, starts.map(|start| Ptr::new(start, len).cast()), len) };
             return Ok(());
         }
         let is_done = vectorize_streaming!(isa, T, |_| on_numbers(op, operands, results)

@@ -6,6 +6,7 @@
 
 mod activation;
 mod formulas;
+mod four;
 pub(crate) mod halves;
 mod math;
 #[cfg(target_arch = "aarch64")]
@@ -13,6 +14,7 @@ mod neon;
 mod number;
 mod portable;
 mod ptr;
+mod slope;
 mod vector;
 #[cfg(target_arch = "x86_64")]
 mod x86;
@@ -26,6 +28,7 @@ pub(crate) use number::{
 };
 pub(crate) use portable::PORTABLE;
 pub(crate) use ptr::Ptr;
+pub(crate) use slope::{GradRows, Products, Slope};
 pub(crate) use vector::{Float, Permutation, Vector};
 
 /// An instruction set that this machine runs. Only detection can make one.

@@ -129,6 +129,7 @@ impl<'a> Prologue<'a> {
                         columns: own.len(),
                         scale,
                         shift,
+                        residual: None,
                     };
                     // SAFETY: the caller's promise; these pixels and channels lie in the part.
                     unsafe { self.activation.apply(isa, &rows) };

@@ -6,7 +6,7 @@ use faltung_core::{Array, SparseRows};
 pub use faltung_core::{text, warn};
 pub use ranks::*;
 
-pub use crate::context::{is_direct_conv, replace_direct_conv};
+pub use crate::context::{is_direct_conv, replace_direct_conv, with_grad_enabled, with_pool};
 pub use crate::io::elements::widen_integers;
 pub use crate::io::json::read as read_json;
 pub use crate::names::{first_names, name_text};
@@ -36,6 +36,18 @@ pub fn download(tensor: &Tensor, bytes: &mut [u8]) -> Result<()> {
 /// The tensor itself if its memory is not shared, and otherwise a copy.
 pub fn owned(mut tensor: Tensor) -> Result<Tensor> {
     if tensor.array_mut().is_some() { Ok(tensor) } else { tensor.deep_clone() }
+}
+
+/// Whether another tensor has this one's memory.
+pub fn is_shared(tensor: &Tensor) -> bool {
+    tensor.is_shared()
+}
+
+/// A tensor with the shape and the place in the autograd graph of `tensor`, which does not keep its
+/// elements alive.
+pub fn without_data(tensor: &Tensor) -> Result<Tensor> {
+    let zero = Tensor::zeros_with([], crate::Create::like(tensor))?;
+    Ok(zero.expand(tensor.shape())?.with_edge(tensor.edge().cloned()))
 }
 
 /// The product of `matrix` and each line of floats along `dim`.

@@ -6,7 +6,7 @@ use super::norm::{affine, options};
 use super::state::Cell;
 use super::{Buffer, Mode, Module, Param, Visitor, layer};
 use crate::ops::{AllReduce, named};
-use crate::{Tensor, context, no_grad};
+use crate::{Activation, Norm, Tensor, context, no_grad};
 
 /// Normalises each channel over `RANK` axes, and over the batch or not. Name it by an alias such as
 /// [`BatchNorm2d`] or [`InstanceNorm2d`].
@@ -146,8 +146,26 @@ impl<const RANK: usize, const OVER_BATCH: bool> ChannelNorm<RANK, OVER_BATCH> {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        self.forward_fused(input, None, Activation::Identity)
+    }
+
+    /// `activation(forward(input) + residual)`. On the CPU that takes no more passes over memory
+    /// than the norm alone, forward or backward.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let (layer, x) = (nn::BatchNorm1d::new(1)?.eps(0.), Tensor::new([[0f32], [2.]])?);
+    /// assert_eq!(layer.forward_fused(&x, Some(&x), Activation::Relu)?, [[0.], [3.]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn forward_fused(
+        &self,
+        input: &Tensor,
+        residual: Option<&Tensor>,
+        activation: Activation,
+    ) -> Result<Tensor> {
         if !OVER_BATCH && input.rank() == RANK + 1 {
-            return self.forward(&input.unsqueeze(0)?)?.squeeze(0);
+            return self.forward_fused(&input.unsqueeze(0)?, residual, activation)?.squeeze(0);
         }
         named(Self::NAME, || {
             let (shape, channels, dims) = (input.shape(), self.channels, RANK + 2);
@@ -159,6 +177,7 @@ impl<const RANK: usize, const OVER_BATCH: bool> ChannelNorm<RANK, OVER_BATCH> {
             );
             let options = options([&self.weight, &self.bias], self.eps)
                 .all_reduce(self.all_reduce.get().filter(|_| self.mode.is_training()));
+            let options = residual.into_iter().fold(options.activation(activation), Norm::residual);
             let normalise =
                 if OVER_BATCH { Tensor::batch_norm_training } else { Tensor::instance_norm };
             let Some(Running { mean, var, batches }) = &self.running else {

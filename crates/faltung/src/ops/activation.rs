@@ -1,11 +1,10 @@
 //! Activation functions.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
-
 use faltung_core::{Fused, Layout, Map, PerDim, Result, ensure};
 
 use super::along_dim::fused;
-use super::elementwise::{fused_into, map, try_map};
+use super::elementwise::{map, try_map};
+use super::slope::piecewise_linear_grad;
 use super::unary::Save;
 use super::{named, same_floats};
 use crate::autograd::Record;
@@ -97,21 +96,14 @@ fn unless_recorded(
 }
 
 impl Tensor {
-    /// Applies the activation `op` to floats. The backward pass uses the fused kernel `gradient`.
-    /// Where that cannot be used, as for a second derivative, it multiplies by the derivative
-    /// `slope(x)`.
-    fn activation(
-        &self,
-        name: &'static str,
-        [op, gradient]: [Map; 2],
-        slope: fn(&Tensor) -> Result<Tensor>,
-    ) -> Result<Tensor> {
+    /// Applies to floats an activation whose gradient is computed from its input.
+    fn smooth(&self, activation: Activation) -> Result<Tensor> {
+        let (op, name) = activation.kernel();
         named(name, || {
             same_floats([("input", self)])?;
-            let rule = move |grad, [x]: &[Tensor; 1]| {
-                fused_into(gradient, grad, x, &[x], |grad| grad.mul(slope(x)?))
-            };
-            Record::new(name, &map(op, &[self])?).consuming(self, [self], rule).finish()
+            Record::new(name, &map(op.expect("it is not the identity"), &[self])?)
+                .consuming(self, [self], move |grad, [x]| activation.gradient(grad, x))
+                .finish()
         })
     }
 
@@ -215,11 +207,7 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn gelu(&self) -> Result<Tensor> {
-        self.activation("gelu", [Map::Gelu, Map::GeluGrad], |x| {
-            let density =
-                x.square()?.mul(-0.5)?.exp()?.mul(FRAC_2_SQRT_PI * FRAC_1_SQRT_2 / 2.0)?;
-            x.mul(FRAC_1_SQRT_2)?.erf()?.add(1)?.mul(0.5)?.add(x.mul(density)?)
-        })
+        self.smooth(Activation::Gelu)
     }
 
     /// [`gelu`](Tensor::gelu) as PyTorch computes it with `approximate="tanh"`.
@@ -230,11 +218,7 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn gelu_tanh(&self) -> Result<Tensor> {
-        self.activation("gelu_tanh", [Map::GeluTanh, Map::GeluTanhGrad], |x| {
-            let (linear, cubic) =
-                (x.mul(2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2)?, x.square()?.mul(0.044715)?);
-            gated_slope(&linear.mul(cubic.add(1)?)?, &linear.mul(cubic.mul(3)?.add(1)?)?)
-        })
+        self.smooth(Activation::GeluTanh)
     }
 
     /// Each element times its sigmoid.
@@ -245,7 +229,7 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn silu(&self) -> Result<Tensor> {
-        self.activation("silu", [Map::Silu, Map::SiluGrad], |x| gated_slope(x, x))
+        self.smooth(Activation::Silu)
     }
 
     /// The first half of `dim`, times the sigmoid of the second.
@@ -277,9 +261,7 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn hardswish(&self) -> Result<Tensor> {
-        self.activation("hardswish", [Map::Hardswish, Map::HardswishGrad], |x| {
-            x.div(3)?.add(0.5)?.where_or(&x.lt(3)?, 1)?.masked_fill(&x.le(-3)?, 0)
-        })
+        self.smooth(Activation::Hardswish)
     }
 
     /// A line from 0 at -3 to 1 at 3, and constant outside.
@@ -394,22 +376,6 @@ impl Tensor {
             (1..rank).map(|dim| if dim == 1 { self.numel() } else { 1 }).collect();
         self.reshaped(&shape)
     }
-}
-
-/// The backward pass of a piecewise linear function such as ReLU. The kernel `op` multiplies `grad`
-/// by the slope that `saved` selects.
-pub(super) fn piecewise_linear_grad(op: Map, grad: &Tensor, saved: &Tensor) -> Result<Tensor> {
-    Record::new("gate", &map(op, &[grad, saved])?)
-        .input(grad, [saved], move |grad, [saved]| piecewise_linear_grad(op, grad, saved))
-        .input(saved, [], |grad, []| grad.zeros_like())
-        .finish()
-}
-
-/// The derivative of `x * sigmoid(argument)`, where `growth` is `x` times the derivative of
-/// `argument`.
-fn gated_slope(argument: &Tensor, growth: &Tensor) -> Result<Tensor> {
-    let gate = argument.sigmoid()?;
-    gate.mul(gate.subtracted_from(1)?.mul(growth)?.add(1)?)
 }
 
 /// Runs a fused softmax kernel on `[rows, len, 1]`. Gives `None` if the softmax dimension is not

@@ -1,11 +1,28 @@
 //! Arithmetic on two operands, which broadcast and may be plain numbers.
 
-use faltung_core::{DType, Map, Result, ensure};
+use faltung_core::{DType, Fused, Map, PerDim, Result, ensure};
 
+use super::collapsed::Collapsed;
 use super::elementwise::{as_float, map, map_as, promoted};
 use super::named;
-use crate::Tensor;
 use crate::autograd::Record;
+use crate::{Create, Tensor, is_grad_enabled};
+
+/// The gradient of a factor of this `shape`, or terms that the engine sums to it. For a factor that
+/// is broadcast, as the gate of a squeeze-and-excite block is, the products are never stored.
+fn factor_gradient(grad: &Tensor, other: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    const MIN_TERMS: usize = 16;
+    let is_alike = other.shape() == grad.shape() && other.dtype() == grad.dtype();
+    if is_alike && !is_grad_enabled() && grad.numel() >= MIN_TERMS * shape.iter().product::<usize>()
+    {
+        let (lines, zero) =
+            (Collapsed::along(other, shape)?, Tensor::zeros_with([], Create::like(grad))?);
+        if let Some([_, sums]) = lines.run(Fused::CentredSums, &[grad, other], Some(&zero))? {
+            return Ok(sums);
+        }
+    }
+    grad.mul(other)
+}
 
 impl Tensor {
     /// The sum of each pair of elements.
@@ -71,9 +88,13 @@ impl Tensor {
     pub fn mul(&self, other: impl Into<Tensor>) -> Result<Tensor> {
         let other = &other.into();
         named("mul", || {
+            let rule = |factor: &Tensor| {
+                let shape = PerDim::from_slice(factor.shape());
+                move |grad: &Tensor, [other]: &[Tensor; 1]| factor_gradient(grad, other, &shape)
+            };
             Record::new("mul", &map(Map::Mul, &[self, other])?)
-                .input(self, [other], |grad, [other]| grad.mul(other))
-                .input(other, [self], |grad, [own]| grad.mul(own))
+                .input(self, [other], rule(self))
+                .input(other, [self], rule(other))
                 .finish()
         })
     }

@@ -2,9 +2,9 @@
 
 use faltung_core::{Array, DType, Layout, Map, Result, ensure};
 
-use super::activation::piecewise_linear_grad;
 use super::elementwise::map;
 use super::named;
+use super::slope::piecewise_linear_grad;
 use super::unary::Save;
 use crate::autograd::Record;
 use crate::{Tensor, is_grad_enabled};

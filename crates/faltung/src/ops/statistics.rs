@@ -1,10 +1,8 @@
 //! Reductions that are made of others.
 
-use std::ops::Range;
+use faltung_core::{DType, Fused, Reduce, Result};
 
-use faltung_core::{DType, Fused, PerDim, Reduce, Result};
-
-use super::along_dim::{fused, inverse};
+use super::collapsed::Collapsed;
 use super::elementwise::as_float;
 use super::reduce::Shapes;
 use super::{named, same_floats};
@@ -218,66 +216,6 @@ impl Tensor {
 fn root(power: &Tensor, p: f64) -> Result<Tensor> {
     let zeros = &power.eq(0)?;
     power.masked_fill(zeros, 1)?.pow(1.0 / p)?.masked_fill(zeros, 0f64.powf(1.0 / p))
-}
-
-/// How to view a tensor as `[outer, length, inner]` for a reduction kernel. With the dimensions in
-/// memory order, `length` is the longest run of adjacent reduced ones.
-pub(super) struct Collapsed {
-    order: PerDim<usize>,
-    sizes: [usize; 3],
-    /// The shape in memory order, with size 1 on that run.
-    partial: PerDim<usize>,
-    /// The reduced dimensions outside the run.
-    pub rest: PerDim<isize>,
-}
-
-impl Collapsed {
-    pub fn new(input: &Tensor, reduced: &[bool]) -> Result<Collapsed> {
-        let order = input.memory_order()?;
-        let mut partial: PerDim<usize> = order.iter().map(|&dim| input.shape()[dim]).collect();
-        // A size of 1 interrupts no run.
-        let is_kept = |at: &usize| !reduced[order[*at]] && partial[*at] != 1;
-        let run = |start: usize| start..(start..order.len()).find(is_kept).unwrap_or(order.len());
-        let length = |run: &Range<usize>| partial[run.clone()].iter().product::<usize>();
-        let starts = (0..=order.len()).filter(|&at| at == 0 || is_kept(&(at - 1)));
-        let Range { start, end } = starts.map(run).max_by_key(length).expect("one starts at 0");
-        let sizes = [&partial[..start], &partial[start..end], &partial[end..]]
-            .map(|sizes| sizes.iter().product());
-        let rest = (0..start)
-            .chain(end..order.len())
-            .filter(|&at| reduced[order[at]] && partial[at] != 1)
-            .map(|at| order[at] as isize)
-            .collect();
-        partial[start..end].fill(1);
-        Ok(Collapsed { order, sizes, partial, rest })
-    }
-
-    /// Runs a kernel that reduces `length` to two results, or gives `None` if the device lacks it.
-    /// The `full` inputs have the tensor's shape, and `per_line` broadcasts to the results' shape.
-    /// The results have the tensor's dimensions, with size 1 on the reduced run.
-    pub fn run(
-        &self,
-        op: Fused,
-        full: &[&Tensor],
-        per_line: Option<&Tensor>,
-    ) -> Result<Option<[Tensor; 2]>> {
-        let fold =
-            |input: &Tensor, shape: &[usize]| input.detach().permuted(&self.order)?.expanded(shape);
-        let mut inputs = full
-            .iter()
-            .map(|input| input.detach().permuted(&self.order)?.reshaped(&self.sizes))
-            .collect::<Result<Vec<_>>>()?;
-        inputs.extend(
-            per_line
-                .map(|input| fold(input, &self.partial)?.reshaped(&[self.sizes[0], self.sizes[2]]))
-                .transpose()?,
-        );
-        let Some([first, second]) = fused(op, &Vec::from_iter(&inputs), [&self.partial; 2])? else {
-            return Ok(None);
-        };
-        let back = inverse(&self.order);
-        Ok(Some([first.permuted(&back)?, second.permuted(&back)?]))
-    }
 }
 
 /// The mean and the uncorrected variance, untracked, with size 1 on the `reduced` dimensions.

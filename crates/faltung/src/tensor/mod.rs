@@ -156,6 +156,11 @@ impl Tensor {
         (array.buffer.is_unique() && !array.layout.may_overlap()).then_some(array)
     }
 
+    /// Whether a clone or a view of this tensor exists.
+    pub(crate) fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1 || !self.0.array.buffer.is_unique()
+    }
+
     /// The array, for a kernel that replaces it. Its buffer may be shared, which the kernel must
     /// check before it writes there.
     pub(crate) fn array_to_replace(&mut self) -> &mut Array {

@@ -4,14 +4,17 @@ use faltung_core::{Array, Layout, Pass, PerDim, Result};
 use faltung_cpu::Prologue;
 use smallvec::SmallVec;
 
-use super::primitive::{Convolution, Epilogue};
+use super::primitive::{Convolution, PostOps};
 use super::{Conv, checked, spatial_rank};
+use crate::autograd::{Few, Record};
 use crate::device::if_supported;
-use crate::ops::{is_broadcast_to, named};
+use crate::ops::collapsed::Collapsed;
+use crate::ops::epilogue::{Epilogue, Point, gradient_and_sums};
+use crate::ops::named;
 use crate::{Activation, Device, Tensor, context};
 
-/// `activation(convolution + bias + residual)`. It is one pass over memory unless a gradient is
-/// recorded.
+/// `activation(convolution + bias + residual)`. It is one pass over memory, unless the gradient of
+/// a smooth activation needs the sum too.
 #[expect(missing_docs, reason = "the formula names the fields")]
 pub struct FusedConv<'a> {
     pub weight: &'a Tensor,
@@ -32,8 +35,9 @@ pub struct FusedInput<'a> {
 }
 
 impl Tensor {
-    /// `activation(convolution + bias + residual)`, in the rank that the weight has, and in one
-    /// pass unless a gradient is recorded.
+    /// `activation(convolution + bias + residual)`, in the rank that the weight has. It is one
+    /// pass over memory. If a gradient is recorded, an activation other than the ReLUs takes a
+    /// second.
     ///
     /// Like any convolution, it keeps the packed weight for the next call under
     /// [`no_grad`](crate::no_grad), or if neither the weight nor the input is tracked.
@@ -55,8 +59,8 @@ impl Tensor {
         FusedConv { weight, bias, options, is_transposed: false, residual, activation }.run(self)
     }
 
-    /// `activation(linear + bias + residual)`, in one pass unless a gradient is recorded. It keeps
-    /// the packed weight as [`fused_conv`](Tensor::fused_conv) does.
+    /// `activation(linear + bias + residual)`, with the passes and the packed weight of
+    /// [`fused_conv`](Tensor::fused_conv).
     ///
     /// ```
     /// # use faltung::*;
@@ -79,10 +83,11 @@ impl Tensor {
                 && bias.is_none_or(|own| own.shape() == [outputs])
                 && let shape = self.shape_with(self.rank() - 1, outputs)
                 && residual.is_none_or(|own| *own.shape() == *shape)
-                && !records([self, weight].into_iter().chain(bias).chain(residual))
+                && let rows = self.numel() / inputs
+                && (rows >= inputs.max(outputs)
+                    || !records([self, weight].into_iter().chain(bias).chain(residual)))
             {
                 // The rows are the pixels of a convolution with one tap.
-                let rows = self.numel() / inputs;
                 let image = |x: &Tensor, width| x.reshaped(&[1, rows, width])?.transpose(1, 2);
                 let residual = residual.map(|own| image(own, outputs)).transpose()?;
                 let (weight, x) = (&weight.unsqueeze(2)?, image(self, inputs)?);
@@ -90,7 +95,7 @@ impl Tensor {
                     x.fused_conv(weight, bias, Conv::new(), residual.as_ref(), activation)?;
                 return sums.transpose(1, 2)?.reshaped(&shape);
             }
-            finish(self.linear(weight, bias)?, residual, activation)
+            Epilogue { residual, activation }.apply(self.linear(weight, bias)?)
         })
     }
 }
@@ -99,46 +104,88 @@ fn records<'a>(mut operands: impl Iterator<Item = &'a Tensor>) -> bool {
     operands.any(Tensor::needs_rule)
 }
 
-fn finish(mut sum: Tensor, residual: Option<&Tensor>, activation: Activation) -> Result<Tensor> {
-    match residual {
-        Some(residual) if is_broadcast_to(residual, &sum) => sum.add_(residual)?,
-        Some(residual) => sum = sum.add(residual)?,
-        None => {}
-    }
-    sum.activate_(activation)?;
-    Ok(sum)
-}
-
 impl FusedConv<'_> {
     fn pass(&self) -> Pass {
         if self.is_transposed { Pass::InputGrad } else { Pass::Forward }
     }
 
-    /// The convolution and its epilogue, if they can be one call of a kernel.
-    fn single_pass(&self, input: &Tensor) -> Result<Option<(Convolution, Epilogue<'_>)>> {
-        let FusedConv { weight, bias, residual, .. } = *self;
-        let operands = [input, weight].into_iter().chain(bias).chain(residual);
-        if !self.options.is_plain() || input.rank() != weight.rank() || records(operands) {
+    fn operands<'a>(&'a self, input: &'a Tensor) -> impl Iterator<Item = &'a Tensor> {
+        [input, self.weight].into_iter().chain(self.bias).chain(self.residual)
+    }
+
+    /// The convolution, if one call of its kernel can also add the residual.
+    fn single_pass(&self, input: &Tensor) -> Result<Option<Convolution>> {
+        if !self.options.is_plain() || input.rank() != self.weight.rank() {
             return Ok(None);
         }
-        let convolution = checked(self.pass(), input, weight, bias, &self.options)?;
+        let convolution = checked(self.pass(), input, self.weight, self.bias, &self.options)?;
         let shape = convolution.geometry.result_shape(self.pass());
-        let fits =
-            residual.is_none_or(|own| *own.shape() == *shape && own.dtype() == input.dtype());
-        let epilogue = Epilogue { bias, residual, activation: self.activation.kernel().0 };
-        Ok(fits.then_some((convolution, epilogue)))
+        let fits = |own: &Tensor| *own.shape() == *shape && own.dtype() == input.dtype();
+        Ok(self.residual.is_none_or(fits).then_some(convolution))
+    }
+
+    fn post_ops(&self, activation: Activation) -> PostOps<'_> {
+        PostOps { bias: self.bias, residual: self.residual, activation: activation.kernel().0 }
     }
 
     /// The result for a stored input.
     pub fn run(&self, input: &Tensor) -> Result<Tensor> {
         named("fused_conv", || {
-            let rank = spatial_rank(self.weight.shape())?;
-            if let Some((convolution, epilogue)) = self.single_pass(input)? {
-                return convolution.compute(self.pass(), [input, self.weight], epilogue);
+            let (rank, pass) = (spatial_rank(self.weight.shape())?, self.pass());
+            let FusedConv { weight, bias, residual, activation, .. } = *self;
+            match self.single_pass(input)? {
+                Some(own) if !records(self.operands(input)) => {
+                    own.compute(pass, [input, weight], self.post_ops(activation))
+                }
+                Some(own) if activation.has_slope_of_output() => {
+                    self.record(&own, input, activation)
+                }
+                Some(own) => Epilogue { residual: None, activation }.apply(self.record(
+                    &own,
+                    input,
+                    Activation::Identity,
+                )?),
+                None => Epilogue { residual, activation }.apply(input.convolve(
+                    rank,
+                    pass,
+                    weight,
+                    bias,
+                    &self.options,
+                )?),
             }
-            let sum = input.convolve(rank, self.pass(), self.weight, self.bias, &self.options)?;
-            finish(sum, self.residual, self.activation)
         })
+    }
+
+    /// The tracked result with an `activation` whose slope follows from its output. One pass of the
+    /// backward pass applies that slope and sums the gradient of the bias.
+    fn record(&self, own: &Convolution, input: &Tensor, activation: Activation) -> Result<Tensor> {
+        let (pass, operands) = (self.pass(), [input, self.weight]);
+        let output = own.compute(pass, operands, self.post_ops(activation))?;
+        // The convolution's rules do not read its result, so the output can stand for that.
+        if activation == Activation::Identity {
+            let sum = own.record(pass, operands, self.bias, &output)?;
+            let Some(residual) = self.residual else { return Ok(sum) };
+            let pass_on = |grad: &Tensor, []: &[Tensor; 0]| Ok(grad.clone());
+            let record = Record::new("add", &output);
+            return record.input(&sum, [], pass_on).input(residual, [], pass_on).finish();
+        }
+        let sum = own.record(pass, operands, None, &output)?;
+        let bias = self.bias.map(|bias| bias.along_channels(output.rank())).transpose()?;
+        let inputs = Few::from_iter([&sum].into_iter().chain(self.residual).chain(&bias));
+        let (count, has_bias) = (inputs.len(), bias.is_some());
+        let record = Record::new(activation.kernel().1, &output);
+        let record = record.inputs(&inputs, &[&output], move |mut ctx| {
+            let (grad, [value]) = (ctx.take(), ctx.saved());
+            let others = PerDim::from_iter((0..value.rank()).map(|dim| dim != 1));
+            let (lines, point) = (Collapsed::new(value, &others)?, Point { value, factors: None });
+            let (grad, sums) = gradient_and_sums(activation, grad, point, &lines, None)?;
+            let mut grads = Few::from_elem(Some(grad), count);
+            if let Some([of_bias, _]) = sums.filter(|_| has_bias) {
+                grads[count - 1] = Some(of_bias);
+            }
+            Ok(grads)
+        });
+        record.finish()
     }
 
     /// The result for an input that is computed block by block, and never stored. It is `None`
@@ -147,7 +194,8 @@ impl FusedConv<'_> {
         let FusedInput { parts, scale, shift, activation } = *input;
         let (first, all) = (parts[0], || parts.iter().copied().chain(scale).chain(shift));
         let is_on_cpu = all().chain([self.weight]).all(|own| own.device() == Device::cpu());
-        if !is_on_cpu || records(all()) || spatial_rank(self.weight.shape()).is_err() {
+        let is_recorded = records(all().chain(self.operands(first)));
+        if !is_on_cpu || is_recorded || spatial_rank(self.weight.shape()).is_err() {
             return Ok(None);
         }
         let channels = parts.iter().map(|part| part.shape().get(1).unwrap_or(&0)).sum();
@@ -167,12 +215,12 @@ impl FusedConv<'_> {
         let shape = &first.shape_with(1, channels);
         let single = Layout::contiguous(&[])?.expand(shape)?;
         let input = Tensor::from_array(first.array().view(single), Device::cpu());
-        let Some((convolution, epilogue)) = self.single_pass(&input)? else { return Ok(None) };
+        let Some(convolution) = self.single_pass(&input)? else { return Ok(None) };
         let cpu = context::cpu()?;
         let result = convolution.compute_by(
             self.pass(),
             [&input, self.weight],
-            epilogue,
+            self.post_ops(self.activation),
             |_, call, layout| cpu.conv_after(&prologue, call, layout),
         );
         if_supported(result)

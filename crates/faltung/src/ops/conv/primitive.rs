@@ -25,7 +25,7 @@ pub(in crate::ops) struct Convolution {
 
 /// What is fused into the end of a pass: `activation(result + bias + residual)`.
 #[derive(Clone, Copy, Default)]
-pub(in crate::ops) struct Epilogue<'a> {
+pub(in crate::ops) struct PostOps<'a> {
     pub bias: Option<&'a Tensor>,
     pub residual: Option<&'a Tensor>,
     pub activation: Option<Map>,
@@ -53,8 +53,8 @@ impl Convolution {
     }
 
     /// The untracked result of `pass`.
-    pub fn compute(&self, pass: Pass, [a, b]: [&Tensor; 2], epilogue: Epilogue) -> Result<Tensor> {
-        self.compute_by(pass, [a, b], epilogue, |backend, call, layout| backend.conv(call, layout))
+    pub fn compute(&self, pass: Pass, [a, b]: [&Tensor; 2], post_ops: PostOps) -> Result<Tensor> {
+        self.compute_by(pass, [a, b], post_ops, |backend, call, layout| backend.conv(call, layout))
     }
 
     /// The same with another kernel in place of the device's own.
@@ -62,10 +62,10 @@ impl Convolution {
         &self,
         pass: Pass,
         [a, b]: [&Tensor; 2],
-        epilogue: Epilogue,
+        post_ops: PostOps,
         kernel: impl Fn(&dyn Backend, &ConvCall, &Layout) -> Result<Buffer>,
     ) -> Result<Tensor> {
-        let (Epilogue { bias, residual, activation }, layout) = (epilogue, &self.layout(pass)?);
+        let (PostOps { bias, residual, activation }, layout) = (post_ops, &self.layout(pass)?);
         profile::describe(|| {
             let role = match pass {
                 Pass::Forward => "",
@@ -88,7 +88,18 @@ impl Convolution {
 
     /// The result of `pass`, with `bias` added to its channels.
     pub fn run(&self, pass: Pass, [a, b]: [&Tensor; 2], bias: Option<&Tensor>) -> Result<Tensor> {
-        let result = self.compute(pass, [a, b], Epilogue { bias, ..Epilogue::default() })?;
+        let result = self.compute(pass, [a, b], PostOps { bias, ..PostOps::default() })?;
+        self.record(pass, [a, b], bias, &result)
+    }
+
+    /// Gives `result` the gradient of `pass`, and of adding `bias`.
+    pub fn record(
+        &self,
+        pass: Pass,
+        [a, b]: [&Tensor; 2],
+        bias: Option<&Tensor>,
+        result: &Tensor,
+    ) -> Result<Tensor> {
         let (name, of_a, of_b) = match pass {
             Pass::Forward => ("conv", Pass::InputGrad, Pass::WeightGrad),
             Pass::InputGrad => ("conv_input_grad", Pass::Forward, Pass::WeightGrad),
@@ -104,7 +115,7 @@ impl Convolution {
                 convolution.run(wanted, operands, None)
             }
         };
-        let mut record = Record::new(self.name.unwrap_or(name), &result)
+        let mut record = Record::new(self.name.unwrap_or(name), result)
             .input(a, [b], rule(of_a, of_b))
             .input(b, [a], rule(of_b, of_a));
         if let Some(bias) = bias {

@@ -4,10 +4,11 @@ mod standardise;
 
 use faltung_core::{DType, PerDim, Result, bail, ensure};
 use smallvec::smallvec;
-use standardise::{mul_add, normalise_rows, standardise, standardise_across_ranks};
+use standardise::{normalise_rows, scale_and_shift, standardise, standardise_across_ranks};
 
+use super::epilogue::Epilogue;
 use super::{named, same_floats};
-use crate::{Create, Tensor, context, no_grad};
+use crate::{Activation, Create, Tensor, context, no_grad};
 
 /// The options of a normalisation.
 #[derive(Clone, Debug)]
@@ -18,6 +19,8 @@ pub struct Norm {
     eps: f64,
     momentum: f64,
     all_reduce: Option<AllReduce>,
+    residual: Option<Tensor>,
+    activation: Activation,
 }
 
 /// A differentiable sum of a tensor over all ranks, for synchronised batch norm.
@@ -25,7 +28,15 @@ pub(crate) type AllReduce = fn(&Tensor) -> Result<Tensor>;
 
 impl Default for Norm {
     fn default() -> Norm {
-        Norm { weight: None, bias: None, eps: 1e-5, momentum: 0.1, all_reduce: None }
+        Norm {
+            weight: None,
+            bias: None,
+            eps: 1e-5,
+            momentum: 0.1,
+            all_reduce: None,
+            residual: None,
+            activation: Activation::Identity,
+        }
     }
 }
 
@@ -96,6 +107,35 @@ impl Norm {
         Norm { momentum, ..self }
     }
 
+    /// Adds `residual` after the bias.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let x = Tensor::new([5., 5.])?;
+    /// assert_eq!(x.layer_norm([2], Norm::new().residual(&x))?, [5., 5.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn residual(self, residual: impl Into<Tensor>) -> Norm {
+        Norm { residual: Some(residual.into()), ..self }
+    }
+
+    /// Applies `activation` last. In batch and instance norm on the CPU, it and the
+    /// [`residual`](Norm::residual) take no pass over memory of their own, forward or backward.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let options = Norm::new().eps(0.).activation(Activation::Relu);
+    /// assert_eq!(Tensor::new([[1.], [5.]])?.batch_norm_training(None, options)?, [[0.], [1.]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn activation(self, activation: Activation) -> Norm {
+        Norm { activation, ..self }
+    }
+
+    fn epilogue(&self) -> Epilogue<'_> {
+        Epilogue { residual: self.residual.as_ref(), activation: self.activation }
+    }
+
     /// The weight and the bias, which must have `shape`, in the dtype of `wide`. They default to
     /// ones and zeros.
     fn affine(&self, input: &Tensor, wide: &Tensor, shape: &[usize]) -> Result<[Tensor; 2]> {
@@ -144,12 +184,8 @@ impl Tensor {
                 .rsqrt()?
                 .mul(weight)?;
             let shift = bias.sub(parameter("mean", mean, self, channels)?.mul(&scale)?)?;
-            mul_add(
-                input,
-                &scale.along_channels(self.rank())?,
-                &shift.along_channels(self.rank())?,
-            )?
-            .to_dtype(self.dtype())
+            let [scale, shift] = [scale, shift].map(|factor| factor.along_channels(self.rank()));
+            scale_and_shift(input, [&scale?, &shift?], options.epilogue())?.to_dtype(self.dtype())
         })
     }
 
@@ -225,9 +261,11 @@ impl Tensor {
             (if over_batch { "batch_norm" } else { "instance_norm" }, [&weight?, &bias?]);
         let (output, [mean, variance]) = match options.all_reduce {
             Some(sum) => {
-                standardise_across_ranks(sum, count, input, &reduced, affine, options.eps)?
+                let (output, statistics) =
+                    standardise_across_ranks(sum, count, input, &reduced, affine, options.eps)?;
+                (options.epilogue().apply(output)?, statistics)
             }
-            None => standardise(name, input, reduced, affine, options.eps)?,
+            None => standardise(name, input, reduced, affine, options.eps, options.epilogue())?,
         };
         if let Some(running) =
             running.filter(|_| count > 0 && variance.numel() > 0 && !context::is_replaying())
@@ -265,14 +303,18 @@ impl Tensor {
             let [weight, bias] = options
                 .affine(self, input, &[channels])?
                 .map(|value| value.reshaped(&[groups, channels / groups, 1]));
+            // A residual has the shape of the result, and not that of the groups.
+            let mut parts = [options.epilogue(), Epilogue::default()];
+            parts.rotate_left(usize::from(options.residual.is_some()));
             let (output, _) = standardise(
                 "group_norm",
                 &input.reshaped(&grouped)?,
                 smallvec![false, false, true, true],
                 [&weight?, &bias?],
                 options.eps,
+                parts[0],
             )?;
-            output.reshaped(shape)?.to_dtype(self.dtype())
+            parts[1].apply(output.reshaped(shape)?)?.to_dtype(self.dtype())
         })
     }
 
@@ -298,9 +340,8 @@ impl Tensor {
             let size = [own[..own.len() - shape.len()].iter().product(), shape.iter().product()];
             let [weight, bias] =
                 options.affine(self, input, shape)?.map(|value| value.reshaped(&size[1..]));
-            normalise_rows(&input.reshaped(&size)?, [&weight?, &bias?], options.eps)?
-                .reshaped(own)?
-                .to_dtype(self.dtype())
+            let rows = normalise_rows(&input.reshaped(&size)?, [&weight?, &bias?], options.eps)?;
+            options.epilogue().apply(rows.reshaped(own)?)?.to_dtype(self.dtype())
         })
     }
 

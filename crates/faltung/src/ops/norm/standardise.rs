@@ -6,16 +6,66 @@ use smallvec::smallvec;
 use super::AllReduce;
 use crate::autograd::{Few, Record};
 use crate::ops::along_dim::fused;
-use crate::ops::elementwise::{fused_into, map};
-use crate::ops::statistics::{Collapsed, composed_moments, moments};
-use crate::{Dims, Tensor, is_grad_enabled, keep};
+use crate::ops::collapsed::{Collapsed, broadcast_dims};
+use crate::ops::elementwise::fused_into;
+use crate::ops::epilogue::{Epilogue, Point, gradient_and_sums};
+use crate::ops::statistics::{composed_moments, moments};
+use crate::{Activation, Dims, Tensor, is_grad_enabled, keep};
 
-pub(super) fn mul_add(input: &Tensor, scale: &Tensor, shift: &Tensor) -> Result<Tensor> {
-    Record::new("mul_add", &map(Map::MulAdd, &[input, scale, shift])?)
-        .input(input, [scale], |grad, [scale]| grad.mul(scale))
-        .input(scale, [input], |grad, [input]| grad.mul(input))
-        .input(shift, [], |grad, []| Ok(grad.clone()))
-        .finish()
+fn mul_add(input: &Tensor, scale: &Tensor, shift: &Tensor) -> Result<Tensor> {
+    scale_and_shift(input, [scale, shift], Epilogue::default())
+}
+
+/// The `epilogue` of `input * scale + shift`, where the two factors have one shape.
+pub(super) fn scale_and_shift(
+    input: &Tensor,
+    [scale, shift]: [&Tensor; 2],
+    epilogue: Epilogue<'_>,
+) -> Result<Tensor> {
+    let lines = Collapsed::along(input, scale.shape())?;
+    let [fused, rest] = epilogue.split(input, &lines);
+    let output = fused.after_affine(input, &lines, [scale, shift])?;
+    let (activation, has_residual) = (fused.activation, fused.residual.is_some());
+    // The input is only saved for the gradient of the scale, or for the activation's.
+    let needs_input = scale.is_tracked() || activation != Activation::Identity;
+    let saved = [if needs_input { input } else { scale }, scale, shift];
+    let record = Record::new("mul_add", &output).inputs(
+        &Few::from_iter([input, scale, shift].into_iter().chain(fused.residual)),
+        &Few::from_iter(saved.into_iter().chain(saved_output(fused, &output))),
+        move |mut ctx| {
+            let (grad, [input, scale, shift]) = (ctx.take(), ctx.saved());
+            let point = slope_point(ctx.saved.get(3), input, [scale, shift]);
+            let zero = ctx.needed[1].then(|| scale.detach().zeros_like()).transpose()?;
+            let centred = zero.as_ref().map(|zero| [input, zero]);
+            let (grad, sums) = gradient_and_sums(activation, grad, point, &lines, centred)?;
+            let [of_shift, of_scale] = match sums {
+                Some(sums) => sums.map(Some),
+                None => [Some(grad.clone()), ctx.needed[1].then(|| grad.mul(input)).transpose()?],
+            };
+            let of_input = ctx.needed[0].then(|| grad.mul(scale)).transpose()?;
+            let of_residual = has_residual.then_some(Some(grad));
+            Ok([of_input, of_scale, of_shift].into_iter().chain(of_residual).collect())
+        },
+    );
+    let recorded = record.finish()?;
+    drop(output);
+    rest.apply(recorded)
+}
+
+/// The output, if the activation's slope must be taken there.
+fn saved_output<'a>(fused: Epilogue<'_>, output: &'a Tensor) -> Option<&'a Tensor> {
+    (fused.residual.is_some() && fused.activation != Activation::Identity).then_some(output)
+}
+
+fn slope_point<'a>(
+    saved_output: Option<&'a Tensor>,
+    input: &'a Tensor,
+    factors: [&'a Tensor; 2],
+) -> Point<'a> {
+    match saved_output {
+        Some(value) => Point { value, factors: None },
+        None => Point { value: input, factors: Some(factors) },
+    }
 }
 
 /// The gradients of the input, weight and bias of any normalisation over `dims`, composed of
@@ -49,56 +99,60 @@ pub(super) fn standardise(
     reduced: PerDim<bool>,
     [weight, bias]: [&Tensor; 2],
     eps: f64,
+    epilogue: Epilogue<'_>,
 ) -> Result<(Tensor, [Tensor; 2])> {
     let [mean, variance] = moments(input, &reduced)?;
     let scale = variance.add(eps)?.rsqrt()?;
     let slope = scale.mul(weight.detach())?;
-    let output = &map(Map::MulAdd, &[input, &slope, &bias.detach().sub(mean.mul(&slope)?)?])?;
-    let record = Record::new(name, output).inputs(
-        &[input, weight, bias],
-        &[input, weight, &mean, &scale],
+    let shift = bias.detach().sub(mean.mul(&slope)?)?;
+    // Along the reduced dimensions on which the weight is constant, all three gradients need only
+    // two sums: `Σ grad` and `Σ grad (input - mean)`.
+    let summed = reduced.iter().zip(broadcast_dims(input, weight.shape())).map(|(&a, b)| a && b);
+    let lines = Collapsed::new(input, &PerDim::from_iter(summed))?;
+    let [fused, rest] = epilogue.split(input, &lines);
+    let output = fused.after_affine(input, &lines, [&slope, &shift])?;
+    let (activation, has_residual) = (fused.activation, fused.residual.is_some());
+    let saved = [input, weight, bias, &mean, &scale, &slope, &shift];
+    let record = Record::new(name, &output).inputs(
+        &Few::from_iter([input, weight, bias].into_iter().chain(fused.residual)),
+        &Few::from_iter(saved.into_iter().chain(saved_output(fused, &output))),
         move |mut ctx| {
-            let (grad, [input, weight, mean, scale], dims) =
-                (ctx.take(), ctx.saved(), Dims::from_mask(&reduced));
-            // Along the reduced dimensions on which the weight is constant, all three gradients
-            // need only two sums: `Σ grad` and `Σ grad (input - mean)`.
-            let is_constant = |dim: usize| {
-                (dim + weight.rank())
-                    .checked_sub(input.rank())
-                    .is_none_or(|dim| weight.shape()[dim] == 1)
-            };
-            let collapsed = Collapsed::new(
-                input,
-                &(0..input.rank())
-                    .map(|dim| reduced[dim] && is_constant(dim))
-                    .collect::<PerDim<_>>(),
-            )?;
-            let sums = if is_grad_enabled() {
-                None
-            } else {
-                collapsed.run(Fused::CentredSums, &[&grad, input], Some(mean))?
-            };
+            let (grad, [input, weight, bias, mean, scale, slope, shift]) =
+                (ctx.take(), ctx.saved());
+            let dims = Dims::from_mask(&reduced);
+            let mut factors = [slope.clone(), shift.clone()];
+            if is_grad_enabled() && !activation.has_slope_of_output() {
+                // The activation's slope depends on the input through the statistics too.
+                let [mean, variance] = composed_moments(input, &dims)?;
+                let slope = variance.add(eps)?.rsqrt()?.mul(weight)?;
+                factors = [slope.clone(), bias.sub(mean.mul(slope)?)?];
+            }
+            let point = slope_point(ctx.saved.get(7), input, factors.each_ref());
+            let (grad, sums) =
+                gradient_and_sums(activation, grad, point, &lines, Some([input, mean]))?;
+            let of_residual = has_residual.then(|| ctx.needed[3].then(|| grad.clone()));
             let Some([of_bias, centred]) = sums else {
-                return gradients(&grad, input, weight, &dims, eps);
+                let own = gradients(&grad, input, weight, &dims, eps)?;
+                return Ok(own.into_iter().chain(of_residual).collect());
             };
             let (of_weight, count) = (centred.mul(scale)?, (input.numel() / mean.numel()) as f64);
             let average =
                 |sums: &Tensor| sums.mul(weight)?.sum(keep(dims.clone()))?.mul(scale)?.div(-count);
             let of_input = ctx.needed[0].then(|| {
-                let (of_grad, of_input) = (&scale.mul(weight)?, &average(&of_weight)?.mul(scale)?);
+                let of_input = &average(&of_weight)?.mul(scale)?;
                 let constant = &average(&of_bias)?.sub(of_input.mul(mean)?)?;
-                fused_into(
-                    Map::MulAddMulAdd,
-                    grad,
-                    input,
-                    &[of_grad, input, of_input, constant],
-                    |grad| grad.mul(of_grad)?.add(mul_add(input, of_input, constant)?),
-                )
+                let others = [slope, input, of_input, constant];
+                fused_into(Map::MulAddMulAdd, grad, input, &others, |grad| {
+                    grad.mul(slope)?.add(mul_add(input, of_input, constant)?)
+                })
             });
-            Ok(smallvec![of_input.transpose()?, Some(of_weight), Some(of_bias)])
+            let own = [of_input.transpose()?, Some(of_weight), Some(of_bias)];
+            Ok(own.into_iter().chain(of_residual).collect())
         },
     );
-    Ok((record.finish()?, [mean, variance]))
+    let recorded = record.finish()?;
+    drop(output);
+    Ok((rest.apply(recorded)?, [mean, variance]))
 }
 
 /// Normalises each row of a matrix.
