@@ -51,10 +51,9 @@ def _from_array(array: NDArray[Any], dtype: _DType) -> Tensor: ...
 def _from_capsule(capsule: object) -> Tensor: ...
 def _use_torch_threads(address: builtins.int) -> None: ...
 def _convolve(
-    capsules: list[Any],
-    wanted: tuple[str, list[builtins.int], builtins.bool],
-    steps: list[tuple[builtins.int, builtins.int, builtins.int]],
-    groups: builtins.int,
+    capsules: tuple[Any, Any, Any],
+    wanted: tuple[str, Sequence[builtins.int], builtins.bool],
+    options: tuple[Any, Any, Any, builtins.int],
     threads: builtins.int,
 ) -> Any: ...
 def _replace_grad_enabled(enabled: builtins.bool) -> builtins.bool: ...
@@ -115,6 +114,44 @@ class _Session:
         to_array: Callable[[str, str, Tensor], NDArray[Any]],
     ) -> _Session: ...
     def run(self, names: Sequence[str] | None, feed: dict[str, Any]) -> list[NDArray[Any]]: ...
+
+@final
+class _Slot: ...
+
+@final
+class _Builder:
+    def __new__(cls) -> _Builder: ...
+    def input(self, tensor: tuple[builtins.int, _DType] | None) -> _Slot: ...
+    def constant(self, capsule: Any) -> _Slot: ...
+    def call(
+        self,
+        function: Any,
+        arguments: list[Any],
+        results: list[tuple[builtins.int, _DType]],
+        name: str,
+    ) -> list[_Slot]: ...
+    def finish(
+        self,
+        outputs: list[_Slot],
+        orders: tuple[list[list[builtins.int]], list[list[builtins.int]]],
+        threads: builtins.int,
+    ) -> _Program: ...
+
+@final
+class _Program:
+    def run(
+        self, inputs: list[Any], tracked: Sequence[builtins.bool], threads: builtins.int
+    ) -> tuple[list[Any], _Tape]: ...
+
+@final
+class _Tape:
+    @property
+    def reads(self) -> list[builtins.bool]: ...
+    @property
+    def is_tracked(self) -> list[builtins.bool]: ...
+    def backward(
+        self, upstream: list[Any], retain: builtins.bool, threads: builtins.int
+    ) -> list[Any]: ...
 
 @final
 class Generator:

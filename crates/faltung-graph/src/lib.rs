@@ -23,6 +23,8 @@ mod passes;
 mod port;
 mod program;
 mod summary;
+#[doc(hidden)]
+pub mod torch;
 
 pub use model::{Load, Model, Outputs};
 pub use port::{Dim, Port};

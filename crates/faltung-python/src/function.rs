@@ -37,6 +37,10 @@ impl Function {
         Function { operation, place, role: Role::Plain }
     }
 
+    pub fn operation(&self) -> &'static Operation {
+        self.operation
+    }
+
     fn is_binary_operator(&self) -> bool {
         self.role != Role::Plain && self.operation.parameters.len() > 1
     }

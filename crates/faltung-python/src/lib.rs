@@ -107,6 +107,10 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.setattr("_OptimizerState", py.get_type::<optim::State>())?;
     module.setattr("_Graph", py.get_type::<onnx::Graph>())?;
     module.setattr("_Session", py.get_type::<onnx::Session>())?;
+    module.setattr("_Builder", py.get_type::<torch::Builder>())?;
+    module.setattr("_Slot", py.get_type::<torch::Slot>())?;
+    module.setattr("_Program", py.get_type::<torch::Program>())?;
+    module.setattr("_Tape", py.get_type::<torch::Tape>())?;
     module.setattr("_Indexed", convert::indexed(py)?)?;
     for function in [
         wrap_pyfunction!(_replace_grad_enabled, module)?,

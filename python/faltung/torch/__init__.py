@@ -1,4 +1,4 @@
-"""Runs the CPU convolutions of PyTorch programs on faltung."""
+"""Runs PyTorch programs on faltung: compiled with `backend="faltung"`, or only their convolutions."""
 
 import torch
 
@@ -7,5 +7,6 @@ if not hasattr(getattr(torch, "compiler", None), "is_exporting"):
 
 from ._mode import accelerated
 from ._modules import accelerate, restore
+from ._report import report
 
-__all__ = ["accelerate", "accelerated", "restore"]
+__all__ = ["accelerate", "accelerated", "report", "restore"]

@@ -9,7 +9,10 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from . import _eager
 from ._convolution import convolution
+from ._plan import Options
+from ._state import is_unobserved, needs_own_operators
 
 _PLAIN = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
 _TRANSPOSED = (*_PLAIN[:5], "output_padding", "groups", "dilation")
@@ -21,8 +24,6 @@ _SIGNATURES: dict[Callable[..., Any], tuple[int, tuple[str, ...]]] = {
     F.conv_transpose2d: (2, _TRANSPOSED),
     F.conv_transpose3d: (3, _TRANSPOSED),
 }
-# TorchScript is deprecated, so `torch.jit.is_tracing` may be missing. `bool()` then gives False.
-_is_tracing = getattr(getattr(torch, "jit", None), "is_tracing", bool)
 
 
 class accelerated(TorchFunctionMode, ContextDecorator):
@@ -39,30 +40,12 @@ class accelerated(TorchFunctionMode, ContextDecorator):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
-        if func in _SIGNATURES and not _needs_own_operators():
+        if func in _SIGNATURES and not needs_own_operators():
             rank, names = _SIGNATURES[func]
             result = _convolve(rank, "output_padding" in names, **dict(zip(names, args)), **kwargs)
             if result is not None:
                 return result
         return func(*args, **kwargs)
-
-
-def _needs_own_operators() -> bool:
-    """Whether autocast, export, tracing, functorch or forward AD needs PyTorch's own operators."""
-    return bool(
-        torch.is_autocast_enabled("cpu")
-        or _is_exporting()
-        or _is_tracing()
-        or torch._C._are_functorch_transforms_active()
-        or torch.autograd.forward_ad._current_level >= 0
-    )
-
-
-def _is_exporting() -> bool:
-    # In PyTorch 2.10, `is_exporting()` is always true under `torch.compile`, but the private flag
-    # behind it is correct. In the versions that lack the flag, the function is correct.
-    flag = getattr(torch.compiler, "_is_exporting_flag", None)
-    return torch.compiler.is_exporting() if flag is None else bool(flag)
 
 
 def _is_plain(tensor: Tensor, dtype: torch.dtype) -> bool:
@@ -75,8 +58,8 @@ def _is_plain(tensor: Tensor, dtype: torch.dtype) -> bool:
     )
 
 
-def _per_axis(value: Any, rank: int) -> list[Any]:
-    values = list(value) if isinstance(value, tuple | list) else [value]
+def _per_axis(value: Any, rank: int) -> tuple[Any, ...]:
+    values = tuple(value) if isinstance(value, tuple | list) else (value,)
     return values * rank if len(values) == 1 else values
 
 
@@ -106,7 +89,7 @@ def _convolve(
     is_batched = input.ndim == rank + 2
     input = input if is_batched else input.unsqueeze(0)
     if isinstance(padding, str):
-        if padding != "valid" and (padding != "same" or stride != [1] * rank):
+        if padding != "valid" and (padding != "same" or stride != (1,) * rank):
             return None
         totals = [
             step * (taps - 1) * (padding == "same")
@@ -118,5 +101,8 @@ def _convolve(
     padding = _per_axis(padding, rank)
     if any(len(values) != rank for values in (stride, padding, extra)):
         return None
-    result = convolution(input, weight, bias, stride, padding, dilation, transposed, extra, groups)
+    options = Options(stride, padding, dilation, transposed, extra, groups)
+    result = _eager.convolution(input, weight, bias, options) if is_unobserved() else None
+    if result is None:
+        result = convolution(input, weight, bias, *options)
     return result if is_batched else result.squeeze(0)

@@ -6,13 +6,18 @@ Only `__class__` changes, so a layer keeps its attributes and hooks, and can be 
 from collections.abc import Callable, Iterator
 from typing import Any, SupportsIndex, TypeVar
 
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules.conv import _ConvNd
 from torch.nn.utils.parametrize import is_parametrized
 
+from . import _eager
 from ._mode import accelerated
+from ._state import is_unobserved, needs_own_operators
 
 _Model = TypeVar("_Model", bound=nn.Module)
+_STOCK_LAYERS = {
+    getattr(nn, f"{kind}{rank}d") for kind in ("Conv", "ConvTranspose") for rank in (1, 2, 3)
+}
 
 
 def accelerate(model: _Model) -> _Model:
@@ -50,10 +55,27 @@ def _change_class(layer: nn.Module, change: Callable[[Any], type[Any]]) -> None:
         layer.__class__ = change(own)
 
 
+def _forward(layer: Any, input: Any) -> Any:
+    """The result of one of PyTorch's own layers, or `None` if it takes more than one convolution."""
+    stride, padding, dilation = layer.stride, layer.padding, layer.dilation
+    if not (type(stride) is type(padding) is type(dilation) is tuple and type(input) is Tensor):
+        return None
+    if layer.padding_mode != "zeros" or input.ndim != len(stride) + 2:
+        return None
+    options = stride, padding, dilation, layer.transposed, layer.output_padding, layer.groups
+    return _eager.convolution(input, layer.weight, layer.bias, options)
+
+
 class _Accelerated(nn.Module):
     _original: type[nn.Module]
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        # PyTorch's own layers are known to make one call, so they need no mode to intercept it.
+        is_plain = self._original in _STOCK_LAYERS and len(args) == 1 and not kwargs
+        if is_plain and is_unobserved() and not needs_own_operators():
+            result = _forward(self, args[0])
+            if result is not None:
+                return result
         with accelerated():
             return super().forward(*args, **kwargs)
 

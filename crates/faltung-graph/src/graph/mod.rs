@@ -11,7 +11,7 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use faltung::Tensor;
-pub(crate) use op::{Binary, Convolution, Op, Reduction, Transposed, Unary};
+pub(crate) use op::{Binary, Convolution, Op, Reduction, Statistics, Transposed, Unary};
 use smallvec::SmallVec;
 pub(crate) use window::{Padding, Window};
 
@@ -115,7 +115,7 @@ impl Values {
             Op::Conv(_) => widest.max(3),
             Op::MatMul if rank(0).min(rank(1)) >= 2 => widest,
             Op::Linear(_) => rank(0).max(1),
-            Op::BatchNorm { .. } | Op::LayerNorm { .. } | Op::Pad(_) | Op::Clamp => rank(0),
+            Op::Norm { .. } | Op::LayerNorm { .. } | Op::Pad(_) | Op::Clamp => rank(0),
             Op::Reduce { keep: true, .. } | Op::Permute(None) => rank(0),
             Op::Permute(Some(order)) => order.len(),
             Op::Reshape { .. } => self.constant(node.input(1)).map_or(0, Tensor::numel),

@@ -28,8 +28,9 @@ pub(crate) enum Op {
     MatMul,
     /// `x, weight, bias?, residual?`, with a weight of `[outputs, inputs]`.
     Linear(Activation),
-    /// `x, scale, bias, mean, variance`
-    BatchNorm { eps: f64 },
+    /// `x, weight?, bias?, residual?, mean?, variance?, momentum?`. If it computes statistics and
+    /// has running ones, their new values are its second and third outputs.
+    Norm { statistics: Statistics, eps: f64, activation: Activation },
     /// `x, scale?, bias?`, over the dimension `axis`, and unless `is_single` over all later ones.
     LayerNorm { axis: isize, is_single: bool, eps: f64 },
     /// `x, axes?`. No axes stand for all if `empty_is_all`, and otherwise for none.
@@ -87,6 +88,15 @@ pub(crate) enum Reduction {
     LogSumExp,
 }
 
+/// Where a norm gets its mean and its variance.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Statistics {
+    Running,
+    OfBatch,
+    OfInstance,
+    OfGroups(usize),
+}
+
 /// `activation(convolution + bias + residual)` of the input
 /// `input_activation(cat(x, part.., 1) * scale + shift)`.
 #[derive(Clone, Debug)]
@@ -114,6 +124,15 @@ pub(crate) struct Transposed {
 }
 
 impl Op {
+    /// The activation of a layer that has an epilogue. Its residual is its fourth input.
+    pub fn activation_mut(&mut self) -> Option<&mut Activation> {
+        match self {
+            Op::Conv(conv) => Some(&mut conv.activation),
+            Op::Linear(activation) | Op::Norm { activation, .. } => Some(activation),
+            _ => None,
+        }
+    }
+
     pub fn blocks(&self) -> &[Block] {
         match self {
             Op::If(branches) => &**branches,

@@ -31,7 +31,7 @@ pub(super) fn recognise(matcher: &mut Matcher<'_>, node: &Node) -> Result<Option
         .map(|(x, activation)| Replacement {
             op: Op::Unary(Unary::Activation(activation)),
             inputs: smallvec![x],
-            origin: node.origin.clone(),
+            ..node.into()
         }))
 }
 

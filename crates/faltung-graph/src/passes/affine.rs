@@ -3,7 +3,7 @@
 use faltung::{Activation, Create, DType, Result, Tensor};
 
 use super::matcher::{Matcher, Replacement, operands};
-use crate::graph::{ABSENT, Binary, Id, Node, Op};
+use crate::graph::{ABSENT, Binary, Id, Node, Op, Statistics};
 
 /// A layer with constant weights and no epilogue.
 struct Layer<'a> {
@@ -37,17 +37,16 @@ pub(super) fn into_weights(matcher: &mut Matcher<'_>, node: &Node) -> Result<Opt
 
 /// The factor and the term for each channel, if the node is a batch norm with constant operands.
 pub(super) fn of_batch_norm(matcher: &Matcher<'_>, node: &Node) -> Result<Option<[Tensor; 2]>> {
-    let vectors = [1, 2, 3, 4].map(|index| matcher.floats(node.input(index)));
-    let (&Op::BatchNorm { eps }, [Some(scale), Some(bias), Some(mean), Some(variance)]) =
-        (&node.op, vectors)
-    else {
+    let vectors = [1, 2, 4, 5].map(|index| matcher.floats(node.input(index)));
+    let Op::Norm { statistics: Statistics::Running, eps, .. } = &node.op else {
         return Ok(None);
     };
+    let [Some(scale), Some(bias), Some(mean), Some(variance)] = vectors else { return Ok(None) };
     let is_alike = |own: &Tensor| own.shape() == [scale.numel()] && own.dtype() == DType::F32;
     if !vectors.into_iter().flatten().all(is_alike) {
         return Ok(None);
     }
-    let factor = scale.div(variance.add(eps)?.sqrt()?)?;
+    let factor = scale.div(variance.add(*eps)?.sqrt()?)?;
     Ok(Some([factor.clone(), bias.sub(mean.mul(factor)?)?]))
 }
 

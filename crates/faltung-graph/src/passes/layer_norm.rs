@@ -11,7 +11,7 @@ pub(super) fn recognise(matcher: &mut Matcher<'_>, node: &Node) -> Result<Option
     Ok(standardised(matcher, node).map(|(x, axis, eps)| Replacement {
         op: Op::LayerNorm { axis, is_single: true, eps },
         inputs: smallvec![x],
-        origin: node.origin.clone(),
+        ..node.into()
     }))
 }
 

@@ -13,6 +13,6 @@ pub(super) fn from_matmul(matcher: &mut Matcher<'_>, node: &Node) -> Result<Opti
     Ok(Some(Replacement {
         op: Op::Linear(Activation::Identity),
         inputs: smallvec![node.input(0), weight],
-        origin: node.origin.clone(),
+        ..node.into()
     }))
 }

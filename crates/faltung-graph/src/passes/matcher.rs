@@ -17,6 +17,8 @@ pub(super) struct Replacement {
     pub inputs: Ids,
     /// The node whose name it goes by.
     pub origin: Origin,
+    /// Those of an absorbed node after its first. Only the block's outputs may use them.
+    pub further_outputs: Ids,
 }
 
 pub(super) struct Matcher<'a> {
@@ -40,7 +42,8 @@ fn rewrite_block(block: &mut Block, values: &mut Values, uses: &[usize], rule: R
             rewrite_block(inner, matcher.values, uses, rule)?;
         }
         let found = rule(&mut matcher, &node).map_err(|error| error.about(&node.origin))?;
-        if let Some(Replacement { op, inputs, origin }) = found {
+        if let Some(Replacement { op, inputs, origin, further_outputs }) = found {
+            node.outputs.extend(further_outputs);
             node = Node { op, inputs, origin, outputs: node.outputs };
         }
         matcher.values.infer(&node);
@@ -57,6 +60,7 @@ impl From<&Node> for Replacement {
             op: node.op.clone(),
             inputs: node.inputs.clone(),
             origin: node.origin.clone(),
+            further_outputs: node.outputs.iter().skip(1).copied().collect(),
         }
     }
 }

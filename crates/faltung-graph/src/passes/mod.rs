@@ -17,7 +17,8 @@ use matcher::{Rule, rewrite};
 
 use crate::graph::Graph;
 
-/// Each rule finds what those before it have left.
+/// Each rule finds what those before it have left. Those that fold a norm rely on it having no
+/// epilogue yet.
 const RULES: [Rule; 10] = [
     activations::recognise,
     layer_norm::recognise,
@@ -26,9 +27,9 @@ const RULES: [Rule; 10] = [
     padding::into_conv,
     affine::into_weights,
     one_hot::into_lookup,
-    epilogue::residual,
-    epilogue::activation,
+    epilogue::of_product,
     prologue::into_conv,
+    epilogue::of_norm,
 ];
 
 /// The constants that folding makes may take `budget` bytes.

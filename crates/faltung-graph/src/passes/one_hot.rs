@@ -29,11 +29,7 @@ pub(super) fn into_lookup(matcher: &mut Matcher<'_>, node: &Node) -> Result<Opti
     let inputs =
         smallvec![ids, classes, node.input(1), node.input(2), matcher.values.add_constant(table)];
     let function = Arc::new(|args: &mut Args<'_>| lookup(args).map(Tensor::into_results));
-    Ok(Some(Replacement {
-        op: Op::Call { function, is_pure: true },
-        inputs,
-        origin: node.origin.clone(),
-    }))
+    Ok(Some(Replacement { op: Op::Call { function, is_pure: true }, inputs, ..node.into() }))
 }
 
 /// The ids and the classes, if `id` is 1.0 where they are equal, and the classes are `0, 1, ..`

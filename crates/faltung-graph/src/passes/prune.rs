@@ -16,6 +16,8 @@ fn prune_block(block: &mut Block, is_live: &mut [bool]) {
     block.nodes.retain_mut(|node| {
         let is_needed = node.outputs.iter().any(|id| is_live[id.0]);
         if is_needed {
+            // An absorbed node is dead even if its replacement has taken over some of its outputs.
+            node.outputs.iter().for_each(|id| is_live[id.0] = false);
             node.inputs.iter().for_each(|id| is_live[id.0] = true);
             node.op.blocks_mut().iter_mut().for_each(|inner| prune_block(inner, is_live));
         }

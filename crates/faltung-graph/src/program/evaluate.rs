@@ -1,7 +1,7 @@
 //! What each operation computes.
 
 use faltung::internal::is_broadcast_to;
-use faltung::{DType, PadMode, Result, Tensor, keep};
+use faltung::{DType, Norm, PadMode, Result, Tensor, keep};
 use faltung_core::{PerDim, ensure};
 
 use super::{Args, IntoResults, Operand, Results, Value, layers};
@@ -26,7 +26,9 @@ impl Op {
             Op::Conv(ref convolution) => layers::conv(convolution, args),
             Op::MatMul => args.tensor(0)?.matmul(args.tensor(1)?),
             Op::Linear(activation) => layers::linear(activation, args),
-            Op::BatchNorm { eps } => layers::batch_norm(eps, args),
+            Op::Norm { statistics, eps, activation } => {
+                return layers::norm(statistics, Norm::new().eps(eps).activation(activation), args);
+            }
             Op::LayerNorm { axis, is_single, eps } => {
                 layers::layer_norm(axis, is_single, eps, args)
             }

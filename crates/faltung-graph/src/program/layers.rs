@@ -5,8 +5,8 @@ use faltung::{Activation, Conv, Norm, Result, Tensor};
 use faltung_core::{PerDim, bail, ensure};
 use smallvec::SmallVec;
 
-use super::Args;
-use crate::graph::{Convolution, Padding, Transposed, Window};
+use super::{Args, Results, Value};
+use crate::graph::{Convolution, Padding, Statistics, Transposed, Window};
 
 /// Applies `activation`, in place where that cannot be seen.
 pub(super) fn activate(mut x: Tensor, activation: Activation) -> Result<Tensor> {
@@ -109,15 +109,38 @@ pub(super) fn linear(activation: Activation, args: &Args<'_>) -> Result<Tensor> 
     args.tensor(0)?.fused_linear(args.tensor(1)?, args.optional(2)?, args.optional(3)?, activation)
 }
 
-pub(super) fn batch_norm(eps: f64, args: &Args<'_>) -> Result<Tensor> {
+pub(super) fn norm(statistics: Statistics, options: Norm, args: &Args<'_>) -> Result<Results> {
     let x = args.tensor(0)?;
-    let [scale, bias, mean, variance] =
-        [1, 2, 3, 4].map(|index| args.tensor(index)?.to_dtype(x.dtype()));
-    let options = Norm::new().eps(eps).weight(scale?).bias(bias?);
-    match x.rank() {
-        1 => x.unsqueeze(1)?.batch_norm(&mean?, &variance?, options)?.squeeze(1),
-        _ => x.batch_norm(&mean?, &variance?, options),
+    let cast = |index| args.optional(index)?.map(|own| own.to_dtype(x.dtype())).transpose();
+    let options = cast(1)?.into_iter().fold(options, Norm::weight);
+    let mut options = cast(2)?.into_iter().fold(options, Norm::bias);
+    if let Some(residual) = args.optional(3)? {
+        options = options.residual(if x.rank() == 1 {
+            residual.unsqueeze(-1)?
+        } else {
+            residual.clone()
+        });
     }
+    if args.has(6) {
+        options = options.momentum(args.float(6)?);
+    }
+    let mut running = cast(4)?.zip(cast(5)?).map(<[Tensor; 2]>::from);
+    let result = match (statistics, &mut running) {
+        (Statistics::Running, None) => bail!(Argument, "its mean or its variance is missing"),
+        (Statistics::Running, Some([mean, variance])) if x.rank() == 1 => {
+            x.unsqueeze(1)?.batch_norm(mean, variance, options)?.squeeze(-1)
+        }
+        (Statistics::Running, Some([mean, variance])) => x.batch_norm(mean, variance, options),
+        (Statistics::OfBatch, own) => {
+            x.batch_norm_training(own.as_mut().map(<[_; 2]>::each_mut), options)
+        }
+        (Statistics::OfInstance, own) => {
+            x.instance_norm(own.as_mut().map(<[_; 2]>::each_mut), options)
+        }
+        (Statistics::OfGroups(groups), _) => x.group_norm(groups, options),
+    };
+    let updated = running.filter(|_| statistics != Statistics::Running).into_iter().flatten();
+    Ok([result?].into_iter().chain(updated).map(Value::Tensor).collect())
 }
 
 pub(super) fn layer_norm(

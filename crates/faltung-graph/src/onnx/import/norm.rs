@@ -1,11 +1,11 @@
 //! Normalisations.
 
-use faltung::{Norm, Result, Tensor, keep};
+use faltung::{Activation, Norm, Result, Tensor, keep};
 use faltung_core::{PerDim, ensure};
 use smallvec::smallvec;
 
 use super::{Node, Table};
-use crate::graph::{Ids, Op};
+use crate::graph::{ABSENT, Ids, Op, Statistics};
 use crate::onnx::Element;
 use crate::program::axis;
 
@@ -34,7 +34,10 @@ fn batch_norm(node: &mut Node) -> Result<Ids> {
     let (eps, momentum) = (node.float("epsilon", 1e-5)?, node.float("momentum", 0.9)?);
     ensure!(node.flag("spatial", true)?, Unsupported, "faltung needs spatial to be 1");
     if !node.flag("training_mode", false)? {
-        return node.op(Op::BatchNorm { eps }, 5);
+        let [x, scale, bias, mean, variance] = [0, 1, 2, 3, 4].map(|index| node.input(index));
+        let op =
+            Op::Norm { statistics: Statistics::Running, eps, activation: Activation::Identity };
+        return Ok(smallvec![node.emit(op, &[x, scale, bias, ABSENT, mean, variance])]);
     }
     let results = [node.element(0), node.element(3)];
     node.giving(&results).call(move |args| {
