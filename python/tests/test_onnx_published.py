@@ -22,7 +22,6 @@ from PIL import Image, ImageDraw, ImageFont
 import faltung.onnx
 
 ROOT = Path(__file__).resolve().parents[2]
-# With bench/ on the path, its accelerate.py would stand in for the package that transformers uses.
 zoo = SimpleNamespace(**runpy.run_path(ROOT / "bench/zoo.py"))
 noise, tokens = zoo.noise, zoo.tokens
 

@@ -43,6 +43,11 @@ impl Buffer {
         Arc::strong_count(&self.memory) == 1 && !self.is_borrowed
     }
 
+    /// Whether a clone of it exists.
+    pub fn has_clones(&self) -> bool {
+        Arc::strong_count(&self.memory) > 1
+    }
+
     /// Whether both refer to the same allocation.
     #[inline]
     pub fn same(&self, other: &Buffer) -> bool {

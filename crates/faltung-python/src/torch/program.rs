@@ -33,8 +33,7 @@ pub struct Tape {
     reads: Vec<bool>,
 }
 
-/// A view of the tensor in a DLPack capsule. It must outlive the run that reads it: as long as its
-/// memory is shared, no operation works in place there.
+/// A view of the tensor in a DLPack capsule. No operation writes to such borrowed memory.
 pub fn borrow(capsule: &Object<'_>) -> PyResult<Tensor> {
     Ok(internal::tensor(dlpack::consume(capsule)?.array()?, Device::cpu()))
 }

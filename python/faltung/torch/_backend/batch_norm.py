@@ -5,7 +5,9 @@ compiles none of the model. So Dynamo is given an equivalent `forward` that keep
 Code that is not compiled still runs PyTorch's own.
 """
 
+import sys
 import types
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,9 +15,8 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 
-_own: Any = _BatchNorm.forward
-# Dynamo would replace a call of the function itself once more.
-_copy = types.FunctionType(_own.__code__, _own.__globals__)
+_ORIGINALS: dict[str, Callable[..., Any]] = {}
+
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
@@ -37,16 +38,40 @@ def cumulative_batch_norm(
     return output
 
 
-def _forward(self: Any, input: Tensor) -> Any:
-    if self.momentum is not None or not (self.training and self.track_running_stats):
-        return _copy(self, input)
-    mean, variance, count = self.running_mean, self.running_var, self.num_batches_tracked
-    if mean is None or variance is None or count is None:
-        return _copy(self, input)
-    self._check_input_dim(input)
-    count.add_(1)
-    return cumulative_batch_norm(input, mean, variance, self.weight, self.bias, count, self.eps)
+def _is_cumulative(layer: Any) -> bool:
+    if layer.momentum is not None or not (layer.training and layer.track_running_stats):
+        return False
+    buffers = layer.running_mean, layer.running_var, layer.num_batches_tracked
+    return all(buffer is not None for buffer in buffers)
+
+
+def _normalise(layer: Any, input: Tensor) -> Any:
+    layer._check_input_dim(input)
+    layer.num_batches_tracked.add_(1)
+    tensors = layer.running_mean, layer.running_var, layer.weight, layer.bias
+    return cumulative_batch_norm(input, *tensors, layer.num_batches_tracked, layer.eps)
+
+
+# These are no closures, since Dynamo would look for their cells on the functions that they replace.
+def _in_pytorch(self: Any, input: Tensor) -> Any:
+    return _normalise(self, input) if _is_cumulative(self) else _ORIGINALS["torch"](self, input)
+
+
+def _in_timm(self: Any, x: Tensor) -> Any:
+    """timm's layer has a copy of PyTorch's code, and then a dropout and an activation."""
+    if _is_cumulative(self):
+        return self.act(self.drop(_normalise(self, x)))
+    return _ORIGINALS["timm"](self, x)
+
+
+def _replace(library: str, original: Any, replacement: Callable[..., Any]) -> None:
+    # Dynamo would replace a call of the original itself once more, so that is copied.
+    if original.__closure__ is None and original.__defaults__ is None:
+        _ORIGINALS[library] = types.FunctionType(original.__code__, original.__globals__)
+        original._torchdynamo_inline = replacement
 
 
 def make_traceable() -> None:
-    _own._torchdynamo_inline = _forward
+    _replace("torch", _BatchNorm.forward, _in_pytorch)
+    if timm := sys.modules.get("timm.layers.norm_act"):
+        _replace("timm", timm.BatchNormAct2d.forward, _in_timm)

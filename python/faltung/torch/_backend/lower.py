@@ -167,7 +167,7 @@ def _accelerated(node: fx.Node, *args: Any) -> Call:
 def _table() -> dict[Any, Any]:
     """faltung's function, or one of the functions above, by a node's target."""
     table: dict[Any, Any] = {operator.getitem: _getitem, F.hardtanh: _hardtanh}
-    table[convolution] = _accelerated
+    table |= {convolution: _accelerated, torch._C._nn.pad: faltung.nn.functional.pad}
     names = {**{name: name for name in _FUNCTIONS_AND_METHODS}, **_SYNONYMS}
     by_name = {name: getattr(faltung, own, None) for name, own in names.items()}
     by_name |= {"expand": faltung.Tensor.expand, "repeat": faltung.Tensor.repeat}
