@@ -16,6 +16,15 @@ import faltung
 from faltung.torch import accelerate, accelerated
 
 
+@pytest.fixture(autouse=True)
+def smallest(monkeypatch):
+    """Has faltung take even the tiny layers of these tests, and gives the usual limit."""
+    usual = faltung.torch._plan.MIN_PRODUCTS
+    monkeypatch.setattr(faltung.torch._plan, "MIN_PRODUCTS", 0)
+    monkeypatch.setattr(faltung.torch._eager, "_PLANS", {})
+    return usual
+
+
 @pytest.fixture
 def passes(monkeypatch):
     """The name of each result that faltung computes."""
@@ -273,3 +282,22 @@ def test_restore_undoes_it():
     assert "faltung" in run()
     assert type(faltung.torch.restore(model)[0]) is torch.nn.Conv1d and "faltung" not in run()
     assert "faltung" in faltung.torch.accelerated()(run)()
+
+
+def test_tiny_layers_stay_in_pytorch(passes, smallest, monkeypatch):
+    monkeypatch.setattr(faltung.torch._plan, "MIN_PRODUCTS", smallest)
+    layer = accelerate(nn.Conv2d(64, 64, 3))
+    assert_close(layer(x := torch.randn(1, 64, 3, 3)), F.conv2d(x, layer.weight, layer.bias))
+    assert passes == []
+    layer(torch.randn(1, 64, 16, 16))
+    assert passes == ["output"]
+
+
+def test_both_profilers_show_it():
+    model = accelerate(network())
+    with faltung.Profiler() as ours:
+        step(model, X)
+    assert all(f"convolve: {name}" in str(ours) for name in ("output", "input", "weight"))
+    with torch.profiler.profile() as theirs:
+        step(model, X)
+    assert [event.name for event in theirs.events()].count("faltung::convolve") >= 5

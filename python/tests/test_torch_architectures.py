@@ -23,7 +23,10 @@ def detector(name, size, **options):
     def make():
         model, (pictures,) = vision(name, 2, 3, size, size, weights_backbone=None, **options)()
         boxes = torch.tensor([[4.0, 8, 40, 50], [20, 10, 60, 30]])
-        return model, [list(pictures.sigmoid()), [{"boxes": boxes, "labels": torch.tensor([1, 2])}] * 2]
+        return model, [
+            list(pictures.sigmoid()),
+            [{"boxes": boxes, "labels": torch.tensor([1, 2])}] * 2,
+        ]
 
     return make
 
@@ -68,7 +71,9 @@ SLOW = {
     "ssdlite": detector("ssdlite320_mobilenet_v3_large", 96, num_classes=3),
     "fcos": detector("fcos_resnet50_fpn", 96, num_classes=3, min_size=96, max_size=96),
     **{name: from_timm(name) for name in "cs3darknet_focus_s ghostnet_050 repvgg_a0".split()},
-    **{name: from_timm(name) for name in "tf_efficientnet_lite0 poolformer_s12 nf_resnet26".split()},
+    **{
+        name: from_timm(name) for name in "tf_efficientnet_lite0 poolformer_s12 nf_resnet26".split()
+    },
     **{name: from_timm(name) for name in "convnextv2_atto mobilevit_xxs edgenext_xx_small".split()},
     "vit_tiny": from_timm("vit_tiny_patch16_224", img_size=64, depth=3),
     "swin_tiny": from_timm("swin_tiny_patch4_window7_224", img_size=64, depths=(2, 2, 1, 1)),
@@ -123,6 +128,10 @@ def test_three_steps_agree(name):
     # Rounding flips some ReLUs, which moves the gradients of a deep network by percents. So the
     # yardstick is how far PyTorch's own float32 is from its float64.
     ours, theirs = distances(got, want), distances(want, exact)
-    print(name, [f"{a:.0e}/{b:.0e}" for a, b in zip(ours, theirs)], re.findall(r"\d+ of \d+|\d+ part", report())[:8])
+    print(
+        name,
+        [f"{a:.0e}/{b:.0e}" for a, b in zip(ours, theirs)],
+        re.findall(r"\d+ of \d+|\d+ part", report())[:8],
+    )
     for own, yardstick, floor in zip(ours, theirs, [1e-4, 1e-3, 1e-5]):
         assert own <= min(max(5 * yardstick, floor), 0.1), (ours, theirs)

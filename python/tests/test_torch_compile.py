@@ -237,7 +237,9 @@ def test_outputs_share_memory_as_in_pytorch():
         lambda net: setattr(net.norm, "momentum", None),
         lambda net: setattr(net, "norm", nn.InstanceNorm2d(16, track_running_stats=True)),
         lambda net: setattr(net, "norm", nn.BatchNorm2d(16, affine=False).eval()),
-        lambda net: setattr(net, "norm", timm.layers.BatchNormAct2d(16, 1e-5, None, act_layer=nn.SiLU)),
+        lambda net: setattr(
+            net, "norm", timm.layers.BatchNormAct2d(16, 1e-5, None, act_layer=nn.SiLU)
+        ),
         lambda net: nn.utils.parametrizations.weight_norm(net.other),
         accelerate,
     ],
@@ -308,7 +310,12 @@ def test_second_derivatives_retained_graphs_and_batched_gradients():
         second = torch.autograd.grad(slope.square().sum(), net.conv.weight, retain_graph=True)
         again = [torch.autograd.grad(y.sum(), x, retain_graph=True) for _ in range(2)]
         batch = torch.randn(3, *y.shape).double()
-        return second, again, torch.autograd.grad(y, x, batch, is_grads_batched=True), [*net.buffers()]
+        return (
+            second,
+            again,
+            torch.autograd.grad(y, x, batch, is_grads_batched=True),
+            [*net.buffers()],
+        )
 
     net = Net(lambda net, x: squeeze_and_excite(net, x.double())).double()
     twin = torch.compile(copy.deepcopy(net), backend="faltung")

@@ -7,6 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+# Where PyTorch does not call oneDNN, its own kernel is faster on fewer multiplications than this.
+MIN_PRODUCTS = 1_000_000
+
 
 class Options(NamedTuple):
     """The arguments of `torch.convolution` after its tensors."""
@@ -47,11 +50,9 @@ def plan(input: Tensor, weight: Tensor, bias: Tensor | None, options: Options) -
     memory_format = torch._C._conv_determine_backend_memory_format(
         *(rows if input.ndim == 3 else (input, weight)), backend
     )
-    own = Plan("input" if transposed else "output", size, memory_format != torch.contiguous_format)
     # Under `torch.compile`, a choice by symbolic sizes would add guards.
-    is_symbolic = any(isinstance(n, torch.SymInt) for n in size)
-    return own if is_symbolic or is_faster(input, weight, options, own) else None
-
-
-def is_faster(input: Tensor, weight: Tensor, options: Options, own: Plan) -> bool:
-    return math.prod(own.size) > 0
+    if not any(isinstance(n, torch.SymInt) for n in size) and backend.name != "Mkldnn":
+        positions = size[0] * math.prod(input.shape[2:] if transposed else pixels)
+        if positions * weight.numel() < MIN_PRODUCTS:
+            return None
+    return Plan("input" if transposed else "output", size, memory_format != torch.contiguous_format)

@@ -1,7 +1,8 @@
 //! Fused layers give what their parts give one after the other.
 
+use faltung::autograd::{Backward, grad_with};
 use faltung::internal::{FusedConv, FusedInput};
-use faltung::{Activation, Conv, DType, Result, Tensor, manual_seed, no_grad, with_threads};
+use faltung::{Activation, Conv, DType, Norm, Result, Tensor, manual_seed, no_grad, with_threads};
 
 const ACTIVATIONS: [Activation; 13] = {
     use Activation::*;
@@ -130,6 +131,102 @@ fn a_fused_linear_layer_is_its_parts() -> Result<()> {
                 assert_eq!(fused.is_tracked(), x.is_tracked());
             }
         }
+    }
+    Ok(())
+}
+
+/// Checks the value and the first two derivatives of a `layer` with a fused epilogue in `f32`,
+/// against the same layer followed by separate operations in `f64`. The last operand is the residual.
+fn check_training(
+    operands: &[Tensor],
+    layer: impl Fn(&[Tensor], Option<&Tensor>, Activation) -> Result<Tensor>,
+) -> Result<()> {
+    for (activation, has_residual) in
+        ACTIVATIONS.iter().flat_map(|&own| [(own, false), (own, true)])
+    {
+        let results = |dtype| {
+            let own = operands.iter().map(|own| own.to_dtype(dtype)?.requires_grad());
+            let own = own.collect::<Result<Vec<_>>>()?;
+            let (residual, leaves) = (own.last(), &own[..own.len() - usize::from(!has_residual)]);
+            let residual = residual.filter(|_| has_residual);
+            let mut y = if dtype == DType::F32 {
+                layer(&own, residual, activation)?
+            } else {
+                let sum = layer(&own, None, Activation::Identity)?;
+                residual.map_or(Ok(sum.clone()), |residual| sum.add(residual))?
+            };
+            y.activate_(if dtype == DType::F32 { Activation::Identity } else { activation })?;
+            let (loss, leaves) = (y.sin()?.sum(..)?, Vec::from_iter(leaves));
+            let gradients = |of: &Tensor, options| grad_with(&[of], &leaves, options);
+            let first = gradients(&loss, Backward::new().retain_graph(true))?;
+            let tracked = gradients(&loss, Backward::new().create_graph(true))?.remove(0).unwrap();
+            let second = gradients(&tracked.square()?.sum(..)?, Backward::new())?;
+            let all = [Some(y)].into_iter().chain(first).chain(second);
+            all.map(|own| own.unwrap().detach().to_dtype(DType::F32)).collect::<Result<Vec<_>>>()
+        };
+        let (gots, wants) = (with_threads(3, || results(DType::F32))?, results(DType::F64)?);
+        for (index, (got, want)) in gots.iter().zip(&wants).enumerate() {
+            assert_close(got, want, (activation, has_residual, operands[0].shape(), index));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn norms_train_with_an_epilogue() -> Result<()> {
+    manual_seed(0);
+    for shape in [&[3, 20, 5, 3][..], &[1, 8, 301], &[2, 4, 3, 3]] {
+        let vector = || Tensor::randn([shape[1]]);
+        let operands = [channels_last(shape)?, vector()?, vector()?, Tensor::randn(shape)?];
+        let (mean, variance) = (vector()?, vector()?.exp()?);
+        for kind in 0..4 {
+            check_training(&operands, |own, residual, activation| {
+                let options = Norm::new().weight(&own[1]).bias(&own[2]).activation(activation);
+                let (x, options) = (&own[0], residual.into_iter().fold(options, Norm::residual));
+                match kind {
+                    0 => x.batch_norm_training(None, options),
+                    1 => x.instance_norm(None, options),
+                    2 => x.group_norm(2, options),
+                    _ => x.batch_norm(
+                        &mean.to_dtype(x.dtype())?,
+                        &variance.to_dtype(x.dtype())?,
+                        options,
+                    ),
+                }
+            })?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn products_train_with_an_epilogue() -> Result<()> {
+    manual_seed(0);
+    let shapes: [&[usize]; 4] = [&[2, 3, 5, 4], &[20, 3, 1, 2], &[20], &[2, 20, 5, 3]];
+    check_training(
+        &shapes.map(|shape| Tensor::randn(shape).unwrap()),
+        |own, residual, activation| {
+            own[0].fused_conv(&own[1], Some(&own[2]), Conv::new(), residual, activation)
+        },
+    )?;
+    let shapes: [&[usize]; 4] = [&[3, 7, 5], &[9, 5], &[9], &[3, 7, 9]];
+    check_training(
+        &shapes.map(|shape| Tensor::randn(shape).unwrap()),
+        |own, residual, activation| {
+            own[0].fused_linear(&own[1], Some(&own[2]), residual, activation)
+        },
+    )
+}
+
+#[test]
+fn the_gradient_of_a_gate_is_a_sum_of_products() -> Result<()> {
+    for gate in [&[3, 10, 1, 1][..], &[10, 1, 1], &[7, 1], &[]] {
+        let (x, gate) = (channels_last(&[3, 10, 7, 6])?, Tensor::randn(gate)?.requires_grad()?);
+        let upstream = Tensor::randn(x.shape())?;
+        let got = x.mul(&gate)?.backward_with(Backward::new().upstream(&upstream))?.get(&gate)?;
+        let spread = gate.expand(x.shape())?;
+        let want = spread.backward_with(Backward::new().upstream(upstream.mul(&x)?))?.get(&gate)?;
+        assert_close(&got, &want, gate.shape());
     }
     Ok(())
 }

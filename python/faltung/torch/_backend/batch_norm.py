@@ -18,7 +18,6 @@ from torch.nn.modules.batchnorm import _BatchNorm
 _ORIGINALS: dict[str, Callable[..., Any]] = {}
 
 
-
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def cumulative_batch_norm(
     input: Tensor,
