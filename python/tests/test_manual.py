@@ -12,7 +12,7 @@ SNIPPETS = {
 
 
 def test_there_are_snippets():
-    assert "python.md-1" in SNIPPETS
+    assert "torch.md-1" in SNIPPETS
 
 
 @pytest.mark.parametrize("name", SNIPPETS)

@@ -30,6 +30,12 @@ CASES = {
     "integers beyond the precision of floats": """(float[1] x) => (int64[1] y, int32[1] z)
         <int64[1] base = {123456789}, float power = {1}, int32[2] sides = {50000, 50000}>
         { y = Pow(base, power) z = ReduceL2(sides) }""",
+    "a hard sigmoid of quarters": """(float[4] x) => (float[4] y) {
+        y = HardSigmoid <alpha = 0.25, beta = 0.0> (x) }""",
+    "a sum that is there to round": """(float[9] x) => (float[9] y)
+        <float slope = {0.9}, float large = {12582912}> {
+        a = Mul(x, slope) b = Add(a, large) c = Sub(b, large) d = Neg(x) e = Mul(d, slope)
+        f = Add(e, large) g = Sub(f, large) h = Max(d, g) y = Add(c, h) }""",
     "the sign of NaN": """(float[3] x) => (float[3] y) { a = Log(x) y = Sign(a) }""",
 }
 

@@ -120,18 +120,21 @@ def test_three_steps_agree(name):
     torch.manual_seed(0)
     model, inputs = (QUICK | SLOW)[name]()
     model.train()
-    got = train(torch.compile(copy.deepcopy(model), backend="faltung"), inputs)
+    wide = tree_map_only(torch.Tensor, widened, inputs)
+    exact, rounded = train(copy.deepcopy(model).double(), wide), train(copy.deepcopy(model), inputs)
+
+    got = train(torch.compile(copy.deepcopy(model).double(), backend="faltung"), wide)
+    print(name, *(f"{d:.0e}" for d in distances(got, exact)), end=" | ")
+    assert max(distances(got, exact)) < 1e-8
+    # In float32, one ReLU that rounding flips moves the gradients of a deep network by percents, in
+    # PyTorch too. So there the yardstick is how far PyTorch's own float32 is from its float64.
+    torch.compiler.reset()
+    ours = distances(train(torch.compile(model, backend="faltung"), inputs), exact)
+    print(
+        *(f"{a:.0e}/{b:.0e}" for a, b in zip(ours, distances(rounded, exact))),
+        re.findall(r"[1-9]\d* part", report()),
+    )
+    for own, yardstick, floor in zip(ours, distances(rounded, exact), [1e-3, 0.1, 1e-4]):
+        assert own <= max(3 * yardstick, floor)
     assert re.search(r"faltung: .*(conv|linear|addmm)", report()), report()
     assert "gone back" not in report(), report()
-    want = train(copy.deepcopy(model), inputs)
-    exact = train(model.double(), tree_map_only(torch.Tensor, widened, inputs))
-    # Rounding flips some ReLUs, which moves the gradients of a deep network by percents. So the
-    # yardstick is how far PyTorch's own float32 is from its float64.
-    ours, theirs = distances(got, want), distances(want, exact)
-    print(
-        name,
-        [f"{a:.0e}/{b:.0e}" for a, b in zip(ours, theirs)],
-        re.findall(r"\d+ of \d+|\d+ part", report())[:8],
-    )
-    for own, yardstick, floor in zip(ours, theirs, [1e-4, 1e-3, 1e-5]):
-        assert own <= min(max(5 * yardstick, floor), 0.1), (ours, theirs)

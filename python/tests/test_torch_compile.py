@@ -12,8 +12,10 @@ import pytest
 import timm.layers
 import torch
 import torch.nn.functional as F
+import torchvision
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import faltung
 from faltung.torch import accelerate, report
@@ -105,6 +107,7 @@ def attention(net, x):
 
 def stochastic_depth(net, x):
     x = net.conv(x)
+    x = torchvision.ops.stochastic_depth(x, 0.25, "row")
     keep = x.new_empty((x.shape[0], 1, 1, 1)).bernoulli_(0.5).div_(0.5)
     return x + F.dropout2d(F.dropout(net.other(x), 0.3, inplace=True), 0.2) * keep
 
@@ -206,6 +209,8 @@ def broken(net, x):
         partly_without_gradients,
         under_autocast,
         broken,
+        lambda net, x: net.conv(x) + torch.ones(16, 1).unsqueeze_(2),
+        lambda net, x: checkpoint(lambda x: F.dropout(block(net, x)) * 2, x, use_reentrant=False),
         lambda net, x: net.norm(net.other(net.norm(net.conv(x)))),
         lambda net, x: net.norm(net.conv(x)) * net.norm.running_var[:, None, None],
         lambda net, x: net.other(torch.special.expit(net.conv(x))),
@@ -289,6 +294,42 @@ def test_inference_sees_new_weights_and_other_instances(freezing):
                 net.norm.running_mean.add_(1)
                 (net.conv.weight if freezing else net.conv.weight.data).mul_(0.5)
     assert parts() == [1]
+
+
+def test_frozen_weights_follow_a_fused_optimizer_and_only_their_own(monkeypatch):
+    module, builds = importlib.import_module("faltung.torch._backend.part"), []
+    monkeypatch.setattr(
+        module, "build", lambda *a, own=module.build: builds.append(a[2]) or own(*a)
+    )
+    nets, x = [Net(block).eval(), Net(block)], picture()
+    compiled = [torch.compile(net, backend="faltung", options={"freezing": True}) for net in nets]
+    optimizer = torch.optim.AdamW(nets[1].parameters(), 0.1, fused=True)
+    for _ in range(3):
+        step(compiled[1].train(), x)
+        optimizer.step()
+        with torch.no_grad():
+            assert_close([own.eval()(x) for own in compiled], [net(x) for net in nets])
+    assert sum(map(bool, builds)) == 1 + 3
+
+
+@pytest.mark.parametrize(
+    "move", [lambda w: setattr(w, "data", w.data.clone()), lambda w: w.share_memory_()]
+)
+def test_a_weight_may_move_before_the_backward_pass(move):
+    layer, x = nn.Linear(600, 600), torch.randn(2, 600, requires_grad=True)
+    y = torch.compile(layer, backend="faltung")(x)
+    move(layer.weight)
+    litter = [torch.full((600, 600), torch.nan) for _ in range(4)]
+    assert_close(*(torch.autograd.grad(own.sum(), x) for own in (y, layer(x))))
+    del litter
+
+
+def test_a_checkpoint_around_it_keeps_no_activations():
+    net, x = Net(stochastic_depth), picture().requires_grad_()
+    runs = (torch.compile(net, backend="faltung"), net)
+    ys = [checkpoint(run, x, use_reentrant=False) for run in runs if torch.manual_seed(0)]
+    assert ys[0].grad_fn.tape is None
+    assert_close(*(torch.autograd.grad(y.square().sum(), x) for y in ys), atol=1e-4, rtol=1e-4)
 
 
 def test_freezing_folds_the_norm_and_spares_training():

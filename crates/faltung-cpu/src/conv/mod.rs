@@ -54,7 +54,7 @@ impl Cpu {
         self.convolve(None, call, layout, algorithm)
     }
 
-    /// Runs a pass on the input that `prologue` computes, of which the call's first operand has only
+    /// Runs the forward pass on the input that `prologue` computes, of which the call's first operand has only
     /// the shape. It answers `Unsupported` if that input holds values that need special care.
     pub fn conv_after(
         self,
@@ -62,7 +62,8 @@ impl Cpu {
         call: &ConvCall,
         layout: &Layout,
     ) -> Result<Buffer> {
-        assert!(call.pass != Pass::WeightGrad && prologue.has_shape(call.operands[0].shape()));
+        assert!(call.pass == Pass::Forward && call.operands[0].dtype == DType::F32);
+        assert!(prologue.has_shape(call.operands[0].shape()));
         self.convolve(Some(prologue), call, layout, None)
     }
 

@@ -103,6 +103,7 @@ impl Image {
     /// # Safety
     /// Both have a box of this size and these channels, as for [`copy_strided`].
     pub unsafe fn copy_from(&self, isa: Isa, from: &Image, size: [usize; AXES], channels: usize) {
+        assert!(from.prologue.is_none(), "a computed image is read through a region");
         let mut dims = [(channels, self.channel, from.channel); AXES + 1];
         for axis in 0..AXES {
             dims[axis] = (size[axis], self.strides[axis], from.strides[axis]);

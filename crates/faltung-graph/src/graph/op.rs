@@ -60,7 +60,6 @@ type Function = Arc<dyn Fn(&mut Args<'_>) -> Result<Results> + Send + Sync>;
 pub(crate) enum Unary {
     Activation(Activation),
     Erf,
-
     Neg,
     Softplus,
     Sqrt,

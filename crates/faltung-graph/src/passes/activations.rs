@@ -39,7 +39,8 @@ pub(super) fn recognise(matcher: &mut Matcher<'_>, node: &Node) -> Result<Option
 fn bounds(matcher: &Matcher<'_>, node: &Node) -> Option<[f64; 2]> {
     let Op::Clamp = node.op else { return None };
     let bound = |index| matcher.scalar(node.input(index), node.input(index));
-    Some([bound(1)?, if node.input(2) == ABSENT { f64::INFINITY } else { bound(2)? }])
+    let high = if node.input(2) == ABSENT { f64::INFINITY } else { bound(2)? };
+    Some([bound(1).filter(|&low| low <= high)?, high])
 }
 
 fn clamp(matcher: &Matcher<'_>, node: &Node) -> Option<(Id, Activation)> {
@@ -120,9 +121,14 @@ fn cubic(matcher: &Matcher<'_>, id: Id, x: Id, steps: usize) -> Option<[f64; 4]>
         let term = |power: usize| (0..=power).map(|own| a[own] * b[power - own]).sum();
         (degree(a) + degree(b) < 4).then(|| array::from_fn(term))
     };
+    // Terms that cancel may be there for their rounding.
+    let sum = |a: [f64; 4], b: [f64; 4]| {
+        let cancels = a.iter().zip(b).any(|(a, b)| a * b < 0.0);
+        (!cancels).then(|| array::from_fn(|power| a[power] + b[power]))
+    };
     match (op, operand(0)?, operand(1)?) {
-        (Binary::Add, a, b) => Some(array::from_fn(|power| a[power] + b[power])),
-        (Binary::Sub, a, b) => Some(array::from_fn(|power| a[power] - b[power])),
+        (Binary::Add, a, b) => sum(a, b),
+        (Binary::Sub, a, b) => sum(a, b.map(|term| -term)),
         (Binary::Mul, a, b) => product(a, b),
         (Binary::Div, a, [divisor, 0.0, 0.0, 0.0]) => Some(a.map(|term| term / divisor)),
         (Binary::Pow, a, [2.0, 0.0, 0.0, 0.0]) => product(a, a),

@@ -23,11 +23,9 @@ pub(super) fn into_lookup(matcher: &mut Matcher<'_>, node: &Node) -> Result<Opti
     if weight.size(1)? != count || !weight.isfinite()?.all(..)?.item::<bool>()? {
         return Ok(None);
     }
-    // A last row is for the ids that are of no class.
-    let mut table = weight.transpose(0, 1)?.contiguous()?.pad([0, 0, 0, 1])?;
-    matcher.floats(node.input(2)).into_iter().try_for_each(|bias| table.add_(bias))?;
-    let inputs =
-        smallvec![ids, classes, node.input(1), node.input(2), matcher.values.add_constant(table)];
+    // A last row of zeros is for the ids that are of no class.
+    let table = weight.transpose(0, 1)?.contiguous()?.pad([0, 0, 0, 1])?;
+    let inputs = smallvec![ids, classes, matcher.values.add_constant(table), node.input(2)];
     let function = Arc::new(|args: &mut Args<'_>| lookup(args).map(Tensor::into_results));
     Ok(Some(Replacement { op: Op::Call { function, is_pure: true }, inputs, ..node.into() }))
 }
@@ -49,12 +47,16 @@ fn one_hot(matcher: &Matcher<'_>, id: Id) -> Option<[Id; 2]> {
         .find(|&[_, classes]| matcher.values.constant(classes).is_some_and(counts_up))
 }
 
-/// Of `ids, classes, weight, bias?, table`.
+/// Of `ids, classes, table, bias?`.
 fn lookup(args: &Args<'_>) -> Result<Tensor> {
-    let (ids, classes) = (args.tensor(0)?, args.tensor(1)?);
-    if ids.shape().last() != Some(&1) || ids.rank() < classes.rank() {
-        return ids.eq(classes)?.to_dtype(DType::F32)?.linear(args.tensor(2)?, args.optional(3)?);
-    }
-    let (ids, count) = (ids.squeeze(-1)?, classes.numel() as i64);
-    ids.clamp_max(count)?.masked_fill(&ids.lt(0)?, count)?.embedding(args.tensor(4)?)
+    let (ids, classes, table) = (args.tensor(0)?, args.tensor(1)?, args.tensor(2)?);
+    let count = classes.numel();
+    let mut rows = if ids.shape().last() == Some(&1) && ids.rank() >= classes.rank() {
+        let (ids, last) = (ids.squeeze(-1)?, count as i64);
+        ids.clamp_max(last)?.masked_fill(&ids.lt(0)?, last)?.embedding(table)?
+    } else {
+        ids.eq(classes)?.to_dtype(DType::F32)?.matmul(&table.narrow(0, 0, count)?)?
+    };
+    args.optional(3)?.into_iter().try_for_each(|bias| rows.add_(bias))?;
+    Ok(rows)
 }

@@ -9,7 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch.utils.checkpoint
 from torch import fx
+from torch._higher_order_ops.wrap import tag_activation_checkpoint
 
 if torch.__version__ < (2, 10):
     raise ImportError(
@@ -40,18 +42,37 @@ class Backend:
         is_freezing = options.pop("freezing", False)
         if options:
             raise ValueError(f'faltung has only the option "freezing", but got {sorted(options)}')
-        graph = fx.Graph()
-        graph.output(graph.graph_copy(module.graph, {}))
-        placeholders = graph.find_nodes(op="placeholder")
-        weights = {node for node, value in zip(placeholders, inputs) if _is_weight(value)}
+        placeholders = module.graph.find_nodes(op="placeholder")
+        weights = {node.target for node, value in zip(placeholders, inputs) if _is_weight(value)}
         record = _report.add(getattr(module, "compile_subgraph_reason", None))
-        prepare(graph)
-        graph = partition(graph, weights if is_freezing else set(), record)
-        return fx.GraphModule(module, graph).forward
+        return _compile(module, weights if is_freezing else set(), record)
 
     def reset(self) -> None:
         """`torch.compiler.reset` calls this."""
         _report.clear()
+
+
+def _compile(
+    module: fx.GraphModule, frozen: set[str], record: _report.Record
+) -> Callable[..., Any]:
+    graph = fx.Graph()
+    graph.output(graph.graph_copy(module.graph, {}))
+    for node in graph.find_nodes(op="call_function", target=tag_activation_checkpoint):
+        body = _compile(getattr(module, node.args[0].target), set(), record)
+        node.target, node.args, node.kwargs = _checkpointed(body), node.args[1:], {}
+    prepare(graph)
+    constants = {node for node in graph.find_nodes(op="placeholder") if node.target in frozen}
+    return fx.GraphModule(module, partition(graph, constants, record)).forward
+
+
+def _checkpointed(body: Callable[..., Any]) -> Callable[..., Any]:
+    """Dynamo's own operator leaves it to the back end to repeat the random numbers."""
+
+    def checkpoint(*inputs: Any) -> Any:
+        # As arguments, buffers that the body changes would count as saved tensors.
+        return torch.utils.checkpoint.checkpoint(lambda: body(*inputs), use_reentrant=False)
+
+    return checkpoint
 
 
 def _is_weight(value: Any) -> bool:

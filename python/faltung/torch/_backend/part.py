@@ -1,6 +1,5 @@
 """A part of a graph at run time."""
 
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,8 +11,9 @@ from ... import _native
 from .._report import Record
 from .._state import has_memory, needs_own_operators
 from . import facts
+from .build import build
 from .lower import Lowering
-from .program import build
+from .programs import Programs, forget
 
 # What faltung raises for operands that it does not take.
 _REFUSALS = (IndexError, TypeError, ValueError)
@@ -21,9 +21,6 @@ _REFUSALS = (IndexError, TypeError, ValueError)
 
 class Part:
     """Runs in faltung, and for what faltung cannot do has the same nodes as a PyTorch module."""
-
-    # Counts the updates of running statistics, which the versions of those tensors do not show.
-    updates_so_far = 0
 
     def __init__(
         self,
@@ -42,8 +39,7 @@ class Part:
         self.variables = sum(node not in frozen for node in self.inputs)
         self.updated = [self.inputs.index(node) for node in updates]
         self.in_pytorch = self._as_module()
-        # By the identities of the frozen inputs: their versions, a program, and references to them.
-        self.programs: dict[tuple[int, ...], tuple[list[int], _native._Program, Any]] = {}
+        self.programs = Programs(self._build)
         self.has_failed = False
         record.add_part(facts.name(node) for node in nodes)
 
@@ -79,30 +75,27 @@ class Part:
 
         return faltung_part
 
-    def _program(self, weights: Sequence[Tensor]) -> _native._Program:
-        """The program for these frozen inputs. Modules of one class share a graph, but not those."""
-        key, versions = tuple(map(id, weights)), [weight._version for weight in weights]
-        if weights:
-            versions.append(Part.updates_so_far)
-        known = self.programs.get(key)
-        if known is None or known[0] != versions:
-            variables, frozen = self.inputs[: self.variables], self.inputs[self.variables :]
-            program = build(self.nodes, variables, dict(zip(frozen, weights)), self.outputs)
-            programs = self.programs
-            watches = [weakref.ref(weight, lambda _: programs.pop(key, None)) for weight in weights]
-            known = programs[key] = versions, program, watches
-        return known[1]
+    def _build(self, weights: Sequence[Tensor]) -> _native._Program:
+        variables, frozen = self.inputs[: self.variables], self.inputs[self.variables :]
+        return build(self.nodes, variables, dict(zip(frozen, weights)), self.outputs)
+
+    def compute(self, inputs: Sequence[Any], tracked: Sequence[bool]) -> tuple[Any, _native._Tape]:
+        """The capsules of all results, and what gives the gradients of the `tracked` inputs."""
+        program, variables = self.programs.get(inputs[self.variables :]), inputs[: self.variables]
+        if tracked:
+            # The tape may outlive the `data` of an input. A detached tensor keeps that memory.
+            variables = [x.detach() if isinstance(x, Tensor) else x for x in variables]
+        return program.run([*map(_lend, variables)], tracked, torch.get_num_threads())
 
     def run(self, inputs: Sequence[Any], tracked: Sequence[bool]) -> tuple[Any, _native._Tape]:
-        """The outputs, and what gives the gradients of the `tracked` inputs."""
-        program = self._program(inputs[self.variables :])
-        variables = [_lend(own) for own in inputs[: self.variables]]
-        capsules, tape = program.run(variables, tracked, torch.get_num_threads())
+        """The outputs and the tape. It updates the running statistics."""
+        capsules, tape = self.compute(inputs, tracked)
         results, count = [*map(_from_dlpack, capsules)], len(self.outputs)
         if self.updated:
+            running = [inputs[index] for index in self.updated]
             # As in PyTorch's kernel, the update does not count as a change of a saved tensor.
-            torch._foreach_copy_([inputs[index].data for index in self.updated], results[count:])
-            Part.updates_so_far += 1
+            torch._foreach_copy_([own.data for own in running], results[count:])
+            forget(running)
         return tuple(results[:count]), tape
 
     def gradients_in_pytorch(
@@ -147,31 +140,39 @@ class FaltungPart(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, part: Part, *inputs: Any) -> Any:
         outputs, tape = part.run(inputs, ctx.needs_input_grad[1 : 1 + part.variables])
-        ctx.part, ctx.tape = part, tape
-        # PyTorch checks that the saved inputs stay unchanged. The program may change the others, and
-        # only a second derivative needs them.
-        reads = [*tape.reads, *[False] * (len(inputs) - part.variables)]
-        ctx.is_saved = [is_read and isinstance(x, Tensor) for x, is_read in zip(inputs, reads)]
-        ctx.save_for_backward(*(x for x, is_saved in zip(inputs, ctx.is_saved) if is_saved))
-        ctx.others = [(x, _version(x)) for x, is_saved in zip(inputs, ctx.is_saved) if not is_saved]
         ctx.mark_non_differentiable(*(y for y, own in zip(outputs, tape.is_tracked) if not own))
         ctx.set_materialize_grads(False)
+        ctx.part, ctx.tape, reads = part, tape, tape.reads
+        if torch._C._autograd._top_saved_tensors_default_hooks(False) is not None:
+            # Checkpointing or offloading wants the activations gone, and sees only what is saved here.
+            ctx.tape, reads = None, [True] * part.variables
+        # PyTorch checks that the saved inputs stay unchanged. The program may change the others,
+        # which are only needed to run the part again.
+        reads += [False] * (len(inputs) - part.variables)
+        ctx.is_saved = [is_read and isinstance(x, Tensor) for x, is_read in zip(inputs, reads)]
+        saved = [x for x, is_saved in zip(inputs, ctx.is_saved) if is_saved]
+        ctx.save_for_backward(*saved)
+        ctx.addresses = [x.data_ptr() for x in saved]
+        ctx.others = [(x, _version(x)) for x, is_saved in zip(inputs, ctx.is_saved) if not is_saved]
         return outputs
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor | None) -> Any:
-        saved, needed = ctx.saved_tensors, ctx.needs_input_grad[1:]
-        if ctx.tape is None:
+        saved, part, needed = ctx.saved_tensors, ctx.part, ctx.needs_input_grad[1:]
+        if ctx.others is None:
             raise RuntimeError("Trying to backward through the graph a second time")
         retains = torch._C._autograd._get_current_graph_task_keep_graph()
         grads: Any
         if all(grad is None for grad in upstream):
             grads = ()
         elif torch.is_grad_enabled() or not all(y is None or has_memory(y) for y in upstream):
-            grads = ctx.part.gradients_in_pytorch(_inputs(ctx, saved), needed, upstream)
+            grads = part.gradients_in_pytorch(_inputs(ctx, saved), needed, upstream)
         else:
-            lent = [_lend(grad) for grad in upstream]
-            capsules = ctx.tape.backward(lent, retains, torch.get_num_threads())
+            tape = ctx.tape
+            # The tape reads the saved inputs where they lay in the forward pass.
+            if tape is None or ctx.addresses != [x.data_ptr() for x in saved]:
+                _, tape = part.compute(_inputs(ctx, saved), needed[: part.variables])
+            capsules = tape.backward([*map(_lend, upstream)], retains, torch.get_num_threads())
             grads = [None if own is None else _from_dlpack(own) for own in capsules]
         if not retains:
             ctx.tape = ctx.others = None
@@ -186,7 +187,7 @@ def _version(value: Any) -> int | None:
 def _inputs(ctx: Any, saved: Sequence[Tensor]) -> list[Any]:
     if any(_version(value) != version for value, version in ctx.others):
         raise RuntimeError(
-            "faltung: a second derivative needs the inputs of the compiled function, but one of "
+            "faltung: this backward pass needs the inputs of the compiled function, but one of "
             "them has been modified by an inplace operation"
         )
     sources = iter(value for value, _ in ctx.others), iter(saved)

@@ -6,17 +6,20 @@ PyTorch moves in front of the open part if that cannot change a result, and othe
 """
 
 import operator
+import re
 from collections import defaultdict
 from typing import Any
 
 import torch
 from torch import fx
+from torch.nn import functional as F
 
 from .._report import Record
 from . import facts
 from .facts import storages, value
 from .lower import VIEWS, Lowering, Refusal, is_known, lower
 from .part import Part
+from .prepare import PURE_FUNCTIONS
 
 # After one of these, the example value of a tensor no longer describes it at earlier nodes.
 _CHANGES_OF_METADATA = {
@@ -25,46 +28,43 @@ _CHANGES_OF_METADATA = {
 }
 
 
+# These give nothing, and set no mode.
+_CHECKS = ("_assert", "_assert_scalar", "_check", "_log_api_usage_once")
+# These may give a view of an operand, and never write to it.
+_ALIASING = {*VIEWS, "contiguous", "float", "getitem", "to", "type_as", "view"}
+_MODULES = ("torch", "torch._C._nn", "torch.nn.functional", "_operator")
+# PyTorch's functions that write to an operand, though their names and their results do not show it.
+_STATEFUL = re.compile("batch_norm|instance_norm|embedding|rrelu|fake_quant")
+
+
 def partition(graph: fx.Graph, frozen: set[fx.Node], record: Record) -> fx.Graph:
     """The graph with its parts replaced. `frozen` has the inputs that may be taken as constants."""
-    objection = _objection(graph)
-    partitioner = _Partitioner(frozen, record)
+    changes = (
+        n for n in graph.nodes if n.op != "placeholder" and facts.name(n) in _CHANGES_OF_METADATA
+    )
+    unreliable = storages(*(own for node in changes for own in node.all_input_nodes))
+    partitioner = _Partitioner(frozen, unreliable, record)
     for node in graph.nodes:
-        partitioner.visit(node, objection)
+        partitioner.visit(node)
     return partitioner.graph
 
 
-def _objection(graph: fx.Graph) -> str | None:
-    """Why PyTorch must run the whole graph, if it must."""
-    for node in graph.nodes:
-        if node.op.startswith("call") and facts.name(node) in _CHANGES_OF_METADATA:
-            return f"the graph calls {facts.name(node)}"
-        if not all(map(facts.is_plain, facts.tensors(node))):
-            return "the graph has a tensor that is not a plain dense one"
-    return None
-
-
 def _may_write(node: fx.Node) -> bool:
-    """Whether a node for PyTorch might change an operand."""
-    name = facts.name(node)
-    if name in (*VIEWS, "view", "getitem", "contiguous", "to", "float", "type_as"):
+    """Whether a node for PyTorch might change an operand. One that is not known might."""
+    name, target = facts.name(node), node.target
+    if name in _ALIASING or target in PURE_FUNCTIONS:
         return False
-    module = getattr(node.target, "__module__", None) or "torch"
-    is_own = module in ("torch", "torch._C._nn", "torch.nn.functional", "_operator")
-    if not (is_own or is_known(node) or module.startswith(__package__)):
+    if name.endswith("_") or storages(node) & storages(*node.all_input_nodes):
         return True
-    if name == "embedding":
+    if target is F.embedding:
         return (*node.args, *[None] * 4)[3] is not None or "max_norm" in node.kwargs
-    gives_operand = bool(storages(node) & storages(*node.all_input_nodes))
-    is_stateful = any(
-        word in name for word in ("batch_norm", "instance_norm", "embedding", "rrelu")
-    )
-    return gives_operand or is_stateful or name.endswith("_") or "fake_quant" in name
+    is_pytorchs = node.op == "call_method" or getattr(target, "__module__", None) in _MODULES
+    return not (is_pytorchs or is_known(node)) or _STATEFUL.search(name) is not None
 
 
 class _Partitioner:
-    def __init__(self, frozen: set[fx.Node], record: Record) -> None:
-        self.record = record
+    def __init__(self, frozen: set[fx.Node], unreliable: set[int], record: Record) -> None:
+        self.unreliable, self.record = unreliable, record
         self.graph = fx.Graph()
         # The node of the new graph for each node that is in no open part.
         self.copies: dict[fx.Node, Any] = {}
@@ -78,11 +78,13 @@ class _Partitioner:
         self.read: set[Any] = set()
         self.updated: set[int] = set()
 
-    def visit(self, node: fx.Node, objection: str | None) -> None:
+    def visit(self, node: fx.Node) -> None:
         self.seen.add(node)
         try:
-            if objection:
-                raise Refusal(objection)
+            if self.unreliable and storages(node, *node.all_input_nodes) & self.unreliable:
+                raise Refusal(
+                    "the graph changes the shape or the flags of one of its tensors in place"
+                )
             self.take(node, lower(node))
         except Refusal as refusal:
             if not self.can_precede_part(node):
@@ -105,9 +107,11 @@ class _Partitioner:
         if node.op in ("placeholder", "get_attr") or not self.part:
             return True
         # A node without a value sets a mode, such as that of gradients, or has some other effect.
-        if value(node) is None or any(own in self.part for own in inputs):
+        has_effect = value(node) is None and facts.name(node) not in _CHECKS
+        if has_effect or any(own in self.part for own in inputs):
             return False
-        if storages(*inputs) & self.updated:
+        is_opaque = not all(facts.is_plain(x) for own in inputs for x in facts.tensors(own))
+        if is_opaque or storages(*inputs) & self.updated:
             return False
         return not (_may_write(node) and self.regions(inputs) & self.read)
 

@@ -45,6 +45,9 @@ def reciprocal(count: Tensor) -> float:
     return 1 / count.item()
 
 
+PURE_FUNCTIONS = (evaluate, dropout_mask, reciprocal)
+
+
 class _Unknown(Exception):
     """A size does not follow from the graph's inputs."""
 

@@ -202,18 +202,20 @@ fn leaky_relu(node: &mut Node) -> Result<Ids> {
 
 fn hard_sigmoid(node: &mut Node) -> Result<Ids> {
     let (slope, offset) = (node.float("alpha", 0.2)?, node.float("beta", 0.5)?);
-    // PyTorch's function is the one with a slope of a sixth. A layer before absorbs the difference.
-    let mut x = node.input(0);
-    for (op, number, neutral) in
-        [(Binary::Mul, 6.0 * slope, 1.0), (Binary::Add, 6.0 * offset - 3.0, 0.0)]
-    {
-        if number as f32 != neutral {
-            let number = node.scalar(number)?;
-            x = node.emit(Op::Binary(op), &[x, number]);
-        }
+    let scaled = |node: &mut Node, factor: f64| -> Result<Id> {
+        let (x, number) = (node.input(0), node.scalar(factor)?);
+        Ok(if factor as f32 == 1.0 { x } else { node.emit(Op::Binary(Binary::Mul), &[x, number]) })
+    };
+    // The two usual ramps become PyTorch's, whose slope is a sixth. A layer before absorbs the factor.
+    if offset == 0.5 && [0.2, 1.0 / 6.0].iter().any(|usual| (slope - usual).abs() < 1e-6) {
+        let x = scaled(node, 6.0 * slope)?;
+        node.set_input(0, x);
+        return activation(node, Activation::Hardsigmoid);
     }
-    node.set_input(0, x);
-    activation(node, Activation::Hardsigmoid)
+    let (x, offset) = (scaled(node, slope)?, node.scalar(offset)?);
+    let line = node.emit(Op::Binary(Binary::Add), &[x, offset]);
+    let [low, high] = [node.scalar(0.0)?, node.scalar(1.0)?];
+    Ok(smallvec![node.emit(Op::Clamp, &[line, low, high])])
 }
 
 fn celu(node: &mut Node) -> Result<Ids> {
