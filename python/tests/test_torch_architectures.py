@@ -83,7 +83,10 @@ SLOW = {
     ),
     "hubert": from_transformers("Hubert", lambda: torch.randn(2, 4000), **SPEECH),
     "segformer": from_transformers(
-        "Segformer", lambda: torch.randn(2, 3, 64, 64), "ForSemanticSegmentation"
+        "Segformer",
+        lambda: torch.randn(2, 3, 64, 64),
+        "ForSemanticSegmentation",
+        drop_path_rate=0.0,
     ),
 }
 

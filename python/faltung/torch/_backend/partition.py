@@ -56,6 +56,8 @@ def _may_write(node: fx.Node) -> bool:
         return False
     if name.endswith("_") or storages(node) & storages(*node.all_input_nodes):
         return True
+    if target is F.batch_norm and (*node.args, None)[1] is None:
+        return node.kwargs.get("running_mean") is not None
     if target is F.embedding:
         return (*node.args, *[None] * 4)[3] is not None or "max_norm" in node.kwargs
     is_pytorchs = node.op == "call_method" or getattr(target, "__module__", None) in _MODULES
