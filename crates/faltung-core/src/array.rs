@@ -43,9 +43,9 @@ impl Buffer {
         Arc::strong_count(&self.memory) == 1 && !self.is_borrowed
     }
 
-    /// Whether a clone of it exists.
-    pub fn has_clones(&self) -> bool {
-        Arc::strong_count(&self.memory) > 1
+    /// The number of its clones, with itself.
+    pub fn holders(&self) -> usize {
+        Arc::strong_count(&self.memory)
     }
 
     /// Whether both refer to the same allocation.

@@ -30,4 +30,4 @@ pub use ops::affine::Affine;
 pub use ops::random::Distribution;
 pub use runtime::memory::{empty_cache, memory_in_use, peak_memory};
 pub use runtime::{Cpu, ThreadPool, fork};
-pub use view::{Loan, Prologue, borrow};
+pub use view::{Loan, Prologue, borrow, overwrite};

@@ -266,7 +266,8 @@ pub(crate) fn save_mode() -> SaveMode {
     })
 }
 
-pub(crate) fn is_replaying() -> bool {
+/// Whether a checkpoint's function is running for the second time.
+pub fn is_replaying() -> bool {
     CONTEXT.with(|context| context.replaying.get())
 }
 

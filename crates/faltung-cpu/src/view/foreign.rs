@@ -4,7 +4,8 @@ use std::any::Any;
 
 use faltung_core::{Array, DType, Layout, Result};
 
-use super::{Address, Output};
+use super::{Address, Output, copy};
+use crate::runtime::Cpu;
 use crate::runtime::memory::Storage;
 
 /// An array of another library's elements, which keeps `owner` and never writes to them. Elements
@@ -39,6 +40,16 @@ pub unsafe fn borrow(
     Ok(Array::new(buffer, dtype, layout))
 }
 
+/// Writes `source` to the elements of `target`, whoever else has them.
+///
+/// # Safety
+/// Their memory is writable, and no other thread uses them during the call.
+pub unsafe fn overwrite(cpu: Cpu, target: &Array, source: &Array) -> Result<()> {
+    assert!(!target.layout.may_overlap() && !target.buffer.same(&source.buffer));
+    // SAFETY: the caller's promise. The elements are distinct, and lie in another buffer.
+    unsafe { copy::assign(cpu, Address::of(target), &target.layout, source) }
+}
+
 /// An array whose elements another library has. While it lives, they stay where they are, faltung
 /// does not write them, and no weights that were packed from them are used.
 pub struct Loan(Array);
@@ -54,6 +65,11 @@ impl Loan {
     /// What is lent.
     pub fn array(&self) -> &Array {
         &self.0
+    }
+
+    /// Whether only loans are left of all that had its memory.
+    pub fn is_abandoned(&self) -> bool {
+        Storage::of(&self.0.buffer).sharers() == self.0.buffer.holders()
     }
 
     /// The address of the first element.

@@ -11,7 +11,7 @@ pub(crate) mod walk;
 mod window;
 
 pub(crate) use address::{Address, Output};
-pub use foreign::{Loan, borrow};
+pub use foreign::{Loan, borrow, overwrite};
 pub(crate) use image::{AXES, Filter, Image, Weights, dense_strides};
 pub use prologue::Prologue;
 pub(crate) use window::{Region, staged_pixels};

@@ -51,6 +51,12 @@ pub(super) fn run(
                 continue;
             }
             headroom::spend(0)?;
+            let hooks = node.hooks.get().map(|hooks| hooks.lock().clone());
+            for (output, hook) in hooks.unwrap_or_default() {
+                if let Some(gradient) = gradients[output].take() {
+                    gradients[output] = Some(Gradient::Dense(hook(gradient.dense()?)?));
+                }
+            }
             if wanted(node) {
                 deliver(node, &mut gradients)?;
             }

@@ -2,8 +2,8 @@
 //! that its rules save.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use faltung_core::{DType, PerDim, Result, bail};
 use smallvec::{SmallVec, smallvec};
@@ -27,7 +27,26 @@ pub(crate) struct Edge {
     pub(super) output: usize,
 }
 
+/// A function of a complete gradient, whose result takes that gradient's place.
+pub type Hook = Arc<dyn Fn(Tensor) -> Result<Tensor> + Send + Sync>;
+
+/// Each with the output whose gradient it gets.
+type Hooks = Vec<(usize, Hook)>;
+
 impl Edge {
+    pub(crate) fn identity(&self) -> (usize, usize) {
+        (self.node.address(), self.output)
+    }
+
+    pub(crate) fn as_leaf(&self) -> Option<Leaf> {
+        self.node.leaf
+    }
+
+    pub(crate) fn add_hook(&self, hook: Hook) {
+        let hooks = self.node.hooks.get_or_init(|| Box::new(Lock::new(Vec::new())));
+        hooks.lock().push((self.output, hook));
+    }
+
     pub(super) fn leaf(tensor: &Tensor) -> Edge {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         let mut node = Node::new("leaf", &[tensor], Few::new(), Few::new());
@@ -43,6 +62,7 @@ pub(super) struct Node {
     /// `None` for an input that is not tracked.
     pub inputs: Few<Option<Edge>>,
     rules: Lock<Few<Rule>>,
+    pub hooks: OnceLock<Box<Lock<Hooks>>>,
     /// Only used while a graph is dropped: the node to return to after this one.
     drop_parent: Option<Arc<Node>>,
 }
@@ -133,6 +153,7 @@ impl Node {
             outputs: outputs.iter().map(meta).collect(),
             inputs,
             rules: Lock::new(rules),
+            hooks: OnceLock::new(),
             drop_parent: None,
         }
     }

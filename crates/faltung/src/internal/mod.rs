@@ -1,12 +1,16 @@
 //! For faltung's own crates, which are released together with this one. It may change at any time.
 
 mod ranks;
+mod variables;
 
 use faltung_core::{Array, SparseRows};
 pub use faltung_core::{text, warn};
 pub use ranks::*;
+pub use variables::*;
 
-pub use crate::context::{is_direct_conv, replace_direct_conv, with_grad_enabled, with_pool};
+pub use crate::context::{
+    is_direct_conv, is_replaying, replace_direct_conv, with_grad_enabled, with_pool,
+};
 pub use crate::io::elements::widen_integers;
 pub use crate::io::json::read as read_json;
 pub use crate::names::{first_names, name_text};

@@ -156,6 +156,23 @@ impl Tensor {
         Ok(())
     }
 
+    pub(crate) fn copy_in_layout(&self, layout: &Layout) -> Result<Tensor> {
+        super::elementwise::map_into(Map::Copy, &[self], self.dtype(), layout)
+    }
+
+    pub(crate) fn write_window(&mut self, window: &Layout, source: &Tensor) -> Result<()> {
+        // A copy of a dense tensor has its strides, but starts at the beginning of its buffer.
+        let (shape, start) = (window.shape(), window.offset() - self.layout().offset());
+        let strides = Vec::from_iter(window.strides().iter().map(|stride| stride.unsigned_abs()));
+        let moved = |own: &Layout| {
+            Layout::strided(shape, &strides, own.offset() + start, usize::MAX)
+                .expect("it is a view")
+        };
+        self.write_or_copy(&[source], |target, source| {
+            target.try_update_view(Map::Copy, source, moved)
+        })
+    }
+
     /// Applies `op` in place to the view of this tensor that `window` selects. Returns `false` in
     /// the same cases as [`try_write`](Tensor::try_write).
     pub(super) fn try_update_view(

@@ -25,6 +25,7 @@ mod loss;
 mod matmul;
 mod norm;
 mod pad;
+mod patches;
 mod pool;
 mod random;
 mod rearrange;

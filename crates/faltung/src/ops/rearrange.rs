@@ -9,6 +9,33 @@ use crate::autograd::Record;
 use crate::{Create, Tensor};
 
 impl Tensor {
+    /// Each slice of `dim` so many times in a row. `counts` has one number, or one for each slice.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([1, 2])?.repeat_interleave([2], 0)?, [1, 1, 2, 2]);
+    /// assert_eq!(Tensor::new([1, 2])?.repeat_interleave([0, 3], 0)?, [2, 2, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn repeat_interleave(&self, counts: impl AsRef<[usize]>, dim: isize) -> Result<Tensor> {
+        named("repeat_interleave", || {
+            let (counts, dim) = (counts.as_ref(), self.existing_dim(dim)?);
+            let (size, given, at) = (self.shape()[dim], counts.len(), dim as isize);
+            if let &[count] = counts {
+                let spread = self.unsqueeze(at + 1)?;
+                return spread.expanded(&spread.shape_with(dim + 1, count))?.flatten(at, at + 1);
+            }
+            ensure!(given == size, Shape, "there are {size} slices, but {given} counts");
+            let numbers = Tensor::arange(0, size as i64, 1)?.split(1, 0)?;
+            let runs = numbers.iter().zip(counts).map(|(number, &count)| number.expanded(&[count]));
+            let index = Tensor::cat(
+                &runs.chain([Tensor::arange(0, 0, 1)]).collect::<Result<Vec<_>>>()?,
+                0,
+            )?;
+            self.index_select(at, &index.to_device(self.device())?)
+        })
+    }
+
     /// The elements moved `shift` places along `dim`, with those that fall off put back at the
     /// start.
     ///
@@ -67,13 +94,7 @@ impl Tensor {
     /// ```
     pub fn pixel_shuffle(&self, factor: usize) -> Result<Tensor> {
         named("pixel_shuffle", || {
-            let shape = self.shape();
-            let Some((batch, &[channels, height, width])) = shape.split_last_chunk() else {
-                bail!(
-                    Shape,
-                    "the input must end in channels, height and width, but its shape is {shape:?}"
-                );
-            };
+            let (batch, [channels, height, width]) = self.picture_shape()?;
             let area = factor.saturating_mul(factor);
             ensure!(
                 factor > 0 && channels.is_multiple_of(area),

@@ -1,6 +1,6 @@
 //! Writing and combining elements at the positions that a tensor of indices gives.
 
-use faltung_core::{DType, Map, Result, ensure};
+use faltung_core::{DType, Map, Result, bail, ensure};
 
 use super::create::check_fits;
 use super::index::{check_indices, gather, scatter_sum};
@@ -26,6 +26,51 @@ pub enum Combine {
 }
 
 impl Tensor {
+    /// Replaces the slices `index` of `dim` by those of `source`. Of repeated indices the last wins.
+    /// If no gradient is recorded and nothing shares the memory, that takes time in proportion to
+    /// `source`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let mut x = Tensor::new([1, 2, 3])?;
+    /// x.index_copy_(0, &Tensor::new([2i64, 0])?, &Tensor::new([7, 8])?)?;
+    /// assert_eq!(x, [8, 2, 7]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn index_copy_(&mut self, dim: isize, index: &Tensor, source: &Tensor) -> Result<()> {
+        named("index_copy_", || {
+            self.check_not_leaf()?;
+            check_indices("index", index)?;
+            let (dim, count) = (self.existing_dim(dim)?, index.numel());
+            let (size, shape) = (self.shape()[dim] as i64, self.shape_with(dim, count));
+            let (own, theirs) = (self.dtype(), source.dtype());
+            ensure!(own == theirs, DType, "the input is {own}, but the source is {theirs}");
+            ensure!(
+                index.rank() <= 1 && *source.shape() == *shape,
+                Shape,
+                "it needs a vector of indices and a source of the shape {shape:?}, but got {:?} and {:?}",
+                index.shape(),
+                source.shape()
+            );
+            let all = index.to_dtype(DType::I64)?.to_vec::<i64>()?;
+            if let Some(stray) = all.into_iter().find(|own| !(0..size).contains(own)) {
+                bail!(Index, "the index {stray} is out of range for a size of {size}");
+            }
+            let line =
+                Vec::from_iter((0..self.rank()).map(|own| if own == dim { count } else { 1 }));
+            let index = &index.to_device(self.device())?.reshaped(&line)?.expanded(&shape)?;
+            if self.needs_rule() || source.needs_rule() {
+                *self = overwrite(self, dim, index, source)?;
+                return Ok(());
+            }
+            self.write_or_copy(&[index, source], |target, others| {
+                target.try_write(others, |backend, target, others| {
+                    backend.scatter(target, dim, others[0], others[1])
+                })
+            })
+        })
+    }
+
     /// This tensor with each `source[.., i, ..]` written at `index[.., i, ..]` along `dim`. The
     /// source may be a plain number. Of repeated indices the last wins, though as in PyTorch each
     /// gets the gradient.

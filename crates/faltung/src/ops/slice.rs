@@ -88,6 +88,43 @@ impl Tensor {
         })
     }
 
+    /// The view of a diagonal of two dimensions, as the last dimension. A positive `offset` picks one
+    /// above the main diagonal.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[1, 2, 3], [4, 5, 6]])?.diagonal(1, [0, 1])?, [2, 6]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn diagonal(&self, offset: isize, dims: [isize; 2]) -> Result<Tensor> {
+        named("diagonal", || {
+            let [first, second] = [self.existing_dim(dims[0])?, self.existing_dim(dims[1])?];
+            ensure!(first != second, Argument, "the dimensions {dims:?} must differ");
+            let others = (0..self.rank()).filter(|&dim| dim != first && dim != second);
+            let mut matrices = self.permuted(&PerDim::from_iter(others.chain([first, second])))?;
+            if matrices.strides().iter().any(|&stride| stride < 0) {
+                matrices = matrices.contiguous()?;
+            }
+            let corner =
+                matrices.slice(-2, offset.min(0).saturating_neg()..)?.slice(-1, offset.max(0)..)?;
+            let len = corner.size(-2)?.min(corner.size(-1)?);
+            let square = corner.narrow(-2, 0, len)?.narrow(-1, 0, len)?;
+
+            let last = self.rank() - 1;
+            let mut strides =
+                PerDim::from_iter(square.strides().iter().map(|own| own.unsigned_abs()));
+            strides[last - 1] = strides[last - 1].saturating_add(strides[last]);
+            let (shape, start) = (&square.shape()[..last], square.layout().offset());
+            let layout = Layout::strided(shape, &strides[..last], start, usize::MAX)?;
+            Record::new("diagonal", &square.with_layout(layout))
+                .input(&square, [], move |grad, []| {
+                    let is_diagonal = Tensor::eye_with(len, len, Create::like(grad))?.ne(0)?;
+                    grad.unsqueeze(-1)?.where_or(&is_diagonal, 0)
+                })
+                .finish()
+        })
+    }
+
     /// The elements in reverse order along `dims`, as a view.
     ///
     /// ```

@@ -189,6 +189,22 @@ impl Tensor {
         })
     }
 
+    /// The cosine of the angle between the two tensors' lines along `dim`. A norm counts as at least
+    /// `eps`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([[2., 0.]])?.cosine_similarity(&Tensor::new([[-3., 0.]])?, 1, 1e-8)?, [-1.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn cosine_similarity(&self, other: &Tensor, dim: isize, eps: f64) -> Result<Tensor> {
+        named("cosine_similarity", || {
+            let shape = faltung_core::broadcast_shapes(self.shape(), other.shape())?;
+            let unit = |x: &Tensor| x.expanded(&shape)?.normalize_with(2.0, dim, eps);
+            unit(self)?.mul(unit(other)?)?.sum(dim)
+        })
+    }
+
     /// The tensor over its 2-norm along `dims`.
     ///
     /// ```

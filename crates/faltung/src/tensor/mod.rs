@@ -158,7 +158,7 @@ impl Tensor {
 
     /// Whether a clone or a view of this tensor exists.
     pub(crate) fn is_shared(&self) -> bool {
-        Arc::strong_count(&self.0) > 1 || self.0.array.buffer.has_clones()
+        Arc::strong_count(&self.0) > 1 || self.0.array.buffer.holders() > 1
     }
 
     /// The array, for a kernel that replaces it. Its buffer may be shared, which the kernel must

@@ -69,6 +69,10 @@ impl Storage {
         self.sharers.fetch_sub(1, Release);
     }
 
+    pub fn sharers(&self) -> usize {
+        self.sharers.load(Acquire)
+    }
+
     /// Whether the bytes may change unnoticed, so that nothing made from them may be kept.
     pub fn is_shared(&self) -> bool {
         self.sharers.load(Acquire) > 0

@@ -1,5 +1,6 @@
 //! Losses.
 
+mod ctc;
 mod options;
 
 use faltung_core::{DType, PerDim, Result, ensure};
@@ -126,11 +127,47 @@ impl Tensor {
         named("l1_loss", || self.distance(target, &options, Tensor::abs))
     }
 
+    /// Half the squared difference over `beta` where the difference is below `beta`, and elsewhere
+    /// its magnitude less half of `beta`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let (x, target) = (Tensor::new([0.5, 3.])?, Tensor::new([0., 0.])?);
+    /// assert_eq!(x.smooth_l1_loss(&target, 1., Loss::new().reduction(Reduction::None))?, [0.125, 2.5]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn smooth_l1_loss(&self, target: &Tensor, beta: f64, options: Loss) -> Result<Tensor> {
+        named("smooth_l1_loss", || {
+            ensure!(beta >= 0.0, Argument, "beta must not be negative, but it is {beta}");
+            self.distance(target, &options, |difference| {
+                let size = difference.abs()?;
+                let square = difference.square()?.mul(if beta > 0.0 { 0.5 / beta } else { 0.0 })?;
+                square.where_or(&size.lt(beta)?, size.sub(0.5 * beta)?)
+            })
+        })
+    }
+
+    /// The Kullback-Leibler divergence `target * (log(target) - self)` of log-probabilities from
+    /// probabilities. A probability of zero adds nothing.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let (logs, target) = (Tensor::new([-2., -9.])?, Tensor::new([1., 0.])?);
+    /// assert_eq!(logs.kl_div(&target, Loss::new().reduction(Reduction::Sum))?, 2.);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn kl_div(&self, target: &Tensor, options: Loss) -> Result<Tensor> {
+        named("kl_div", || {
+            let logs = target.masked_fill(&target.eq(0)?, 1)?.log()?;
+            self.distance(&logs, &options, |difference| difference.mul(target)?.neg())
+        })
+    }
+
     fn distance(
         &self,
         target: &Tensor,
         options: &Loss,
-        measure: fn(&Tensor) -> Result<Tensor>,
+        measure: impl FnOnce(&Tensor) -> Result<Tensor>,
     ) -> Result<Tensor> {
         options.takes_only(&[])?;
         let (own, other) = (self.shape(), target.shape());

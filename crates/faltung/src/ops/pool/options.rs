@@ -155,6 +155,13 @@ impl Pool {
         (0..rank).map(axis).collect()
     }
 
+    /// The two axes of a picture, whose windows may lie wholly in the padding.
+    pub(in crate::ops) fn patch_axes(&self, [height, width]: [usize; 2]) -> Result<Vec<Axis>> {
+        Ok(Pool { is_padding_limited: false, ..self.clone() }
+            .axes(&[1, 1, height, width])?
+            .to_vec())
+    }
+
     /// The least spatial size that this pooling turns into `pooled`.
     ///
     /// ```
