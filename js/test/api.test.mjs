@@ -78,9 +78,6 @@ test("errors name their cause", () => {
     [() => tensor(["1"]), /an element is "1"/],
     [() => tensor([2n ** 63n]), /does not fit/],
     [() => tensor([1], { dtype: "f32" }), /dtype/],
-    [() => ones(2, 2).select(0, 0).zero_(), /nothing writes through a view/],
-    [() => ones(2, 2).select(0, 0).requiresGrad_(false).zero_(), /through a view/],
-    [() => F.batchNorm(ones(2, 1), ...ones(2, 1).unbind(), { training: true }), /through a view/],
     [() => new optim.AdamW([ones(1)], 0.1), /its options are an object/],
     [() => ones(1).backward(null, { retain_graph: true }), /only retainGraph/],
     [() => load(new Uint8Array(9)), /not a safetensors/],
@@ -202,4 +199,12 @@ test("memory is freed by scopes, by dispose and by the collector", async () => {
   list[0][Symbol.dispose]();
   assert.equal(memory().tensors, before + 1);
   assert.equal(await collect(), before);
+});
+
+test("a write through a view reaches the base and its other views", () => {
+  const base = ones(2, 2);
+  const column = base.select(1, 0);
+  base.select(0, 0).zero_();
+  assert.deepEqual(base.flatten().tolist(), [0, 0, 1, 1]);
+  assert.deepEqual(column.tolist(), [0, 1]);
 });

@@ -2,7 +2,7 @@
 
 use std::sync::PoisonError;
 
-use faltung::{Activation, Error, ErrorKind, Result, Tensor};
+use faltung::{Error, ErrorKind, Result, Tensor};
 
 use crate::value::{Argument, Type, Value};
 
@@ -47,25 +47,39 @@ pub struct Operation {
 }
 
 pub(crate) enum Body {
-    Function(fn(&[Value]) -> Result<Value>),
-    /// Like a function, but PyTorch's result may be a view of the first argument.
-    View(fn(&[Value]) -> Result<Value>),
+    Function(Kind, fn(&[Value]) -> Result<Value>),
     InPlace(fn(&mut Tensor, &[Value]) -> Result<()>),
+    /// It starts or stops tracking its first argument, as its second says.
+    Track,
+}
+
+/// How PyTorch's result lies in memory, and whether that is the first argument's.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    /// New and row-major.
+    Function,
+    /// New, in the order of the first tensor of its shape.
+    Pointwise,
+    /// The argument itself if there is nothing to do, and otherwise as `Pointwise`.
+    Convert,
+    /// Always a view.
+    View,
+    /// A view if the strides allow it.
+    Reshape,
+    /// The argument itself if that is row-major.
+    Contiguous,
+    /// A view with an autograd history of its own.
+    Detach,
 }
 
 impl Operation {
-    /// Whether PyTorch's result may be a view of the first argument.
-    pub fn gives_view(&self) -> bool {
-        matches!(self.body, Body::View(_))
-    }
-
     /// Whether the call replaces its first argument: always for a name that ends in `_`, and else
     /// when it has the argument `inplace`.
     pub fn is_in_place(&self, arguments: &[Value]) -> bool {
         let asked = |(parameter, value): (&Parameter, _)| {
             matches!(value, &Value::Bool(true)) && parameter.name == "inplace"
         };
-        matches!(self.body, Body::InPlace(_)) || self.parameters.iter().zip(arguments).any(asked)
+        !matches!(self.body, Body::Function(..)) || self.parameters.iter().zip(arguments).any(asked)
     }
 
     /// Calls an operation that is not in place, with a value for each parameter.
@@ -74,7 +88,7 @@ impl Operation {
         // and so never check, yet their results take memory.
         faltung::internal::headroom::spend(0).map_err(|error| error.during(self.name))?;
         match self.body {
-            Body::Function(body) | Body::View(body) => {
+            Body::Function(_, body) => {
                 match arguments.iter().find(|value| matches!(value, Value::Generator(_))) {
                     Some(Value::Generator(generator)) => faltung::with_generator(
                         &mut generator.lock().unwrap_or_else(PoisonError::into_inner),
@@ -83,21 +97,20 @@ impl Operation {
                     _ => body(arguments),
                 }
             }
-            Body::InPlace(_) => Err(Error::new(ErrorKind::Argument, "it needs a tensor to change")),
+            _ => Err(Error::new(ErrorKind::Argument, "it needs a tensor to change")),
         }
         .map_err(|error| error.during(self.name))
     }
 
     /// Calls an operation in place on `target`, with a value for each further parameter.
-    pub fn call_in_place(&self, target: &mut Tensor, rest: &[Value]) -> Result<()> {
+    pub(crate) fn call_in_place(&self, target: &mut Tensor, rest: &[Value]) -> Result<()> {
         if let Body::InPlace(body) = self.body {
             return body(target, rest).map_err(|error| error.during(self.name));
         }
-        // These can work in the target's own memory.
-        match self.name {
-            "relu" => return target.activate_(Activation::Relu),
-            "relu6" => return target.activate_(Activation::Relu6),
-            _ => {}
+        // A twin that works in place takes the same arguments, less `inplace`.
+        let is_twin = |own: &&Operation| own.name.strip_suffix('_') == Some(self.name);
+        if let Some(twin) = crate::table::activation::OPERATIONS.iter().find(is_twin) {
+            return twin.call_in_place(target, rest);
         }
         let Value::Tensor(result) = self.call(&[&[target.clone().into()], rest].concat())? else {
             unreachable!("what takes `inplace` returns a tensor");
@@ -134,7 +147,7 @@ fn mismatch(name: &str, takes: Type, value: &Value) -> Error {
     Error::new(kind, format!("{name} must be {takes}, but it is {value}"))
 }
 
-/// Defines `OPERATIONS` from blocks of rows. A block starts with its kind of [`Body`] and its
+/// Defines `OPERATIONS` from blocks of rows. A block starts with its [`Kind`], `InPlace` or `Track`, and its
 /// [`Place`]s. A row returns a tensor unless it says otherwise:
 ///
 /// ```text
@@ -148,7 +161,7 @@ macro_rules! table {
         $(#[doc = $doc:literal])+
         $name:ident($($parameters:tt)*) $(-> $returns:ty)? => $body:expr;
     )*})*) => {
-        pub(super) static OPERATIONS: &[$crate::Operation] = &[$($($crate::Operation {
+        pub(crate) static OPERATIONS: &[$crate::Operation] = &[$($($crate::Operation {
             name: table!(@name $name),
             doc: concat!($($doc, "\n"),+),
             places: table!(@places $places),
@@ -171,17 +184,21 @@ macro_rules! table {
             default: table!(@default $($default)?),
         }),*]
     };
+    (@body Track $parameters:tt $returns:ty, $body:expr) => { $crate::operation::Body::Track };
     (@body InPlace ($target:ident: $_type:ty $(,
         $name:ident: $type:ty $(= $default:expr)?)*) $returns:ty, $body:expr) => {
         $crate::operation::Body::InPlace(|$target, arguments| {
             let _arguments = &mut arguments.iter();
-            $(let $name: $type = $crate::operation::next(_arguments, stringify!($name))?;)*
+            $(
+                #[allow(unused_variables, reason = "some change nothing")]
+                let $name: $type = $crate::operation::next(_arguments, stringify!($name))?;
+            )*
             $body
         })
     };
     (@body $kind:ident ($($name:ident: $type:ty $(= $default:expr)?),*) $returns:ty, $body:expr)
         => {
-        $crate::operation::Body::$kind(|arguments| {
+        $crate::operation::Body::Function($crate::operation::Kind::$kind, |arguments| {
             let _arguments = &mut arguments.iter();
             $(
                 #[allow(unused_variables,

@@ -58,6 +58,34 @@ pub enum Type {
     Either(&'static [Type]),
 }
 
+impl Type {
+    /// Whether a value of this type may be a tensor, or hold one.
+    pub fn has_tensors(self) -> bool {
+        match self {
+            Type::List(item) | Type::Variadic(item) => item.has_tensors(),
+            Type::Either(types) => types.iter().any(|own| own.has_tensors()),
+            own => own == Type::Tensor,
+        }
+    }
+}
+
+impl Value {
+    /// Replaces each untracked tensor without dimensions by its number, as PyTorch takes those too.
+    pub fn unwrap_scalars(&mut self) {
+        match self {
+            Value::List(items) => items.iter_mut().for_each(Value::unwrap_scalars),
+            Value::Tensor(own) if own.rank() == 0 && !own.is_tracked() => {
+                let number = match own.dtype().is_float() {
+                    true => own.item().map(Value::Float),
+                    false => own.item().map(Value::Int),
+                };
+                number.into_iter().for_each(|number| *self = number);
+            }
+            _ => {}
+        }
+    }
+}
+
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -2,15 +2,19 @@
 
 use std::rc::Rc;
 
-use faltung::{DType, Result, Tensor};
-use faltung_bindings::{Operation, Parameter, Type, Value};
+use faltung::{DType, Result};
+use faltung_bindings::{Operation, Outcome, Parameter, Type, Value};
 use faltung_core::{bail, ensure};
 use serde_json::{Map, Value as Json, json};
 
 use crate::slots::Slot;
 use crate::table::{camel_case, dtype_named};
 
-pub fn call(operation: &Operation, given: Vec<Json>, options: Map<String, Json>) -> Result<Json> {
+pub fn call(
+    operation: &'static Operation,
+    given: Vec<Json>,
+    options: Map<String, Json>,
+) -> Result<Json> {
     let during = |error: faltung::Error| error.during(operation.name);
     let given = bind(operation.parameters, given, options).map_err(during)?;
     let are_integers = has_integer_operands(operation, &given);
@@ -18,63 +22,32 @@ pub fn call(operation: &Operation, given: Vec<Json>, options: Map<String, Json>)
         (Some(Json::Number(number)), _) if !are_integers && is_operand(parameter.takes) => {
             Ok(number.as_f64().map_or(Value::None, Value::Float))
         }
-        (Some(json), _) => Ok(value(json, parameter.takes)),
+        (Some(json), _) => value(json, parameter.takes),
         (None, Some(default)) => Ok(default()),
         (None, None) => bail!(Argument, "{} is missing", camel_case(parameter.name)),
     };
     let arguments = operation.parameters.iter().zip(&given).map(read);
-    let mut arguments = arguments.collect::<Result<Vec<_>>>().map_err(during)?;
-    let slot_of = |index: usize| given[index].as_ref().and_then(slot);
-
-    if let (true, Some(target)) = (operation.is_in_place(&arguments), slot_of(0)) {
-        // Drop this call's clone of the target, or its memory would be shared and could not be
-        // overwritten.
-        arguments.remove(0);
-        change(operation, &target, &arguments).map_err(during)?;
-        return Ok(json!({ "argument": 0 }));
-    }
-    let result = match operation.call(&arguments)? {
-        Value::Updated(result, changes) => {
-            let target =
-                |name| slot_of(operation.parameters.iter().position(|own| own.name == name)?);
-            let changes = Vec::from_iter(
-                changes.into_iter().filter_map(|(name, new)| Some((target(name)?, new))),
-            );
-            changes.iter().try_for_each(|(slot, _)| slot.check_writable()).map_err(during)?;
-            changes.into_iter().for_each(|(slot, new)| _ = slot.value.replace(new));
-            result.into()
-        }
-        result => result,
-    };
-    let source = slot_of(0).filter(|_| operation.gives_view() || operation.name == "dropout");
-    Ok(match (&result, source) {
-        // Here PyTorch returns the input itself.
-        (Value::Tensor(own), Some(source)) if operation.name != "detach" && source.holds(own) => {
-            source.new_handle()
-        }
-        (_, source) => reply(result, source.map(|slot| slot.tensor()).as_ref()),
+    let arguments = arguments.collect::<Result<Vec<_>>>().map_err(during)?;
+    let slots = Vec::from_iter(given.iter().map(|json| json.as_ref().and_then(slot)));
+    let variables = Vec::from_iter(slots.iter().map(|slot| Some(&slot.as_ref()?.variable)));
+    let is_in_place = operation.is_in_place(&arguments);
+    Ok(match (operation.apply(arguments, &variables)?, slots.first()) {
+        (Outcome::First, _) if is_in_place => json!({ "argument": 0 }),
+        (Outcome::First, Some(Some(first))) => first.clone().new_handle(),
+        (outcome, _) => reply(outcome),
     })
-}
-
-fn change(operation: &Operation, target: &Slot, rest: &[Value]) -> Result<()> {
-    let only_tracks = operation.name == "requires_grad_";
-    if !only_tracks {
-        target.check_writable()?;
-    }
-    operation.call_in_place(&mut target.value.borrow_mut(), rest)?;
-    // A view that becomes a leaf is a parameter of its own, and may be changed in place from now
-    // on.
-    if only_tracks && target.tensor().leaf().is_some() {
-        target.is_view.set(false);
-    }
-    Ok(())
 }
 
 /// Whether whole numbers count as integer operands. JavaScript cannot tell `2` from `2.0`, so they
 /// count as floats, which keeps arithmetic on `u8` pixels from wrapping. The exceptions are
 /// `arange`, in-place operations, and calls with an `i32` or `i64` tensor.
 fn has_integer_operands(operation: &Operation, given: &[Option<Json>]) -> bool {
-    let mut dtypes = given.iter().flatten().filter_map(slot).map(|slot| slot.tensor().dtype());
+    let mut dtypes = given
+        .iter()
+        .flatten()
+        .filter_map(slot)
+        .flat_map(|slot| slot.tensor())
+        .map(|own| own.dtype());
     operation.name == "arange"
         || operation.name.ends_with('_')
         || dtypes.any(|dtype| matches!(dtype, DType::I32 | DType::I64))
@@ -116,11 +89,11 @@ fn slot(json: &Json) -> Option<Rc<Slot>> {
     Some(Slot::at(json.get("tensor")?.as_u64()? as usize))
 }
 
-fn value(json: &Json, takes: Type) -> Value {
+fn value(json: &Json, takes: Type) -> Result<Value> {
     fn takes_dtype(takes: &Type) -> bool {
         *takes == Type::DType || matches!(takes, Type::Either(all) if all.iter().any(takes_dtype))
     }
-    match json {
+    Ok(match json {
         Json::Null => Value::None,
         &Json::Bool(value) => Value::Bool(value),
         // Go through `f64`: JavaScript prints the shortest digits that identify a double, and above
@@ -133,33 +106,30 @@ fn value(json: &Json, takes: Type) -> Value {
             Ok(dtype) if takes_dtype(&takes) => Value::DType(dtype),
             _ => Value::Text(text.clone()),
         },
-        Json::Array(items) => Value::List(items.iter().map(|item| value(item, takes)).collect()),
+        Json::Array(items) => {
+            Value::List(items.iter().map(|item| value(item, takes)).collect::<Result<_>>()?)
+        }
         // Numbers that JSON cannot carry, such as NaN and the infinities, arrive as
         // `{"number": text}`.
         Json::Object(_) => match (slot(json), json["number"].as_str()) {
-            (Some(slot), _) => Value::Tensor(slot.tensor()),
+            (Some(slot), _) => Value::Tensor(slot.tensor()?),
             (None, Some(text)) => {
                 text.parse().map_or(Value::Float(text.parse().unwrap_or(f64::NAN)), Value::Int)
             }
             (None, None) => Value::None,
         },
-    }
+    })
 }
 
-/// A result, whose tensors may be views of `source`.
-fn reply(value: Value, source: Option<&Tensor>) -> Json {
-    match value {
-        Value::Tensor(tensor) => {
-            let is_view = source.is_some_and(|source| source.shares_memory(&tensor));
-            let slot = Slot::new(tensor);
-            slot.is_view.set(is_view);
-            slot.new_handle()
+fn reply(outcome: Outcome) -> Json {
+    let handle = |variable| Slot::of(variable).new_handle();
+    match outcome {
+        Outcome::Variable(variable) => handle(variable),
+        Outcome::Indexed(values, indices) => {
+            json!({ "values": handle(values), "indices": handle(indices) })
         }
-        Value::Indexed(values, indices) => {
-            json!({ "values": Slot::new(values).new_handle(), "indices": Slot::new(indices).new_handle() })
-        }
-        Value::List(items) => items.into_iter().map(|item| reply(item, source)).collect(),
-        Value::Text(text) => text.into(),
+        Outcome::List(items) => items.into_iter().map(reply).collect(),
+        Outcome::Plain(Value::Text(text)) => text.into(),
         _ => Json::Null,
     }
 }

@@ -28,7 +28,8 @@ pub fn load(bytes: &[u8]) -> Result<Json> {
 }
 
 pub fn run(handle: usize, inputs: Vec<(String, usize)>) -> Result<Json> {
-    let inputs = inputs.into_iter().map(|(name, tensor)| (name, Slot::at(tensor).tensor()));
+    let inputs = inputs.into_iter().map(|(name, tensor)| Ok((name, Slot::at(tensor).tensor()?)));
+    let inputs = inputs.collect::<Result<Vec<_>>>()?;
     MODELS.with_borrow(|all| {
         let model = &all[&handle];
         let outputs = model.outputs().iter().zip(model.run(inputs)?);

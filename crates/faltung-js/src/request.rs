@@ -1,12 +1,12 @@
 //! All that JavaScript can ask for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use faltung::autograd::Backward;
 use faltung::{Result, Tensor, io};
-use faltung_bindings::{OptimizerConfig, Update, operations};
-use faltung_core::{bail, ensure};
+use faltung_bindings::{OptimizerConfig, Update, Variable, operations};
+use faltung_core::ensure;
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 
@@ -66,23 +66,26 @@ impl Request {
                 new(made.map_err(|error| error.during("tensor"))?)
             }
             Request::ToBytes(handle, dtype) => {
-                *output = tensor(handle).detach().to_dtype(dtype_named(&dtype)?)?.to_bytes()?;
+                *output = tensor(handle)?.detach().to_dtype(dtype_named(&dtype)?)?.to_bytes()?;
                 Json::Null
             }
             Request::Describe(handle) => {
-                let own = tensor(handle);
+                let own = tensor(handle)?;
                 let (dtype, is_leaf) = (dtype_name(own.dtype()), own.grad_fn().is_none());
                 json!({ "shape": own.shape(), "dtype": dtype, "requiresGrad": own.is_tracked(), "isLeaf": is_leaf })
             }
-            Request::Print(handle) => format!("{:?}", tensor(handle)).into(),
+            Request::Print(handle) => format!("{:?}", tensor(handle)?).into(),
             Request::Grad(handle) => {
                 Slot::at(handle).grad.borrow().clone().map(Slot::new_handle).into()
             }
-            Request::SetGrad(handle, grad) => set_grad(&Slot::at(handle), grad.map(tensor))?,
+            Request::SetGrad(handle, grad) => {
+                set_grad(&Slot::at(handle), grad.map(tensor).transpose()?)?
+            }
             Request::Backward(handle, upstream, retain) => {
                 let options = Backward::new().retain_graph(retain);
-                let options = upstream.map(tensor).into_iter().fold(options, Backward::upstream);
-                slots::backward(&tensor(handle), options)?.into()
+                let options =
+                    upstream.map(tensor).transpose()?.into_iter().fold(options, Backward::upstream);
+                slots::backward(&tensor(handle)?, options)?.into()
             }
             Request::GradMode(enabled) => {
                 let before = faltung::is_grad_enabled();
@@ -103,7 +106,10 @@ impl Request {
             }
             Request::Save(handles) => {
                 *output = io::to_bytes(
-                    &handles.into_iter().map(|(name, at)| (name, tensor(at))).collect(),
+                    &handles
+                        .into_iter()
+                        .map(|(name, at)| Ok((name, tensor(at)?)))
+                        .collect::<Result<_>>()?,
                 )?;
                 Json::Null
             }
@@ -123,7 +129,7 @@ impl Request {
 }
 
 fn set_grad(slot: &Slot, grad: Option<Tensor>) -> Result<Json> {
-    let (own, kind) = (slot.tensor(), |of: &Tensor| format!("{} {:?}", of.dtype(), of.shape()));
+    let (own, kind) = (slot.tensor()?, |of: &Tensor| format!("{} {:?}", of.dtype(), of.shape()));
     let fits = grad.as_ref().is_none_or(|grad| kind(grad) == kind(&own));
     ensure!(fits, Shape, "the grad must be {}, as the tensor is", kind(&own));
     slot.grad.replace(grad.map(Slot::new));
@@ -132,30 +138,33 @@ fn set_grad(slot: &Slot, grad: Option<Tensor>) -> Result<Json> {
 
 fn step(config: &OptimizerConfig, parameters: &[(u64, Handle, Vec<Handle>)]) -> Result<Json> {
     let slots = Vec::from_iter(parameters.iter().map(|&(_, handle, _)| Slot::at(handle)));
-    let gradient = |slot: &Rc<Slot>| slot.grad.borrow().as_ref().map(|grad| grad.tensor());
-    let gradients = Vec::from_iter(slots.iter().map(gradient));
-    let Ok(mut values) =
-        slots.iter().map(|slot| slot.value.try_borrow_mut()).collect::<Result<Vec<_>, _>>()
-    else {
-        bail!(Argument, "step: two of the parameters are one tensor");
-    };
-    // Move the running averages out of their slots for the step. A clone would share their memory,
-    // which could then not be overwritten.
-    let take = |&handle: &Handle| Slot::at(handle).value.replace(0.into());
-    let mut moments: Vec<Vec<Tensor>> =
-        parameters.iter().map(|(.., handles)| handles.iter().map(take).collect()).collect();
+    let distinct = BTreeSet::from_iter(slots.iter().map(Rc::as_ptr));
+    ensure!(distinct.len() == slots.len(), Argument, "step: two of the parameters are one tensor");
+    let gradient =
+        |slot: &Rc<Slot>| slot.grad.borrow().as_ref().map(|grad| grad.tensor()).transpose();
+    let gradients = slots.iter().map(gradient).collect::<Result<Vec<_>>>()?;
+    let averages = parameters.iter().flat_map(|(.., handles)| handles).map(|&own| Slot::at(own));
+    let averages = Vec::from_iter(averages);
+    let variables = Vec::from_iter(slots.iter().chain(&averages).map(|slot| &slot.variable));
 
-    let all = parameters.iter().zip(&gradients).zip(values.iter_mut().zip(&mut moments));
-    let updates = all.filter_map(|((&(number, ..), gradient), (value, moments))| {
-        Some(config.update(number, value, gradient.as_ref()?, moments))
-    });
-    let result = updates.collect::<Result<_>>().and_then(Update::apply);
-    for ((.., handles), moments) in parameters.iter().zip(&mut moments) {
-        for (&handle, moment) in handles.iter().zip(moments.drain(..handles.len())) {
-            Slot::at(handle).value.replace(moment);
-        }
-    }
-    result?;
+    let mut moments: Vec<Vec<Tensor>> = Vec::new();
+    Variable::update_all(&variables, |values| {
+        // Move the running averages out for the step. A clone would share their memory, which could
+        // then not be overwritten.
+        let (values, averages) = values.split_at_mut(slots.len());
+        let mut taken = averages.iter_mut().map(|own| std::mem::replace(own, 0.into()));
+        moments.extend(parameters.iter().map(|own| taken.by_ref().take(own.2.len()).collect()));
+
+        let all = parameters.iter().zip(&gradients).zip(values.iter_mut().zip(&mut moments));
+        let updates = all.filter_map(|((&(number, ..), gradient), (value, moments))| {
+            Some(config.update(number, value, gradient.as_ref()?, moments))
+        });
+        let result = updates.collect::<Result<_>>().and_then(Update::apply);
+        let old =
+            parameters.iter().zip(&mut moments).flat_map(|(own, all)| all.drain(..own.2.len()));
+        averages.iter_mut().zip(old).for_each(|(place, moment)| *place = moment);
+        result
+    })?;
     let lacking = |(gradient, moments): (&Option<Tensor>, Vec<Tensor>)| match gradient {
         Some(_) => moments.into_iter().map(|moment| Slot::new(moment).new_handle()).collect(),
         None => Json::Null,

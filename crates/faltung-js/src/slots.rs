@@ -1,21 +1,19 @@
 //! The tensors that JavaScript holds handles to.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use faltung::autograd::Backward;
 use faltung::{Result, Tensor};
-use faltung_core::ensure;
+use faltung_bindings::Variable;
 use serde_json::{Value as Json, json};
 
 /// The state of a JavaScript tensor. Several handles may refer to one slot: each read of `grad`
 /// makes a new one.
 pub struct Slot {
-    pub value: RefCell<Tensor>,
+    pub variable: Variable,
     pub grad: RefCell<Option<Rc<Slot>>>,
-    /// Whether a change in place would, in PyTorch, reach another tensor.
-    pub is_view: Cell<bool>,
 }
 
 #[derive(Default)]
@@ -30,33 +28,19 @@ thread_local! {
 
 impl Slot {
     pub fn new(value: Tensor) -> Rc<Slot> {
-        Rc::new(Slot { value: value.into(), grad: None.into(), is_view: false.into() })
+        Slot::of(Variable::new(value))
+    }
+
+    pub fn of(variable: Variable) -> Rc<Slot> {
+        Rc::new(Slot { variable, grad: None.into() })
     }
 
     pub fn at(handle: usize) -> Rc<Slot> {
         HANDLES.with_borrow(|handles| handles.slots[handle].clone()).expect("the handle is live")
     }
 
-    pub fn tensor(&self) -> Tensor {
-        self.value.borrow().clone()
-    }
-
-    /// Whether `other` is this very tensor.
-    pub fn holds(&self, other: &Tensor) -> bool {
-        let own = self.tensor();
-        let facts =
-            |of: &Tensor| (of.shape().to_vec(), of.strides().to_vec(), of.leaf(), of.grad_fn());
-        let offset = |of: &Tensor| faltung::internal::array(of).layout.offset();
-        own.shares_memory(other) && facts(&own) == facts(other) && offset(&own) == offset(other)
-    }
-
-    pub fn check_writable(&self) -> Result<()> {
-        ensure!(
-            !self.is_view.get(),
-            Argument,
-            "nothing writes through a view; clone() it, or change its source with sliceScatter_"
-        );
-        Ok(())
+    pub fn tensor(&self) -> Result<Tensor> {
+        self.variable.value()
     }
 
     /// Makes a new handle to this slot, and returns it as JSON for a reply.
@@ -91,11 +75,11 @@ pub fn backward(output: &Tensor, options: Backward) -> Result<()> {
     slots.sort_by_key(Rc::as_ptr);
     slots.dedup_by_key(|slot| Rc::as_ptr(slot));
     for slot in slots {
-        let Some(gradient) = slot.tensor().leaf().and_then(|leaf| gradients.get(&leaf)) else {
+        let Some(gradient) = slot.variable.leaf().and_then(|leaf| gradients.get(&leaf)) else {
             continue;
         };
         match &mut *slot.grad.borrow_mut() {
-            Some(sum) => sum.value.borrow_mut().add_(gradient)?,
+            Some(sum) => sum.variable.update(|sum| sum.add_(gradient))?,
             none => *none = Some(Slot::new(gradient.clone())),
         }
     }

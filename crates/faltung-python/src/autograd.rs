@@ -33,7 +33,7 @@ fn reraise(error: Error) -> PyErr {
     PENDING.take().unwrap_or_else(|| raise(error))
 }
 
-fn values(objects: &Objects<'_>) -> Vec<faltung::Tensor> {
+fn values(objects: &Objects<'_>) -> PyResult<Vec<faltung::Tensor>> {
     objects.iter().map(|object| object.get().value()).collect()
 }
 
@@ -41,11 +41,11 @@ fn objects(tensors: &[faltung::Tensor]) -> Vec<Tensor> {
     tensors.iter().cloned().map(Tensor::new).collect()
 }
 
-fn options(upstream: &Objects<'_>, retain_graph: bool, create_graph: bool) -> Backward {
-    values(upstream).into_iter().fold(
+fn options(upstream: &Objects<'_>, retain_graph: bool, create_graph: bool) -> PyResult<Backward> {
+    Ok(values(upstream)?.into_iter().fold(
         Backward::new().retain_graph(retain_graph).create_graph(create_graph),
         Backward::upstream,
-    )
+    ))
 }
 
 #[pyfunction]
@@ -58,7 +58,7 @@ pub fn _grad(
     create_graph: bool,
 ) -> PyResult<Vec<Option<Tensor>>> {
     let (outputs, inputs, options) =
-        (values(&outputs), values(&inputs), options(&upstream, retain_graph, create_graph));
+        (values(&outputs)?, values(&inputs)?, options(&upstream, retain_graph, create_graph)?);
     let gradients = detach(py, || {
         autograd::grad_with(&Vec::from_iter(&outputs), &Vec::from_iter(&inputs), options)
     });
@@ -74,7 +74,7 @@ pub fn _backward(
     create_graph: bool,
 ) -> PyResult<()> {
     let (output, options, mut found) =
-        (output.value(), options(&upstream, retain_graph, create_graph), Vec::new());
+        (output.value()?, options(&upstream, retain_graph, create_graph)?, Vec::new());
     let keep = |leaf, gradient| {
         let slot = GradSlot::of(leaf);
         found.try_reserve(1).map_err(headroom::exhausted)?;
@@ -93,7 +93,7 @@ pub fn _custom(
     saved: Objects<'_>,
     backward: Py<PyAny>,
 ) -> PyResult<Vec<Tensor>> {
-    let [inputs, outputs, saved] = [&inputs, &outputs, &saved].map(values);
+    let [inputs, outputs, saved] = [values(&inputs)?, values(&outputs)?, values(&saved)?];
     let backward = move |upstream: Upstream<'_>| {
         call_back(|py| {
             let results = backward.bind(py).call1((
@@ -102,16 +102,25 @@ pub fn _custom(
                 upstream.needed,
             ))?;
             let results: Vec<Option<Bound<'_, Tensor>>> = results.extract()?;
-            Ok(results
-                .into_iter()
-                .map(|result| result.map(|result| result.get().value()))
-                .collect())
+            results.into_iter().map(|own| own.map(|own| own.get().value()).transpose()).collect()
         })
     };
     let [inputs, outputs, saved] = [&inputs, &outputs, &saved].map(Vec::from_iter);
     Ok(objects(
         &autograd::custom(interned(name), &inputs, &outputs, &saved, backward).map_err(raise)?,
     ))
+}
+
+/// Has each backward pass call `hook` with the gradient of `tensor`, and go on with its result.
+#[pyfunction]
+pub fn _add_hook(tensor: &Tensor, hook: Py<PyAny>) -> PyResult<()> {
+    let hook = move |gradient| {
+        call_back(|py| {
+            hook.bind(py).call1((Tensor::new(gradient),))?.cast::<Tensor>()?.get().value()
+        })
+    };
+    faltung::internal::add_hook(&tensor.value()?, hook)
+        .map_err(|error| raise(error.during("register_hook")))
 }
 
 /// A static copy of a `Function` subclass's name. Each distinct name is leaked once.
@@ -130,5 +139,5 @@ pub fn _checkpoint(inputs: Objects<'_>, function: Py<PyAny>) -> PyResult<()> {
     let function = move |inputs: &[faltung::Tensor]| {
         call_back(|py| function.call1(py, (objects(inputs),)).map(|_| Vec::new()))
     };
-    autograd::checkpoint(&Vec::from_iter(&values(&inputs)), function).map(drop).map_err(reraise)
+    autograd::checkpoint(&Vec::from_iter(&values(&inputs)?), function).map(drop).map_err(reraise)
 }

@@ -1,13 +1,14 @@
 //! Between Python's objects and the values of the table of operations.
 
-use faltung_bindings::Value;
+use faltung::DType;
+use faltung_bindings::{Outcome, Value};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyRange, PyString, PyTuple};
 
-use crate::dtype::{self, PyDType};
+use crate::dtype::PyDType;
 use crate::generator::Generator;
 use crate::tensor::Tensor;
 
@@ -27,7 +28,7 @@ fn nested_value(object: &Bound<'_, PyAny>, depth: usize) -> PyResult<Option<Valu
             || object.is_instance_of::<PyRange>()
     };
     Ok(Some(if let Ok(tensor) = object.cast::<Tensor>() {
-        Value::Tensor(tensor.get().value())
+        Value::Tensor(tensor.get().value()?)
     } else if object.is_none() {
         Value::None
     } else if let Ok(flag) = object.cast::<PyBool>() {
@@ -44,6 +45,8 @@ fn nested_value(object: &Bound<'_, PyAny>, depth: usize) -> PyResult<Option<Valu
         Value::Generator(generator.get().0.clone())
     } else if object.is_instance_of::<PyString>() {
         Value::Text(object.extract()?)
+    } else if let Some(dtype) = builtin_dtype(object) {
+        Value::DType(dtype)
     } else if depth == MAX_DEPTH {
         return Ok(None);
     } else if is_list() {
@@ -56,28 +59,32 @@ fn nested_value(object: &Bound<'_, PyAny>, depth: usize) -> PyResult<Option<Valu
     }))
 }
 
-/// Converts a result to a Python object. `wrap` makes the object for each tensor in it.
+/// The dtype that one of Python's types of numbers stands for.
+fn builtin_dtype(object: &Bound<'_, PyAny>) -> Option<DType> {
+    let py = object.py();
+    let types = [py.get_type::<PyBool>(), py.get_type::<PyInt>(), py.get_type::<PyFloat>()];
+    let mut pairs = types.into_iter().zip([DType::Bool, DType::I64, DType::F64]);
+    pairs.find(|(own, _)| own.is(object)).map(|(_, dtype)| dtype)
+}
+
+/// Converts what an operation gave to a Python object. `first` is its first argument.
 pub fn to_object(
     py: Python<'_>,
-    value: Value,
-    wrap: &dyn Fn(faltung::Tensor) -> PyResult<Tensor>,
+    outcome: Outcome,
+    first: Option<&Bound<'_, PyAny>>,
 ) -> PyResult<Py<PyAny>> {
-    match value {
-        Value::None => Ok(py.None()),
-        Value::Bool(value) => value.into_py_any(py),
-        Value::Int(value) => value.into_py_any(py),
-        Value::Float(value) => value.into_py_any(py),
-        Value::Text(text) => text.into_py_any(py),
-        Value::Generator(generator) => Generator(generator).into_py_any(py),
-        Value::Indexed(values, indices) => {
-            Ok(indexed(py)?.call1((wrap(values)?, wrap(indices)?))?.unbind())
+    match outcome {
+        Outcome::First => first.into_py_any(py),
+        Outcome::Variable(variable) => Tensor::of(variable).into_py_any(py),
+        Outcome::Indexed(values, indices) => {
+            Ok(indexed(py)?.call1((Tensor::of(values), Tensor::of(indices)))?.unbind())
         }
-        Value::Tensor(tensor) | Value::Updated(tensor, _) => wrap(tensor)?.into_py_any(py),
-        Value::DType(dtype) => dtype::object(py, dtype)?.into_py_any(py),
-        Value::List(items) => {
-            let items = items.into_iter().map(|item| to_object(py, item, wrap));
+        Outcome::List(items) => {
+            let items = items.into_iter().map(|item| to_object(py, item, first));
             PyTuple::new(py, items.collect::<PyResult<Vec<_>>>()?)?.into_py_any(py)
         }
+        Outcome::Plain(Value::Text(text)) => text.into_py_any(py),
+        Outcome::Plain(_) => Ok(py.None()),
     }
 }
 

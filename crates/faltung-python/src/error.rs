@@ -13,9 +13,23 @@ use pyo3::prelude::*;
 /// Runs `work`, passes its warnings to Python's `warnings.warn`, and raises its error. `work` may
 /// release the GIL.
 pub fn reporting<T>(py: Python<'_>, work: impl FnOnce() -> faltung::Result<T>) -> PyResult<T> {
+    reporting_at(py, 1, work)
+}
+
+/// [`reporting`] whose warnings name the line `level` Python calls up, where 1 is the caller's.
+pub fn reporting_at<T>(
+    py: Python<'_>,
+    level: i32,
+    work: impl FnOnce() -> faltung::Result<T>,
+) -> PyResult<T> {
     let (result, warnings) = faltung::catch_warnings(work);
     for warning in warnings {
-        PyErr::warn(py, &py.get_type::<PyUserWarning>(), &CString::new(printable(&warning))?, 1)?;
+        PyErr::warn(
+            py,
+            &py.get_type::<PyUserWarning>(),
+            &CString::new(printable(&warning))?,
+            level,
+        )?;
     }
     result.map_err(raise)
 }

@@ -1,11 +1,12 @@
 //! A row of the table as a Python callable.
 
 use faltung::ErrorKind;
-use faltung_bindings::{Operation, Place, Type, Value, operations};
+use faltung_bindings::{Operation, Outcome, Place, Type, Value, operations};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple, PyType};
+use smallvec::SmallVec;
 
 use crate::convert::{to_object, to_value};
 use crate::error::{raise, reporting};
@@ -104,27 +105,11 @@ impl Function {
                 (None, Some(default)) => default(),
                 (None, None) => return Err(fault("is missing".into())),
             });
-        }
-        Ok(values)
-    }
-
-    /// Writes new values back to the arguments of these names, such as batch norm's running
-    /// statistics.
-    fn store(
-        &self,
-        objects: &[Option<Bound<'_, PyAny>>],
-        changes: &[(&str, faltung::Tensor)],
-    ) -> PyResult<()> {
-        for (parameter, object) in self.operation.parameters.iter().zip(objects) {
-            if let (Some(object), Some((_, value))) =
-                (object, changes.iter().find(|change| change.0 == parameter.name))
-            {
-                let target = object.cast::<Tensor>()?.get();
-                target.aliases().check_no_aliases(object.py(), self.operation.name)?;
-                *target.lock() = value.clone();
+            if !parameter.takes.has_tensors() {
+                values.last_mut().into_iter().for_each(Value::unwrap_scalars);
             }
         }
-        Ok(())
+        Ok(values)
     }
 }
 
@@ -141,7 +126,7 @@ impl Function {
         let is_operand = |value: &Value| {
             matches!(value, Value::Tensor(_) | Value::Bool(_) | Value::Int(_) | Value::Float(_))
         };
-        let mut values = match self.values(&objects) {
+        let values = match self.values(&objects) {
             Ok(values) if self.role == Role::Plain || values.iter().take(2).all(is_operand) => {
                 values
             }
@@ -155,34 +140,14 @@ impl Function {
         };
         let is_small = matches!(values.first(), Some(Value::Tensor(_)))
             && values.iter().map(elements).sum::<usize>() < SMALL;
-        let first = objects.first().and_then(|object| object.as_ref()?.cast::<Tensor>().ok());
-
-        if let Some(object) = first.filter(|_| operation.is_in_place(&values)) {
-            let target = object.get();
-            if operation.name != "requires_grad_" {
-                target.aliases().check_no_aliases(py, operation.name)?;
-            }
-            // Drop this call's clone of the target, or its memory would be shared and could not be
-            // overwritten.
-            values[0] = Value::None;
-            run(py, is_small, || operation.call_in_place(&mut target.lock(), &values[1..]))?;
-            target.register_leaf();
-            return Ok(object.clone().into_any().unbind());
+        let tensors = objects.iter().map(|own| Some(own.as_ref()?.cast::<Tensor>().ok()?.get()));
+        let variables =
+            SmallVec::<[_; 8]>::from_iter(tensors.clone().map(|own| Some(&own?.variable)));
+        let outcome = run(py, is_small, || operation.apply(values, &variables))?;
+        if matches!(outcome, Outcome::First) {
+            tensors.take(1).flatten().for_each(Tensor::register_leaf);
         }
-        let result = run(py, is_small, || operation.call(&values))?;
-        if let Value::Updated(_, changes) = &result {
-            self.store(&objects, changes)?;
-        }
-        match first.filter(|_| operation.gives_view()) {
-            // As in PyTorch, a conversion that has nothing to do returns the object itself.
-            Some(object) if is_unchanged(operation, &values[0], &result) => {
-                Ok(object.clone().into_any().unbind())
-            }
-            Some(object) => to_object(py, result, &|tensor| {
-                Ok(object.get().view(tensor, operation.name == "view"))
-            }),
-            None => to_object(py, result, &Tensor::unshared),
-        }
+        to_object(py, outcome, objects.first().and_then(Option::as_ref))
     }
 
     fn __get__<'py>(
@@ -223,6 +188,19 @@ impl Function {
         }
     }
 
+    /// It is pickled by its name in its namespace.
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, (String,))> {
+        let namespace = match self.place {
+            Place::Top => "faltung:",
+            Place::Method => "faltung:Tensor.",
+            Place::Functional => "faltung.nn.functional:",
+            Place::Grad => "faltung.nn.grad:",
+            Place::Fft => "faltung.fft:",
+        };
+        let resolve = py.import("pkgutil")?.getattr("resolve_name")?;
+        Ok((resolve, (format!("{namespace}{}", self.operation.name),)))
+    }
+
     fn __repr__(&self) -> String {
         format!("<faltung function {}>", self.operation.name)
     }
@@ -252,14 +230,6 @@ fn elements(value: &Value) -> usize {
         Value::List(items) => items.iter().map(elements).sum(),
         _ => 0,
     }
-}
-
-fn is_unchanged(operation: &Operation, input: &Value, result: &Value) -> bool {
-    let (Value::Tensor(input), Value::Tensor(result)) = (input, result) else { return false };
-    operation.places == [Place::Method]
-        && !matches!(operation.name, "view" | "expand")
-        && result.shares_memory(input)
-        && (result.shape(), result.strides()) == (input.shape(), input.strides())
 }
 
 /// Adds Python's operator methods to the class, each from the operation of that name.

@@ -1,6 +1,5 @@
 //! `faltung._native`: the table of operations, as Python functions and methods.
 
-mod aliases;
 mod autograd;
 mod convert;
 mod dtype;
@@ -68,6 +67,12 @@ fn _is_direct_conv() -> bool {
     faltung::internal::is_direct_conv()
 }
 
+/// Whether a checkpoint's function is running for the second time.
+#[pyfunction]
+fn _is_replaying() -> bool {
+    faltung::internal::is_replaying()
+}
+
 #[pyfunction]
 fn _replace_direct_conv(enabled: bool) -> bool {
     faltung::internal::replace_direct_conv(enabled)
@@ -95,9 +100,6 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(set_direct_conv, module)?)?;
     module.add_function(wrap_pyfunction!(empty_cache, module)?)?;
 
-    module.add_function(wrap_pyfunction!(files::save, module)?)?;
-    module.add_function(wrap_pyfunction!(files::load, module)?)?;
-
     // `setattr` keeps these out of `__all__`.
     let [functional, grad, fft] = [(); 3].map(|()| PyDict::new(py));
     module.setattr(
@@ -115,10 +117,15 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     for function in [
         wrap_pyfunction!(_replace_grad_enabled, module)?,
         wrap_pyfunction!(_is_direct_conv, module)?,
+        wrap_pyfunction!(_is_replaying, module)?,
         wrap_pyfunction!(_replace_direct_conv, module)?,
+        wrap_pyfunction!(files::save, module)?,
+        wrap_pyfunction!(files::_save_bytes, module)?,
+        wrap_pyfunction!(files::load, module)?,
         wrap_pyfunction!(autograd::_grad, module)?,
         wrap_pyfunction!(autograd::_backward, module)?,
         wrap_pyfunction!(autograd::_custom, module)?,
+        wrap_pyfunction!(autograd::_add_hook, module)?,
         wrap_pyfunction!(autograd::_checkpoint, module)?,
         wrap_pyfunction!(exchange::dlpack::_from_capsule, module)?,
         wrap_pyfunction!(exchange::numpy::_from_array, module)?,

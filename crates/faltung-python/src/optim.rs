@@ -1,9 +1,9 @@
 //! The native step behind `faltung.optim`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use faltung_bindings::{OptimizerConfig, Update};
+use faltung_bindings::{OptimizerConfig, Update, Variable};
 use faltung_core::ensure;
 use pyo3::prelude::*;
 
@@ -28,50 +28,45 @@ struct UpdateTask<'a> {
     gradient: faltung::Tensor,
 }
 
-impl UpdateTask<'_> {
-    fn address(&self) -> usize {
-        std::ptr::from_ref(self.parameter).addr()
-    }
-}
-
 impl State {
     fn lock(&self) -> MutexGuard<'_, Entries<faltung::Tensor>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn run(&self, mut tasks: Vec<UpdateTask<'_>>) -> faltung::Result<()> {
-        // Optimizers may share parameters, so lock those in the order of their addresses, which
-        // rules out a deadlock.
-        tasks.sort_unstable_by_key(UpdateTask::address);
-        let are_distinct = tasks.windows(2).all(|pair| pair[0].address() != pair[1].address());
-        ensure!(are_distinct, Argument, "step: a parameter is in the groups twice");
-        let mut entries = self.lock();
-        let mut values = Vec::from_iter(tasks.iter().map(|task| task.parameter.lock()));
-        let mut own = Vec::from_iter(
-            tasks.iter().map(|task| entries.remove(&task.index).unwrap_or_default()),
+    fn run(&self, tasks: Vec<UpdateTask<'_>>) -> faltung::Result<()> {
+        let variables = Vec::from_iter(tasks.iter().map(|task| &task.parameter.variable));
+        let distinct = BTreeSet::from_iter(variables.iter().map(|&own| std::ptr::from_ref(own)));
+        ensure!(
+            distinct.len() == tasks.len(),
+            Argument,
+            "step: a parameter is in the groups twice"
         );
-
-        let updates = tasks.iter().zip(&mut values).zip(&mut own).map(|((task, value), own)| {
-            task.config.update(own.0.saturating_add(1), value, &task.gradient, &mut own.1)
-        });
-        let result = updates.collect::<faltung::Result<_>>().and_then(Update::apply);
-        for (task, (steps, moments)) in tasks.iter().zip(own) {
-            let steps = steps.saturating_add(result.is_ok().into());
-            entries.extend((steps > 0).then_some((task.index, (steps, moments))));
-        }
-        result
+        let mut entries = self.lock();
+        Variable::update_all(&variables, |values| {
+            let taken = tasks.iter().map(|task| entries.remove(&task.index).unwrap_or_default());
+            let mut own = Vec::from_iter(taken);
+            let updates = tasks.iter().zip(values).zip(&mut own).map(|((task, value), own)| {
+                task.config.update(own.0.saturating_add(1), value, &task.gradient, &mut own.1)
+            });
+            let result = updates.collect::<faltung::Result<_>>().and_then(Update::apply);
+            for (task, (steps, moments)) in tasks.iter().zip(own) {
+                let steps = steps.saturating_add(result.is_ok().into());
+                entries.extend((steps > 0).then_some((task.index, (steps, moments))));
+            }
+            result
+        })
     }
 }
 
 #[pymethods]
 impl State {
     #[new]
-    fn new(entries: Entries<Bound<'_, Tensor>>) -> State {
-        State(Mutex::new(converted(&entries, |moment| moment.get().value().detach())))
+    fn new(entries: Entries<Bound<'_, Tensor>>) -> PyResult<State> {
+        Ok(State(Mutex::new(converted(&entries, |moment| Ok(moment.get().value()?.detach()))?)))
     }
 
-    fn entries(&self, py: Python<'_>) -> Entries<Tensor> {
-        converted(&detach(py, || self.lock().clone()), |moment| Tensor::new(moment.clone()))
+    fn entries(&self, py: Python<'_>) -> PyResult<Entries<Tensor>> {
+        converted(&detach(py, || self.lock().clone()), |moment| Ok(Tensor::new(moment.clone())))
     }
 
     /// Updates those of the parameters that have a `grad`, each with its settings.
@@ -85,7 +80,7 @@ impl State {
         for (index, (parameter, settings)) in parameters.iter().enumerate() {
             if let Some(grad) = parameter.get().grad(py) {
                 let config = OptimizerConfig::new(name, settings).map_err(raise)?;
-                let (parameter, gradient) = (parameter.get(), grad.get().value());
+                let (parameter, gradient) = (parameter.get(), grad.get().value()?);
                 tasks.push(UpdateTask { index, config, parameter, gradient });
             }
         }
@@ -93,7 +88,12 @@ impl State {
     }
 }
 
-fn converted<T, U>(entries: &Entries<T>, convert: impl Fn(&T) -> U) -> Entries<U> {
-    let entry = |(steps, moments): &(u64, Vec<T>)| (*steps, moments.iter().map(&convert).collect());
-    entries.iter().map(|(&index, own)| (index, entry(own))).collect()
+fn converted<T, U>(
+    entries: &Entries<T>,
+    convert: impl Fn(&T) -> PyResult<U>,
+) -> PyResult<Entries<U>> {
+    let entry = |(&index, (steps, moments)): (&usize, &(u64, Vec<T>))| {
+        Ok((index, (*steps, moments.iter().map(&convert).collect::<PyResult<_>>()?)))
+    };
+    entries.iter().map(entry).collect()
 }

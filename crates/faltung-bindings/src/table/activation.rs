@@ -1,10 +1,18 @@
-use faltung::{DType, Tensor};
+use faltung::{Activation, DType, Tensor};
 
 use super::{cast, choice};
 use crate::operation::table;
 
 table! {
-    Function [Top, Method, Functional] {
+    InPlace [Top, Method, Functional] {
+        /// `relu` in place.
+        relu_(input: &Tensor) => input.activate_(Activation::Relu);
+    }
+    InPlace [Functional] {
+        /// `relu6` in place.
+        relu6_(input: &Tensor) => input.activate_(Activation::Relu6);
+    }
+    Pointwise [Top, Method, Functional] {
         /// Each element, or 0 where it is negative.
         relu(input: &Tensor, inplace: bool = false) => input.relu();
         /// `1 / (1 + exp(-input))`
@@ -20,7 +28,7 @@ table! {
         log_softmax(input: &Tensor, dim: isize, dtype: Option<DType> = None)
             => cast(input, dtype)?.log_softmax(dim);
     }
-    Function [Functional] {
+    Pointwise [Functional] {
         /// Each element, held between 0 and 6.
         relu6(input: &Tensor, inplace: bool = false) => input.relu6();
         /// Each element, times `negative_slope` where it is not positive.

@@ -25,6 +25,10 @@ macro_rules! creators {
 }
 
 creators! {
+    /// A tensor whose elements are yet to be written. They are zeros.
+    empty(size: Variadic<usize>) => |options| Tensor::zeros_with(size.0, options.plain());
+    /// An `empty` tensor of the shape of `input`.
+    empty_like(input: &Tensor) => |options| options.convert(&input.zeros_like()?);
     /// A tensor of zeros.
     zeros(size: Variadic<usize>) => |options| Tensor::zeros_with(size.0, options.plain());
     /// A tensor of ones.
@@ -101,7 +105,7 @@ creators! {
         /// What hardware a device is.
         get_device_name(device: &str) -> String => Ok(device.parse::<Device>()?.description());
     }
-    View [Top] {
+    Function [Top] {
         /// For each vector, a view that runs along its own dimension of the grid that all span.
         meshgrid(tensors: Variadic<&Tensor>, indexing: &str = "ij") -> Vec<Tensor> => {
             let swapped = choice("indexing", indexing, &[("ij", false), ("xy", true)])?
@@ -110,17 +114,19 @@ creators! {
                 .collect()
         };
     }
-    View [Method] {
+    Convert [Method] {
         /// The tensor in another dtype, on another device, or like another tensor.
         to(input: &Tensor, device: Option<Either<Either<DType, &str>, &Tensor>> = None,
-            dtype: Option<DType> = None) => {
+            dtype: Option<DType> = None, non_blocking: bool = false, copy: bool = false,
+            memory_format: Option<&str> = None) => {
             let (first, device) = match device {
                 Some(Either::Left(Either::Left(dtype))) => (Some(dtype), None),
                 Some(Either::Left(Either::Right(device))) => (None, Some(device.parse()?)),
                 Some(Either::Right(other)) => (Some(other.dtype()), Some(other.device())),
                 None => (None, None),
             };
-            Options { dtype: dtype.or(first), device }.convert(input)
+            let result = Options { dtype: dtype.or(first), device }.convert(input)?;
+            if copy { result.deep_clone() } else { Ok(result) }
         };
         /// The tensor in main memory.
         cpu(input: &Tensor) => input.to_device(Device::cpu());

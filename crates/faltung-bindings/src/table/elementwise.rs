@@ -1,11 +1,11 @@
-use faltung::{DType, Result, Tensor};
+use faltung::{DType, Tensor};
 
 use super::{choice, invalid};
 use crate::operation::table;
 use crate::value::Operand;
 
 table! {
-    Function [Top, Method] {
+    Pointwise [Top, Method] {
         /// `input + alpha * other`
         add(input: Operand, other: Operand, alpha: f64 = 1)
             => if alpha == 1.0 { input.0.add(other) } else { input.0.add_scaled(other, alpha) };
@@ -144,12 +144,12 @@ table! {
         /// The natural logarithm of each element.
         log(input: &Tensor) => input.log();
     }
-    Function [Top] {
+    Pointwise [Top] {
         /// `input` where `condition` holds, and `other` elsewhere.
         r#where(condition: &Tensor, input: Operand, other: Operand)
             => input.0.where_or(condition, other);
     }
-    Function [Method] {
+    Pointwise [Method] {
         /// This tensor where `condition` holds, and `other` elsewhere.
         r#where(input: &Tensor, condition: &Tensor, other: Operand)
             => input.where_or(condition, other);
@@ -167,14 +167,15 @@ table! {
         /// Divides by `other`.
         div_(input: &Tensor, other: Operand) => input.div_(other);
         /// Takes the elements of `src`.
-        copy_(input: &Tensor, src: Operand) => input.copy_(src);
+        copy_(input: &Tensor, src: Operand, non_blocking: bool = false) => input.copy_(src);
         /// Sets every element to `value`.
         fill_(input: &Tensor, value: Operand) => input.copy_(value);
         /// Sets every element to zero.
         zero_(input: &Tensor) => input.copy_(0);
+    }
+    Track [Method] {
         /// Makes the tensor a leaf whose gradient is computed, or stops that.
-        requires_grad_(input: &Tensor, requires_grad: bool = true)
-            => set_tracked(input, requires_grad);
+        requires_grad_(input: &Tensor, requires_grad: bool = true) => ();
     }
 }
 
@@ -182,12 +183,4 @@ table! {
 /// refuses.
 fn is_plain(alpha: f64, input: &Tensor, other: &Operand) -> bool {
     alpha == 1.0 || [input, &other.0].iter().any(|operand| operand.dtype() == DType::Bool)
-}
-
-fn set_tracked(tensor: &mut Tensor, tracked: bool) -> Result<()> {
-    if !tracked && tensor.is_tracked() && tensor.leaf().is_none() {
-        return invalid("only a leaf can stop being tracked; use detach".into());
-    }
-    *tensor = if tracked { tensor.requires_grad()? } else { tensor.detach() };
-    Ok(())
 }

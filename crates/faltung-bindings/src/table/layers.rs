@@ -55,9 +55,6 @@ table! {
         layer_norm(input: &Tensor, normalized_shape: Many<usize>, weight: Maybe = None,
             bias: Maybe = None, eps: f64 = 1e-5)
             => input.layer_norm(normalized_shape.0, norm(weight, bias, eps));
-        /// In training, zeros each element with the chance `p` and scales the others.
-        dropout(input: &Tensor, p: f64 = 0.5, training: bool = true, inplace: bool = false)
-            => input.dropout(if training || !(0.0..=1.0).contains(&p) { p } else { 0.0 });
         /// The row of `weight` for each id.
         embedding(input: &Tensor, weight: &Tensor, padding_idx: Option<isize> = None,
             sparse: bool = false)
@@ -78,6 +75,11 @@ table! {
         circular_conv(a: &Tensor, b: &Tensor) => a.circular_conv(b);
         /// `out[k] = sum(a[i] * b[(k + i) % d])` along the last dimension.
         circular_corr(a: &Tensor, b: &Tensor) => a.circular_corr(b);
+    }
+    Convert [Functional] {
+        /// In training, zeros each element with the chance `p` and scales the others.
+        dropout(input: &Tensor, p: f64 = 0.5, training: bool = true, inplace: bool = false)
+            => input.dropout(if training || !(0.0..=1.0).contains(&p) { p } else { 0.0 });
     }
     Function [Grad] {
         /// The gradient of an embedding's table.

@@ -1,10 +1,45 @@
-use faltung::{Loss, Reduction, Result, Tensor};
+use faltung::{DType, Loss, Reduction, Result, Tensor};
 
-use super::choice;
+use super::{choice, counts, invalid};
 use crate::operation::table;
+use crate::value::{Either, Many};
+
+type Lengths<'a> = Either<Many<usize>, &'a Tensor>;
 
 table! {
     Function [Functional] {
+        /// The squared difference below `beta`, and its magnitude above.
+        smooth_l1_loss(input: &Tensor, target: &Tensor, reduction: &str = "mean", beta: f64 = 1.0)
+            => input.smooth_l1_loss(target, beta, loss(reduction, None)?);
+        /// The Kullback-Leibler divergence of log-probabilities from the target.
+        kl_div(input: &Tensor, target: &Tensor, reduction: &str = "mean", log_target: bool = false)
+            => {
+            let target = if log_target { target.exp()? } else { target.clone() };
+            match reduction {
+                "batchmean" => input.kl_div(&target, loss("sum", None)?)?
+                    .div(*input.shape().first().unwrap_or(&1) as f64),
+                _ => input.kl_div(&target, loss(reduction, None)?),
+            }
+        };
+        /// Connectionist temporal classification of (time, batch, class). The targets are padded
+        /// rows, or all in one vector.
+        ctc_loss(log_probs: &Tensor, targets: &Tensor, input_lengths: Lengths,
+            target_lengths: Lengths, blank: usize = 0, reduction: &str = "mean",
+            zero_infinity: bool = false) => {
+            let sizes = counts(target_lengths)?;
+            let mut losses = ctc(log_probs, targets, [&counts(input_lengths)?, &sizes], blank)?;
+            if zero_infinity {
+                losses = losses.masked_fill(&losses.eq(f64::INFINITY)?, 0)?;
+            }
+            match choice("reduction", reduction, &REDUCTIONS)? {
+                Reduction::None => Ok(losses),
+                Reduction::Sum => losses.sum(..),
+                _ => {
+                    let sizes = Vec::from_iter(sizes.iter().map(|&size| size.max(1) as i64));
+                    losses.div(Tensor::new(sizes)?.to_device(losses.device())?)?.mean(..)
+                }
+            }
+        };
         /// The cross-entropy between scores (batch, class, ...) and labels or probabilities.
         cross_entropy(input: &Tensor, target: &Tensor, weight: Option<&Tensor> = None,
             ignore_index: i64 = -100, reduction: &str = "mean", label_smoothing: f64 = 0.0)
@@ -30,8 +65,35 @@ table! {
     }
 }
 
+const REDUCTIONS: [(&str, Reduction); 3] =
+    [("mean", Reduction::Mean), ("sum", Reduction::Sum), ("none", Reduction::None)];
+
+fn ctc(
+    logs: &Tensor,
+    targets: &Tensor,
+    [lengths, sizes]: [&[usize]; 2],
+    blank: usize,
+) -> Result<Tensor> {
+    if logs.rank() == 2 {
+        return ctc(&logs.unsqueeze(1)?, targets, [lengths, sizes], blank)?.squeeze(0);
+    }
+    let (all, mut start) = (targets.to_dtype(DType::I64)?.to_vec::<i64>()?, 0usize);
+    let labels = sizes.iter().map(|&size| {
+        let room = if let &[_, width] = targets.shape() { width } else { size };
+        let own = all.get(start..)?.get(..room)?.get(..size);
+        start += room;
+        own
+    });
+    match labels.collect::<Option<Vec<_>>>() {
+        Some(labels) => logs.ctc_loss(&labels, lengths, blank),
+        None => invalid(format!(
+            "the targets {:?} are too few for the lengths {sizes:?}",
+            targets.shape()
+        )),
+    }
+}
+
 fn loss(reduction: &str, weight: Option<&Tensor>) -> Result<Loss> {
-    let choices = [("mean", Reduction::Mean), ("sum", Reduction::Sum), ("none", Reduction::None)];
-    let options = Loss::new().reduction(choice("reduction", reduction, &choices)?);
+    let options = Loss::new().reduction(choice("reduction", reduction, &REDUCTIONS)?);
     Ok(weight.into_iter().fold(options, Loss::weight))
 }

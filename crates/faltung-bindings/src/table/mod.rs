@@ -1,6 +1,6 @@
 //! The rows, grouped as the operations are in the manual.
 
-mod activation;
+pub(crate) mod activation;
 mod conv;
 mod create;
 mod elementwise;
@@ -15,6 +15,7 @@ mod spectrum;
 use faltung::{DType, Error, ErrorKind, Result, Tensor};
 
 use crate::Operation;
+use crate::value::{Either, Many};
 
 /// Every operation.
 pub fn operations() -> impl Iterator<Item = &'static Operation> {
@@ -50,4 +51,17 @@ fn choice<T: Copy>(name: &str, given: &str, choices: &[(&str, T)]) -> Result<T> 
         Some(&(_, meaning)) => Ok(meaning),
         None => invalid(format!("{name} must be one of {:?}, but it is {given:?}", words())),
     }
+}
+
+/// Lengths or numbers of repeats, from a list or from a tensor.
+fn counts(given: Either<Many<usize>, &Tensor>) -> Result<Vec<usize>> {
+    let numbers = match given {
+        Either::Left(list) => return Ok(list.0),
+        Either::Right(own) if own.dtype().is_float() => {
+            return invalid("counts must be integers".into());
+        }
+        Either::Right(own) => own.to_dtype(DType::I64)?.to_vec::<i64>()?,
+    };
+    let counts = numbers.into_iter().map(usize::try_from).collect::<Result<_, _>>();
+    counts.or_else(|_| invalid("counts must not be negative".into()))
 }

@@ -83,6 +83,11 @@ table! {
         argsort(input: &Tensor, dim: isize = -1, descending: bool = false, stable: bool = false)
             => input.argsort(dim, descending);
     }
+    Function [Top, Functional] {
+        /// The cosine of the angle between the lines along `dim`.
+        cosine_similarity(x1: &Tensor, x2: &Tensor, dim: isize = 1, eps: f64 = 1e-8)
+            => x1.cosine_similarity(x2, dim, eps);
+    }
     Function [Functional] {
         /// The tensor over its `p`-norm along `dim`.
         normalize(input: &Tensor, p: f64 = 2.0, dim: Dim = 1, eps: f64 = 1e-12)

@@ -1,16 +1,18 @@
-use faltung::{Combine, Dims, PadMode, Result, Slice, Tensor, step};
+use faltung::{Combine, Dims, PadMode, Pool, Result, Slice, Tensor, step};
 
-use super::{choice, invalid};
+use super::{choice, counts, invalid};
 use crate::operation::table;
 use crate::value::{Either, Many, Operand, Variadic};
 
 table! {
-    View [Top, Method] {
+    Reshape [Top, Method] {
         /// The elements in another shape. One size may be -1.
         reshape(input: &Tensor, shape: Variadic<isize>) => input.reshape(shape.0);
         /// The dimensions from `start_dim` to `end_dim` as one.
         flatten(input: &Tensor, start_dim: isize = 0, end_dim: isize = -1)
             => input.flatten(start_dim, end_dim);
+    }
+    View [Top, Method] {
         /// The view without dimensions of size 1: those among `dim`, or all.
         squeeze(input: &Tensor, dim: Option<Many<isize>> = None)
             => input.squeeze(dim.map_or((..).into(), |dim| Dims::from(dim.0)));
@@ -27,6 +29,9 @@ table! {
         /// The view of `length` indices of `dim` from `start` on.
         narrow(input: &Tensor, dim: isize, start: isize, length: usize)
             => input.narrow(dim, start, length);
+        /// The view of a diagonal of two dimensions, as the last dimension.
+        diagonal(input: &Tensor, offset: isize = 0, dim1: isize = 0, dim2: isize = 1)
+            => input.diagonal(offset, [dim1, dim2]);
         /// The view of one index of `dim`.
         select(input: &Tensor, dim: isize, index: isize) => input.select(dim, index);
         /// Views of one size, or of a list of sizes, along `dim`.
@@ -41,20 +46,33 @@ table! {
             => input.chunk(chunks, dim);
         /// A view of each index of `dim`.
         unbind(input: &Tensor, dim: isize = 0) -> Vec<Tensor> => input.unbind(dim);
-        /// The same elements, untracked.
-        detach(input: &Tensor) => Ok(input.detach());
         /// The view of a range of `dim`, which is what indexing with a slice gives.
         slice(input: &Tensor, dim: isize = 0, start: Option<isize> = None,
             end: Option<isize> = None, step: usize = 1)
             => input.slice(dim, range(start, end, step));
     }
-    View [Method] {
-        /// `reshape`, since the memory order is not the caller's concern.
+    Detach [Top, Method] {
+        /// The same elements, untracked.
+        detach(input: &Tensor) => Ok(input.detach());
+    }
+    Reshape [Method] {
+        /// `reshape`, which copies where PyTorch's `view` would raise an error.
         view(input: &Tensor, shape: Variadic<isize>) => input.reshape(shape.0);
+    }
+    View [Method] {
         /// The view that repeats dimensions of size 1. A size of -1 stays as it is.
         expand(input: &Tensor, size: Variadic<isize>) => input.expand(size.0);
-        /// The elements in row-major order, copied only if they are not.
-        contiguous(input: &Tensor) => input.contiguous();
+    }
+    Contiguous [Method] {
+        /// The elements in row-major order, copied only if they are not. Any other `memory_format`
+        /// is left to faltung.
+        contiguous(input: &Tensor, memory_format: &str = "contiguous_format")
+            => if memory_format == "contiguous_format" { input.contiguous() }
+                else { Ok(input.clone()) };
+    }
+    Pointwise [Top, Method] {
+        /// The elements in memory of their own.
+        clone(input: &Tensor, memory_format: Option<&str> = None) => input.deep_clone();
     }
     Function [Method] {
         /// The whole tensor so many times along each dimension.
@@ -67,8 +85,16 @@ table! {
         stack(tensors: Vec<&Tensor>, dim: isize = 0) => Tensor::stack(&tensors, dim);
     }
     Function [Top, Method] {
-        /// The elements in memory of their own.
-        clone(input: &Tensor) => input.deep_clone();
+        /// Each slice of `dim`, or each element, so many times in a row.
+        repeat_interleave(input: &Tensor, repeats: Either<usize, &Tensor>, dim: Option<isize> = None)
+            => {
+            let counts = match repeats {
+                Either::Left(count) => vec![count],
+                Either::Right(each) => counts(Either::Right(each))?,
+            };
+            let input = if dim.is_some() { input.clone() } else { input.flatten(0, -1)? };
+            input.repeat_interleave(counts, dim.unwrap_or(0))
+        };
         /// The elements in reverse order along `dims`.
         flip(input: &Tensor, dims: Variadic<isize>) => input.flip(dims.0);
         /// The elements moved along `dims`, or in row-major order, and wrapped around.
@@ -117,6 +143,9 @@ table! {
         masked_select(input: &Tensor, mask: &Tensor) => input.masked_select(mask);
     }
     InPlace [Method] {
+        /// Replaces the slices `index` of `dim` by those of `source`.
+        index_copy_(input: &Tensor, dim: isize, index: &Tensor, source: &Tensor)
+            => input.index_copy_(dim, index, source);
         /// Replaces a slice by `src`, in time that depends on the slice alone.
         slice_scatter_(input: &Tensor, src: Operand, dim: isize = 0, start: Option<isize> = None,
             end: Option<isize> = None, step: usize = 1)
@@ -127,6 +156,21 @@ table! {
             => input.slice_add_(src, dim, range(start, end, step));
     }
     Function [Functional] {
+        /// Undoes `pixel_shuffle`.
+        pixel_unshuffle(input: &Tensor, downscale_factor: usize)
+            => input.pixel_unshuffle(downscale_factor);
+        /// The windows of a picture as the columns of a matrix.
+        unfold(input: &Tensor, kernel_size: Many<usize>, dilation: Many<usize> = 1,
+            padding: Many<usize> = 0, stride: Many<usize> = 1)
+            => input.unfold(windows([kernel_size, dilation, padding, stride]));
+        /// The adjoint of `unfold`, which adds up the windows into a picture.
+        fold(input: &Tensor, output_size: Many<usize>, kernel_size: Many<usize>,
+            dilation: Many<usize> = 1, padding: Many<usize> = 0, stride: Many<usize> = 1)
+            => match output_size.0[..] {
+            [height @ width] | [height, width]
+                => input.fold([height, width], windows([kernel_size, dilation, padding, stride])),
+            _ => invalid("output_size must have one or two sizes".into()),
+        };
         /// Pads the last dimensions: `pad` is low and high for the last, then for the one before.
         pad(input: &Tensor, pad: Vec<isize>, mode: &str = "constant", value: Option<f64> = None)
             => input.pad_with(pad, pad_mode(mode, value)?);
@@ -147,6 +191,10 @@ const REDUCTIONS: [(&str, Combine); 5] = [
     ("amax", Combine::Max),
     ("amin", Combine::Min),
 ];
+
+fn windows([kernel, dilation, padding, stride]: [Many<usize>; 4]) -> Pool {
+    Pool::new(kernel.0).dilation(dilation.0).padding(padding.0).stride(stride.0)
+}
 
 fn range(start: Option<isize>, end: Option<isize>, distance: usize) -> Slice {
     step(start.unwrap_or(0)..end.unwrap_or(isize::MAX), distance)

@@ -10,8 +10,7 @@ use pyo3::exceptions::{PyBufferError, PyTypeError, PyValueError};
 use pyo3::ffi;
 use pyo3::prelude::*;
 
-use super::{Foreign, Lent};
-use crate::aliases::{Aliases, Lender};
+use super::{Foreign, Lender, Lent};
 use crate::error::raise;
 use crate::tensor::Tensor;
 
@@ -244,7 +243,7 @@ pub fn _from_capsule(capsule: &Bound<'_, PyAny>) -> PyResult<Tensor> {
 struct Export<M> {
     managed: M,
     lists: [Vec<i64>; 2],
-    lent: Lent,
+    lent: Arc<Lent>,
 }
 
 /// The deleter of the tensors that [`export`] makes.
@@ -257,7 +256,7 @@ unsafe extern "C" fn delete_export<M>(managed: *mut M) {
     drop(unsafe { Box::from_raw(managed.cast::<Export<M>>()) });
 }
 
-fn export<M: Managed>(py: Python<'_>, lent: Lent, flags: u64) -> PyResult<Bound<'_, PyAny>> {
+fn export<M: Managed>(py: Python<'_>, lent: Arc<Lent>, flags: u64) -> PyResult<Bound<'_, PyAny>> {
     let array = lent.loan.array();
     let lists: [Vec<i64>; 2] = [
         array.shape().iter().map(|&size| size as i64).collect(),
@@ -283,7 +282,7 @@ fn export<M: Managed>(py: Python<'_>, lent: Lent, flags: u64) -> PyResult<Bound<
 
 /// A capsule for an array whose memory nothing else shares, so that the consumer may write to it.
 pub fn export_owned(py: Python<'_>, array: faltung_core::Array) -> PyResult<Bound<'_, PyAny>> {
-    export::<DLManagedTensor>(py, Lent::new(array, Aliases::default()), 0)
+    export::<DLManagedTensor>(py, Lent::new(array), 0)
 }
 
 /// The capsule for `__dlpack__`.
@@ -293,7 +292,7 @@ pub fn lend<'py>(
     is_versioned: bool,
     copy: Option<bool>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let value = tensor.value();
+    let value = tensor.value()?;
     let refuse = |reason: &str| Err(PyBufferError::new_err(format!("__dlpack__: {reason}")));
     if value.is_tracked() {
         return refuse("the tensor is tracked for gradients; use detach()");
@@ -303,16 +302,18 @@ pub fn lend<'py>(
     }
     // Copy if a stride is negative, on which PyTorch aborts the process. Also copy read-only memory
     // for an unversioned capsule, which has no flag to say so.
-    let needs_copy = value.strides().iter().any(|&stride| stride < 0)
-        || (!is_versioned && tensor.aliases().is_read_only());
-    let (value, aliases, flags) = match copy {
+    let is_read_only =
+        internal::array(&value).buffer.is_borrowed() && !tensor.variable.writes_to_lender();
+    let needs_copy =
+        value.strides().iter().any(|&stride| stride < 0) || (!is_versioned && is_read_only);
+    let (lent, flags) = match copy {
         Some(false) if needs_copy => return refuse("only a copy of this tensor can be exported"),
         _ if needs_copy || copy == Some(true) => {
-            (py.detach(|| value.deep_clone()).map_err(raise)?, Aliases::default(), IS_COPIED)
+            let copy = py.detach(|| value.deep_clone()).map_err(raise)?;
+            (Lent::new(internal::array(&copy).clone()), IS_COPIED)
         }
-        _ => (value, tensor.aliases().clone(), READ_ONLY),
+        _ => (Lent::of(tensor, &value), READ_ONLY),
     };
-    let lent = Lent::new(internal::array(&value).clone(), aliases);
     if is_versioned {
         export::<DLManagedTensorVersioned>(py, lent, flags)
     } else {

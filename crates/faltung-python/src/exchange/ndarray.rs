@@ -9,9 +9,8 @@ use faltung::{DType, Device, internal};
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyString, PyTuple};
 
-use super::Foreign;
 use super::numpy::{self, kind};
-use crate::aliases::Lender;
+use super::{Foreign, Lender};
 use crate::error::raise;
 
 /// Up to this many bytes, a copy is cheaper than handing memory over.

@@ -7,8 +7,7 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
-use super::{Foreign, Lent};
-use crate::aliases::{Aliases, Lender};
+use super::{Foreign, Lender, Lent};
 use crate::dtype::PyDType;
 use crate::tensor::Tensor;
 
@@ -29,7 +28,7 @@ pub fn _from_array(array: &Bound<'_, PyAny>, dtype: &PyDType) -> PyResult<Tensor
 }
 
 pub fn to_array<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyAny>> {
-    let value = tensor.value();
+    let value = tensor.value()?;
     if value.is_tracked() && faltung::is_grad_enabled() {
         return Err(PyValueError::new_err(
             "numpy: the tensor is tracked for gradients; use detach().numpy()",
@@ -44,13 +43,13 @@ pub fn to_array<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, Py
             value.device()
         )));
     }
-    let lent = Lent::new(internal::array(&value).clone(), tensor.aliases().clone());
+    let lent = Lent::of(tensor, &value);
     py.import("numpy")?.call_method1("asarray", (Memory { lent, is_writable: false },))
 }
 
 /// Gives the memory of `tensor`, which nothing else may hold, to a writable array.
 pub(super) fn into_array(py: Python<'_>, tensor: faltung::Tensor) -> PyResult<Bound<'_, PyAny>> {
-    let lent = Lent::new(internal::array(&tensor).clone(), Aliases::default());
+    let lent = Lent::new(internal::array(&tensor).clone());
     py.import("numpy")?.call_method1("asarray", (Memory { lent, is_writable: true },))
 }
 
@@ -67,7 +66,7 @@ pub(super) fn kind(dtype: DType) -> char {
 /// The `base` object of a NumPy array that views a tensor's memory.
 #[pyclass(module = "faltung", frozen)]
 struct Memory {
-    lent: Lent,
+    lent: Arc<Lent>,
     is_writable: bool,
 }
 

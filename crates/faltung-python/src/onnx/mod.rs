@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use faltung::nn::{Module, StateDict};
+use faltung_bindings::Variable;
 use faltung_graph::{Dim, Load, Model, Port};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -74,26 +75,28 @@ impl Graph {
         inputs: Named<'_>,
         parameters: Vec<Bound<'_, Tensor>>,
     ) -> PyResult<Vec<Tensor>> {
-        let inputs = Vec::from_iter(values(inputs));
-        let parameters = Vec::from_iter(parameters.iter().map(|own| own.get().value()));
+        let inputs = Vec::from_iter(values(inputs)?);
+        let parameters =
+            parameters.iter().map(|own| own.get().value()).collect::<PyResult<Vec<_>>>()?;
         let run = || self.0.run_with_parameters(inputs, &parameters);
-        reporting(py, || detach(py, run))?.into_iter().map(Tensor::unshared).collect()
+        let outputs = reporting(py, || detach(py, run))?.into_iter();
+        outputs.map(|output| Variable::result(output).map(Tensor::of).map_err(raise)).collect()
     }
 
-    fn state_dict(&self, parameters: Named<'_>) -> BTreeMap<String, Tensor> {
+    fn state_dict(&self, parameters: Named<'_>) -> PyResult<BTreeMap<String, Tensor>> {
         let mut state = self.0.state_dict();
-        state.extend(values(parameters));
-        state.into_iter().map(|(name, value)| (name, Tensor::new(value.detach()))).collect()
+        state.extend(values(parameters)?);
+        Ok(state.into_iter().map(|(name, value)| (name, Tensor::new(value.detach()))).collect())
     }
 
     fn load_state_dict(&self, py: Python<'_>, state: Named<'_>) -> PyResult<()> {
-        let state = values(state);
+        let state = values(state)?;
         detach(py, || self.0.load_state_dict(&state)).map_err(raise)
     }
 
     fn save(&self, py: Python<'_>, parameters: Named<'_>, path: PathBuf) -> PyResult<()> {
         let mut state = self.0.state_dict();
-        state.extend(values(parameters));
+        state.extend(values(parameters)?);
         let save = || {
             self.0.load_state_dict(&state)?;
             self.0.save_onnx(path)
@@ -102,8 +105,8 @@ impl Graph {
     }
 }
 
-fn values(named: Named<'_>) -> StateDict {
-    named.into_iter().map(|(name, tensor)| (name, tensor.get().value())).collect()
+fn values(named: Named<'_>) -> PyResult<StateDict> {
+    named.into_iter().map(|(name, tensor)| Ok((name, tensor.get().value()?))).collect()
 }
 
 fn describe(py: Python<'_>, port: &Port) -> PyResult<Description> {

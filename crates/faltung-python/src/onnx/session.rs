@@ -78,11 +78,11 @@ impl Session {
             return Ok(tensor);
         }
         if let Ok(tensor) = value.cast::<Tensor>() {
-            return Ok(tensor.get().value());
+            return tensor.get().value();
         }
         let tensor =
             self.to_tensor.bind(value.py()).call1((port.name(), port.element_type(), value))?;
-        Ok(tensor.cast::<Tensor>()?.get().value())
+        tensor.cast::<Tensor>()?.get().value()
     }
 
     fn compute(

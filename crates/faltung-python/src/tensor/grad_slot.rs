@@ -40,6 +40,14 @@ impl GradSlot {
         }
     }
 
+    pub fn unregister(&self) {
+        let Some(leaf) = lock(&self.leaf).take() else { return };
+        let mut slots = lock(&SLOTS);
+        if slots.get(&leaf).is_some_and(|slot| std::ptr::eq(slot.as_ptr(), self)) {
+            slots.remove(&leaf);
+        }
+    }
+
     pub fn add(&self, py: Python<'_>, gradient: faltung::Tensor) -> PyResult<()> {
         headroom::spend(0).map_err(|error| raise(error.during("backward")))?;
         let Some(sum) = lock(&self.grad).as_ref().map(|sum| sum.clone_ref(py)) else {
@@ -50,17 +58,12 @@ impl GradSlot {
             *lock(&self.grad) = Some(first);
             return Ok(());
         };
-        sum.get().lock().add_(gradient).map_err(raise)
+        sum.get().variable.update(move |sum| sum.add_(gradient)).map_err(raise)
     }
 }
 
 impl Drop for GradSlot {
     fn drop(&mut self) {
-        if let Some(leaf) = *lock(&self.leaf) {
-            let mut slots = lock(&SLOTS);
-            if slots.get(&leaf).is_some_and(|slot| slot.strong_count() == 0) {
-                slots.remove(&leaf);
-            }
-        }
+        self.unregister();
     }
 }

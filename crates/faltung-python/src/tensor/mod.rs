@@ -2,81 +2,55 @@
 
 mod grad_slot;
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock, PoisonError};
 
 use faltung::DType;
+use faltung_bindings::Variable;
 pub use grad_slot::GradSlot;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyBufferError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyBytes, PyTuple};
+use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyTuple};
 
-use crate::aliases::Aliases;
 use crate::dtype::{self, PyDType};
 use crate::error::raise;
 use crate::exchange::{self, dlpack};
 
 /// An array of numbers, which may be tracked for gradients.
 ///
-/// A method that ends in `_` replaces the value behind this one object. Where PyTorch would also
-/// change another live view, it raises instead.
-#[pyclass(module = "faltung", frozen, weakref)]
+/// A method that ends in `_` works in place, and its write reaches the tensor's base and views.
+#[pyclass(module = "faltung", frozen, weakref, subclass)]
 pub struct Tensor {
-    value: Mutex<faltung::Tensor>,
-    aliases: Aliases,
+    pub variable: Variable,
     slot: OnceLock<Arc<GradSlot>>,
 }
 
 impl Tensor {
     pub fn new(value: faltung::Tensor) -> Tensor {
-        Tensor::with_aliases(Aliases::default(), value)
+        Tensor::of(Variable::new(value))
     }
 
-    pub fn with_aliases(aliases: Aliases, value: faltung::Tensor) -> Tensor {
-        let tensor = Tensor { value: Mutex::new(value), aliases, slot: OnceLock::new() };
+    pub fn of(variable: Variable) -> Tensor {
+        let tensor = Tensor { variable, slot: OnceLock::new() };
         tensor.register_leaf();
         tensor
     }
 
-    /// Wraps the result of an operation that allocates in PyTorch. If the value still borrows a
-    /// foreign array's memory, it is copied, so that later writes to that array do not change it.
-    pub fn unshared(value: faltung::Tensor) -> PyResult<Tensor> {
-        let is_borrowed = faltung::internal::array(&value).buffer.is_borrowed();
-        Ok(Tensor::new(if is_borrowed { value.deep_clone().map_err(raise)? } else { value }))
-    }
-
-    pub fn aliases(&self) -> &Aliases {
-        &self.aliases
-    }
-
-    /// If the value is a leaf, makes its gradients go to this object's `grad`.
+    /// Makes gradients go to this object's `grad` if it is a leaf, and otherwise stops that.
     pub fn register_leaf(&self) {
-        let leaf = self.lock().leaf();
-        leaf.inspect(|&leaf| self.slot().register(leaf));
-    }
-
-    fn slot(&self) -> &Arc<GradSlot> {
-        self.slot.get_or_init(Arc::default)
-    }
-
-    /// Wraps the result of a view operation on this tensor. It counts as an alias of this tensor if
-    /// it shares the memory, or if `always` says that PyTorch gives a view even where faltung
-    /// copies.
-    pub fn view(&self, value: faltung::Tensor, always: bool) -> Tensor {
-        let is_view = always || value.shares_memory(&self.lock());
-        match is_view {
-            true => Tensor::with_aliases(self.aliases.clone(), value),
-            false => Tensor::new(value),
+        match (self.variable.leaf(), self.slot.get()) {
+            (Some(leaf), _) => self.slot().register(leaf),
+            (None, Some(slot)) => slot.unregister(),
+            (None, None) => {}
         }
     }
 
-    pub fn value(&self) -> faltung::Tensor {
-        self.lock().clone()
+    pub fn slot(&self) -> &Arc<GradSlot> {
+        self.slot.get_or_init(Arc::default)
     }
 
-    /// Locks the value. Never wait for the GIL while holding this lock, or threads could deadlock.
-    pub fn lock(&self) -> MutexGuard<'_, faltung::Tensor> {
-        self.value.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn value(&self) -> PyResult<faltung::Tensor> {
+        self.variable.value().map_err(raise)
     }
 }
 
@@ -94,11 +68,48 @@ impl Tensor {
     }
 
     fn _to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
-        Ok(PyBytes::new(py, &self.value().to_bytes().map_err(raise)?))
+        Ok(PyBytes::new(py, &self.value()?.to_bytes().map_err(raise)?))
     }
 
-    fn _check_no_aliases(&self, py: Python<'_>, operation: &str) -> PyResult<()> {
-        self.aliases.check_no_aliases(py, operation)
+    /// As PyTorch's constructor: the memory of a tensor, or else sizes or data for `float32`.
+    #[new]
+    #[pyo3(signature = (*arguments, **keywords))]
+    fn construct(
+        arguments: &Bound<'_, PyTuple>,
+        keywords: Option<&Bound<'_, PyDict>>,
+    ) -> PyResult<Tensor> {
+        let data = match &Vec::from_iter(arguments)[..] {
+            [one] if one.is_instance_of::<Tensor>() => one.clone(),
+            _ => arguments.py().import("faltung._arrays")?.call_method(
+                "FloatTensor",
+                arguments,
+                keywords,
+            )?,
+        };
+        Ok(Tensor::of(data.cast::<Tensor>()?.get().variable.detach()))
+    }
+
+    /// The same memory, untracked. Setting it gives this tensor the memory of another.
+    #[getter]
+    fn data(&self) -> Tensor {
+        Tensor::of(self.variable.detach())
+    }
+
+    #[setter]
+    fn set_data(&self, data: &Tensor) -> PyResult<()> {
+        self.variable.set_data(&data.variable).map_err(raise)?;
+        self.register_leaf();
+        Ok(())
+    }
+
+    /// Makes this tensor the same view as another, as `unsqueeze_` does.
+    fn _become(&self, other: &Tensor) {
+        self.variable.replace(&other.variable);
+    }
+
+    /// Whether PyTorch would have the elements in row-major order.
+    fn _is_contiguous(&self) -> bool {
+        self.variable.layout().is_contiguous()
     }
 
     /// The elements as a read-only NumPy array, in the same memory.
@@ -147,7 +158,7 @@ impl Tensor {
 
     /// The only element, as a Python number.
     fn item(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
-        match self.value() {
+        match self.value()? {
             value if value.dtype().is_float() => {
                 value.item::<f64>().map_err(raise)?.into_py_any(py)
             }
@@ -161,35 +172,35 @@ impl Tensor {
     /// The size of each dimension.
     #[getter]
     fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        PyTuple::new(py, self.value().shape())
+        PyTuple::new(py, self.value()?.shape())
     }
 
     fn _strides<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        PyTuple::new(py, self.value().strides())
+        PyTuple::new(py, self.value()?.strides())
     }
 
     /// The number of dimensions.
     #[getter]
-    fn ndim(&self) -> usize {
-        self.lock().rank()
+    fn ndim(&self) -> PyResult<usize> {
+        Ok(self.value()?.rank())
     }
 
     /// The type of the elements.
     #[getter]
     fn dtype(&self, py: Python<'_>) -> PyResult<Py<PyDType>> {
-        dtype::object(py, self.value().dtype())
+        dtype::object(py, self.value()?.dtype())
     }
 
     /// The name of the device that holds the elements.
     #[getter]
-    fn device(&self) -> String {
-        self.lock().device().to_string()
+    fn _device(&self) -> PyResult<String> {
+        Ok(self.value()?.device().to_string())
     }
 
     /// Whether this is a leaf whose gradient is computed, or was computed from one.
     #[getter]
-    fn requires_grad(&self) -> bool {
-        self.lock().is_tracked()
+    fn requires_grad(&self) -> PyResult<bool> {
+        Ok(self.value()?.is_tracked())
     }
 
     #[setter]
@@ -210,7 +221,8 @@ impl Tensor {
 
     #[setter]
     fn set_grad(&self, grad: Option<Py<Tensor>>) -> PyResult<()> {
-        if let (Some(new), own) = (grad.as_ref().map(|grad| grad.get().value()), self.value())
+        if let (Some(new), own) =
+            (grad.as_ref().map(|grad| grad.get().value()).transpose()?, self.value()?)
             && (new.shape(), new.dtype(), new.device()) != (own.shape(), own.dtype(), own.device())
         {
             return Err(PyValueError::new_err(format!(
@@ -229,32 +241,32 @@ impl Tensor {
 
     /// The name of the operation that computed this tensor, if that is tracked.
     #[getter]
-    fn grad_fn(&self) -> Option<&'static str> {
-        self.lock().grad_fn()
+    fn grad_fn(&self) -> PyResult<Option<&'static str>> {
+        Ok(self.value()?.grad_fn())
     }
 
     /// Whether no tracked operation computed this tensor.
     #[getter]
-    fn is_leaf(&self) -> bool {
-        self.grad_fn().is_none()
+    fn is_leaf(&self) -> PyResult<bool> {
+        Ok(self.grad_fn()?.is_none())
     }
 
     /// The graph that leads to this tensor, in Graphviz's language.
-    fn to_graphviz(&self) -> String {
-        self.value().to_graphviz()
+    fn to_graphviz(&self) -> PyResult<String> {
+        Ok(self.value()?.to_graphviz())
     }
 
     fn __len__(&self) -> PyResult<usize> {
-        let first = self.lock().shape().first().copied();
+        let first = self.value()?.shape().first().copied();
         first.ok_or_else(|| PyTypeError::new_err("a tensor without dimensions has no length"))
     }
 
     fn __bool__(&self) -> PyResult<bool> {
-        self.value().item().map_err(|error| raise(error.during("bool")))
+        self.value()?.item().map_err(|error| raise(error.during("bool")))
     }
 
     fn __float__(&self) -> PyResult<f64> {
-        self.value().item().map_err(|error| raise(error.during("float")))
+        self.value()?.item().map_err(|error| raise(error.during("float")))
     }
 
     fn __int__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
@@ -265,7 +277,7 @@ impl Tensor {
         std::ptr::from_ref(self).addr() >> 4
     }
 
-    fn __repr__(&self) -> String {
-        format!("{:?}", self.value())
+    fn __repr__(&self) -> PyResult<String> {
+        Ok(format!("{:?}", self.value()?))
     }
 }
