@@ -18,7 +18,9 @@ ROOT = Path(__file__).resolve().parents[1]
 CRATES = ["faltung", "faltung_core", "faltung_graph", "faltung_models", "faltung_mpi"]
 CRATES += ["faltung_conformance"]
 MODULES = ["", ".autograd", ".fft", ".nn", ".nn.functional", ".nn.grad", ".optim", ".torch"]
-MODULES += [".nn.utils", ".onnx", ".utils", ".utils.checkpoint"]
+MODULES += [".nn.utils", ".onnx", ".utils", ".utils.checkpoint", ".utils.data", ".jit"]
+MODULES += [".nn.init", ".nn.utils.parametrizations", ".nn.utils.parametrize", ".nn.utils.rnn"]
+MODULES += [".optim.lr_scheduler"]
 
 
 def squeezed(text: str) -> str:

@@ -1,84 +1,106 @@
 #!/usr/bin/env python3
-"""Train a small convolutional network on Fashion-MNIST, with nothing but faltung and NumPy."""
+"""Train a small convolutional network on Fashion-MNIST, and resume where a checkpoint left off.
+
+This is a PyTorch script with other imports. With `torch` in place of `faltung`, it runs there.
+"""
 
 import argparse
 import gzip
-import math
+import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-import faltung
-import faltung.nn.functional as F
-from faltung import Tensor
+import faltung as torch
+from faltung import nn
+from faltung.utils.data import DataLoader, Dataset
 
 BUILT_IN = Path(__file__).resolve().parents[2] / "crates/faltung-cli/data"
-LAYERS = {
-    "conv1": (32, 1, 3, 3),
-    "conv2": (64, 32, 3, 3),
-    "hidden": (128, 64 * 7 * 7),
-    "fc": (10, 128),
-}
 
 
-def read(folder: Path, part: str) -> tuple[Tensor, Tensor]:
-    pixels, labels = (
-        np.frombuffer(gzip.decompress((folder / name).read_bytes()), "uint8", offset=header)
-        for name, header in [
-            (f"{part}-images-idx3-ubyte.gz", 16),
-            (f"{part}-labels-idx1-ubyte.gz", 8),
-        ]
-    )
-    pictures = faltung.from_numpy(pixels).reshape(-1, 1, 28, 28) / 255
-    return (pictures - 0.29) / 0.35, faltung.from_numpy(labels).long()
+class Pictures(Dataset[tuple[torch.Tensor, int]]):
+    def __init__(self, folder: Path, part: str, limit: int | None) -> None:
+        def read(name: str, header: int) -> Any:
+            data = gzip.decompress((folder / f"{part}-{name}-ubyte.gz").read_bytes())
+            return np.frombuffer(data, "uint8", offset=header)
+
+        self.pixels = torch.tensor(read("images-idx3", 16)).view(-1, 1, 28, 28) / 255
+        self.labels: list[int] = read("labels-idx1", 8)[:limit].tolist()
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
+        return self.pixels[index], self.labels[index]
 
 
-def initial_weights() -> dict[str, Tensor]:
-    weights = {}
-    for name, shape in LAYERS.items():
-        weight = faltung.randn(shape) * math.prod(shape[1:]) ** -0.5
-        weights[f"{name}.weight"] = weight.requires_grad_()
-        weights[f"{name}.bias"] = faltung.zeros(shape[0], requires_grad=True)
-    return weights
+def block(inputs: int, outputs: int) -> nn.Module:
+    conv = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
-def forward(weights: dict[str, Tensor], x: Tensor) -> Tensor:
-    for name in ("conv1", "conv2"):
-        x = F.conv2d(x, weights[f"{name}.weight"], weights[f"{name}.bias"], padding=1)
-        x = F.max_pool2d(x, 2).relu()
-    x = F.linear(x.flatten(1), weights["hidden.weight"], weights["hidden.bias"]).relu()
-    return F.linear(x, weights["fc.weight"], weights["fc.bias"])
+class Net(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.features = nn.Sequential(
+            block(1, 32),
+            block(32, 32),
+            nn.MaxPool2d(2),
+            block(32, 64),
+            block(64, 64),
+            nn.MaxPool2d(2),
+        )
+        self.head = nn.Sequential(nn.Dropout(0.2), nn.Linear(64 * 7 * 7, 10))
+
+    def forward(self, x: torch.Tensor) -> Any:
+        return self.head(self.features(x).flatten(1))
+
+
+@torch.no_grad()
+def accuracy(model: nn.Module, pictures: Pictures) -> float:
+    model.eval()
+    hits = ((model(x).argmax(1) == labels).sum().item() for x, labels in DataLoader(pictures, 256))
+    return float(sum(hits)) / len(pictures)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "data", nargs="?", type=Path, default=BUILT_IN, help="a folder of IDX files"
+        "data", nargs="?", type=Path, default=BUILT_IN, help="a folder of the four IDX files"
     )
+    parser.add_argument("--limit", type=int, help="use only so many pictures")
     parser.add_argument("--epochs", type=int, default=3)
-    parser.add_argument("--out", type=Path, help="a safetensors file for the weights")
+    parser.add_argument("--stop-after", type=int, help="end early, after this epoch")
+    parser.add_argument("--checkpoint", type=Path, help="resume from this file, and write it")
     args = parser.parse_args()
-    (pictures, labels), (test_pictures, test_labels) = (
-        read(args.data, "train"),
-        read(args.data, "t10k"),
-    )
 
-    faltung.manual_seed(0)
-    weights = initial_weights()
-    optimizer = faltung.optim.AdamW(weights.values(), lr=1e-3)
+    torch.manual_seed(0)
+    train, test = (Pictures(args.data, part, args.limit) for part in ("train", "t10k"))
+    model, loader = Net(), DataLoader[Any](train, batch_size=64, shuffle=True)
+    optimizer = torch.optim.AdamW(model.parameters())
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, args.epochs * len(loader))
+    parts: dict[str, Any] = {"model": model, "optimizer": optimizer, "schedule": schedule}
+    done = 0
+    if args.checkpoint and args.checkpoint.exists():
+        checkpoint = torch.load(args.checkpoint, weights_only=True)
+        for name, part in parts.items():
+            part.load_state_dict(checkpoint[name])
+        done = checkpoint["epoch"]
 
-    for epoch in range(args.epochs):
-        for batch in faltung.randperm(len(labels)).split(64):
+    for epoch in range(done + 1, (args.stop_after or args.epochs) + 1):
+        start = time.perf_counter()
+        model.train()
+        for x, labels in loader:
             optimizer.zero_grad()
-            F.cross_entropy(forward(weights, pictures[batch]), labels[batch]).backward()
+            nn.functional.cross_entropy(model(x), labels).backward()
             optimizer.step()
-        with faltung.no_grad():
-            is_right = forward(weights, test_pictures).argmax(1) == test_labels
-        print(
-            f"epoch {epoch + 1}: {is_right.float().mean().item():.1%} of the test pictures are right"
-        )
-    if args.out:
-        faltung.save(weights, args.out)
+            schedule.step()
+        right = accuracy(model, test)
+        print(f"epoch {epoch}: {right:.1%} right, in {time.perf_counter() - start:.2f} s")
+        if args.checkpoint:
+            states = {name: part.state_dict() for name, part in parts.items()}
+            torch.save({**states, "epoch": epoch}, args.checkpoint)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Tensors from Python's lists and from other libraries' arrays."""
 
+import math
 from numbers import Integral, Real
 from typing import Any
 
@@ -67,6 +68,8 @@ def tensor(
     """A tensor with a copy of a number, nested lists or an array. Python floats become float32."""
     if isinstance(data, Tensor):
         result = data.detach()
+    elif isinstance(data, list | tuple) and data and all(isinstance(x, Tensor) for x in data):
+        result = _native.stack([item.detach() for item in data])
     else:
         array = np.asarray(data) if hasattr(data, "dtype") else _from_numbers(data, dtype)
         if array.dtype.kind == "u" and array.itemsize == 8 and dtype not in (None, *_RANGES):
@@ -75,6 +78,46 @@ def tensor(
         if dtype is None and result.dtype is _native.float64 and not hasattr(data, "dtype"):
             dtype = _native.float32
     return result.clone().to(device, dtype).requires_grad_(requires_grad)
+
+
+def as_tensor(data: Any, dtype: _native.dtype | None = None, device: str | None = None) -> Tensor:
+    """`tensor`, but a tensor or an array that needs no conversion is not copied."""
+    if isinstance(data, np.ndarray):
+        data = from_numpy(data)
+    return data.to(device, dtype) if isinstance(data, Tensor) else tensor(data, dtype, device)
+
+
+class Size(tuple[int, ...]):
+    """A shape. Those of tensors are plain tuples."""
+
+    def numel(self) -> int:
+        """The number of elements."""
+        return math.prod(self)
+
+
+class _Constructor:
+    """One of PyTorch's typed constructors, which take sizes or data."""
+
+    def __init__(self, dtype: _native.dtype) -> None:
+        self.dtype = dtype
+
+    def __call__(self, *data: Any, device: str | None = None) -> Tensor:
+        if data and isinstance(data[0], Size):
+            data = data[0]
+        elif len(data) == 1 and not isinstance(data[0], Integral):
+            return tensor(data[0], self.dtype, device)
+        return _native.empty(data or 0, dtype=self.dtype, device=device)
+
+    def __instancecheck__(self, instance: object) -> bool:
+        return isinstance(instance, Tensor) and instance.dtype is self.dtype
+
+
+BoolTensor = _Constructor(_native.bool)
+ByteTensor = _Constructor(_native.uint8)
+IntTensor = _Constructor(_native.int32)
+LongTensor = _Constructor(_native.int64)
+FloatTensor = _Constructor(_native.float32)
+DoubleTensor = _Constructor(_native.float64)
 
 
 def _from_numbers(data: ArrayLike, dtype: _native.dtype | None) -> NDArray[Any]:

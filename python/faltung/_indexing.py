@@ -1,19 +1,26 @@
 """`tensor[key]` and `tensor[key] = value`, as in PyTorch."""
 
-import math
 import operator
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from . import _native
+from ._arrays import from_numpy
 from ._arrays import tensor as to_tensor
 from ._native import Tensor
 
 
 def get_item(tensor: Tensor, key: Any) -> Tensor:
     """Numbers, slices, `None` and `...` give a view. Lists, tensors and masks give a copy."""
+    view, indices = _located(tensor, key)
+    if indices:
+        return _gathered(view, indices)
+    return view.expand(view.shape) if view is tensor else view
+
+
+def _located(tensor: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
+    """The view that the numbers and slices select, and the index tensors by their dimensions in it."""
     items = [_parsed(item) for item in (key if isinstance(key, tuple) else (key,))]
     used = sum(map(_dimensions, items))
     if used > tensor.ndim or sum(item is Ellipsis for item in items) > 1:
@@ -32,8 +39,9 @@ def get_item(tensor: Tensor, key: Any) -> Tensor:
         elif isinstance(item, slice):
             if item.step is not None and item.step < 0:
                 raise ValueError(f"the step must be positive, but it is {item.step}; see flip")
-            start, end, step = item.indices(view.shape[dim])
-            view, dim = view.slice(dim, start, end, step), dim + 1
+            if item != slice(None):
+                view = view.slice(dim, *item.indices(view.shape[dim]))
+            dim += 1
         elif item.dtype is _native.bool:
             view, mask = (view, item) if item.ndim else (view.unsqueeze(dim), item.unsqueeze(0))
             if mask.shape != view.shape[dim : dim + mask.ndim]:
@@ -42,61 +50,35 @@ def get_item(tensor: Tensor, key: Any) -> Tensor:
             dim += mask.ndim
         else:
             indices[dim], dim = item, dim + 1
-    return (
-        _gathered(view, indices)
-        if indices
-        else view.reshape(view.shape)
-        if view is tensor
-        else view
-    )
+    return view, indices
 
 
 def set_item(tensor: Tensor, key: Any, value: Any) -> None:
-    """Changes only this tensor, as in-place methods do. Of repeated indices the last wins."""
-    items = [_parsed(item) for item in (key if isinstance(key, tuple) else (key,))]
-    shape = get_item(_native.zeros(()).expand(tensor.shape), tuple(items)).shape
-    if not isinstance(value, Tensor):
-        value = to_tensor(value, tensor.dtype)
-    while value.ndim > len(shape) and value.shape[0] == 1:
-        value = value.squeeze(0)
-    value = value.to(tensor.device, tensor.dtype).expand(shape)
-    if any(isinstance(item, Tensor) for item in items):
-        _scatter(tensor, tuple(items), value)
-    else:
-        _assign(tensor, _slices(tensor.shape, items), value)
-
-
-def _slices(shape: tuple[int, ...], items: list[Any]) -> list[tuple[int, int, int, int]]:
-    """The dimension, start, end and step of each slice that leaves something out."""
-    items = [item for item in items if item is not None]
-    if Ellipsis in items:
-        at = items.index(Ellipsis)
-        items[at : at + 1] = [slice(None)] * (len(shape) - len(items) + 1)
-    ranges: Iterator[tuple[int, int, int]] = (
-        (item % size, item % size + 1, 1) if isinstance(item, int) else item.indices(size)
-        for item, size in zip(items, shape)
-    )
-    return [(dim, *own) for dim, own in enumerate(ranges) if own != (0, shape[dim], 1)]
-
-
-def _assign(tensor: Tensor, slices: list[tuple[int, int, int, int]], value: Tensor) -> None:
-    if not slices:
-        tensor.copy_(value.reshape(tensor.shape))
+    """Of repeated indices the last wins."""
+    is_mask = isinstance(key, Tensor) and (key.dtype, key.shape) == (_native.bool, tensor.shape)
+    if is_mask and isinstance(value, int | float):
+        tensor.copy_(tensor.masked_fill(key, value))
         return
-    part = tensor.slice(*slices[0]).clone()
-    _assign(part, slices[1:], value)
-    tensor.slice_scatter_(part, *slices[0])
+    view, indices = _located(tensor, key)
+    if not indices:
+        view.copy_(_fitted(value, view, view.shape))
+        return
+    arranged, first, flat = _arranged(view, indices)
+    before, after = arranged.shape[:first], arranged.shape[first + len(indices) :]
+    value = _fitted(value, view, (*before, *flat.shape, *after))
+    source = value.reshape([*before, flat.numel(), *after])
+    if len(indices) == 1:
+        arranged.index_copy_(first, flat.flatten(), source)
+    else:
+        merged = arranged.flatten(first, first + len(indices) - 1).clone()
+        arranged.copy_(merged.index_copy_(first, flat.flatten(), source).reshape(arranged.shape))
 
 
-def _scatter(tensor: Tensor, key: tuple[Any, ...], value: Tensor) -> None:
-    count = math.prod(tensor.shape)
-    positions = get_item(_native.arange(count, device=tensor.device).reshape(tensor.shape), key)
-    sources = np.arange(count)
-    sources[positions.cpu().numpy().ravel()] = np.arange(count, count + value.numel())
-    both = _native.cat([tensor.flatten(), value.flatten()])
-    tensor.copy_(
-        both.index_select(0, to_tensor(sources, device=tensor.device)).reshape(tensor.shape)
-    )
+def _fitted(value: Any, like: Tensor, shape: tuple[int, ...]) -> Tensor:
+    own: Tensor = value if isinstance(value, Tensor) else to_tensor(value, like.dtype)
+    while own.ndim > len(shape) and own.shape[0] == 1:
+        own = own.squeeze(0)
+    return own.to(like.device, like.dtype).expand(shape)
 
 
 def _parsed(item: Any) -> Any:
@@ -119,22 +101,26 @@ def _dimensions(item: Any) -> int:
     return item is not None and item is not Ellipsis
 
 
-def _gathered(view: Tensor, indices: dict[int, Tensor]) -> Tensor:
-    """Advanced indexing, as in NumPy.
+def _arranged(view: Tensor, indices: dict[int, Tensor]) -> tuple[Tensor, int, Tensor]:
+    """The view with its indexed dimensions side by side, the first of those, and one index into all.
 
-    The broadcast shape of the indices replaces the indexed dimensions if those are adjacent, and
-    otherwise comes first.
+    As in NumPy, they stay where they are if they are adjacent, and otherwise come first.
     """
-    dims = list(indices)
-    flat = _native.zeros((), dtype=_native.int64)
+    dims, flat = list(indices), np.zeros((), np.int64)
     for dim, index in indices.items():
-        size = view.shape[dim]
-        if ((index < -size) | (index >= size)).any():
-            stray = index[(index < -size) | (index >= size)][0].item()
+        size, own = view.shape[dim], index.cpu().numpy()
+        if own.size and not -size <= own.min() <= own.max() < size:
+            stray = own[(own < -size) | (own >= size)][0]
             raise IndexError(f"the index {stray} is out of range for a size of {size}")
-        flat = flat * size + _native.where(index < 0, index + size, index).long().to(view.device)
+        flat = flat * size + own % max(size, 1)
     first = dims[0]
     if dims[-1] - first >= len(dims):
         view, first = view.permute([*dims, *(d for d in range(view.ndim) if d not in dims)]), 0
-    picked = view.flatten(first, first + len(dims) - 1).index_select(first, flat.flatten())
+    return view, first, from_numpy(flat).to(view.device)
+
+
+def _gathered(view: Tensor, indices: dict[int, Tensor]) -> Tensor:
+    """Advanced indexing. The broadcast shape of the indices replaces the indexed dimensions."""
+    view, first, flat = _arranged(view, indices)
+    picked = view.flatten(first, first + len(indices) - 1).index_select(first, flat.flatten())
     return picked.reshape([*picked.shape[:first], *flat.shape, *picked.shape[first + 1 :]])

@@ -66,6 +66,29 @@ class enable_grad(_Mode):
     _enabled = True
 
 
+class inference_mode(no_grad):
+    """`no_grad`. Its results are ordinary tensors."""
+
+    def __new__(cls, mode: Any = True) -> Any:
+        return super().__new__(cls, mode if callable(mode) else None) if mode else enable_grad()
+
+    def __init__(self, mode: Any = True) -> None:
+        super().__init__()
+
+
+class set_grad_enabled:
+    """Turns the recording of gradients on or off at once, and as a block undoes that at its end."""
+
+    def __init__(self, mode: bool) -> None:
+        self._before = _native._replace_grad_enabled(mode)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        _native._replace_grad_enabled(self._before)
+
+
 class direct_conv(_Mode):
     """A block, or a decorator, under which this thread's convolutions are plain sums of products.
 

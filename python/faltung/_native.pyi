@@ -4,6 +4,9 @@ from os import PathLike
 from typing import Any, ClassVar, NamedTuple, TypeAlias, final
 
 from numpy.typing import NDArray
+from typing_extensions import Self, disjoint_base
+
+from . import _composed, _devices, _hooks, _methods
 
 __version__: str
 _modules: dict[str, dict[str, Callable[..., Any]]]
@@ -42,11 +45,14 @@ def get_num_threads() -> builtins.int: ...
 def set_direct_conv(direct: builtins.bool) -> None: ...
 def _is_direct_conv() -> builtins.bool: ...
 def _replace_direct_conv(enabled: builtins.bool) -> builtins.bool: ...
+def _is_replaying() -> builtins.bool: ...
 def empty_cache() -> None: ...
 def manual_seed(seed: builtins.int) -> None: ...
 def is_grad_enabled() -> builtins.bool: ...
-def save(tensors: dict[str, Tensor], path: str | PathLike[str]) -> None: ...
-def load(path: str | PathLike[str]) -> dict[str, Tensor]: ...
+def _save(tensors: dict[str, Tensor], path: str | PathLike[str]) -> None: ...
+def _save_bytes(bytes: bytes, path: str | PathLike[str]) -> None: ...
+def _add_hook(tensor: Tensor, hook: Callable[[Tensor], Tensor]) -> None: ...
+def _load(path: str | PathLike[str]) -> dict[str, Tensor]: ...
 def _from_array(array: NDArray[Any], dtype: _DType) -> Tensor: ...
 def _from_capsule(capsule: object) -> Tensor: ...
 def _use_torch_threads(address: builtins.int) -> None: ...
@@ -157,11 +163,15 @@ class _Tape:
 class Generator:
     def manual_seed(self, seed: builtins.int) -> Generator: ...
 
-@final
+@disjoint_base
 class Tensor:
     __array_priority__: ClassVar[builtins.int]
+    is_cuda: ClassVar[builtins.bool]
+    is_sparse: ClassVar[builtins.bool]
+    data: Tensor
     grad: Tensor | None
     requires_grad: builtins.bool
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self: ...
     @property
     def shape(self) -> tuple[builtins.int, ...]: ...
     @property
@@ -169,13 +179,17 @@ class Tensor:
     @property
     def dtype(self) -> _DType: ...
     @property
-    def device(self) -> str: ...
+    def device(self) -> _devices.device: ...
+    @property
+    def _device(self) -> str: ...
+    @property
+    def mT(self) -> Tensor: ...
     @staticmethod
     def _from_bytes(bytes: bytes, dtype: _DType, shape: Sequence[builtins.int]) -> Tensor: ...
     def _to_bytes(self) -> bytes: ...
     def _strides(self) -> tuple[builtins.int, ...]: ...
-    def _check_no_aliases(self, operation: str) -> None: ...
-    def stride(self, dim: builtins.int | None = None) -> Any: ...
+    def _become(self, other: Tensor) -> None: ...
+    def _is_contiguous(self) -> builtins.bool: ...
     def __contains__(self, value: Tensor | builtins.float, /) -> builtins.bool: ...
     def __dlpack__(
         self,
@@ -195,17 +209,7 @@ class Tensor:
     def is_leaf(self) -> builtins.bool: ...
     @property
     def T(self) -> Tensor: ...
-    def backward(
-        self,
-        gradient: Tensor | None = None,
-        retain_graph: builtins.bool | None = None,
-        create_graph: builtins.bool = False,
-    ) -> None: ...
     def to_graphviz(self) -> str: ...
-    def size(self, dim: builtins.int | None = None) -> Any: ...
-    def dim(self) -> builtins.int: ...
-    def numel(self) -> builtins.int: ...
-    def tolist(self) -> Any: ...
     def __getitem__(self, key: Any, /) -> Tensor: ...
     def __setitem__(self, key: Any, value: Any, /) -> None: ...
     def __iter__(self) -> Iterator[Tensor]: ...
@@ -216,6 +220,137 @@ class Tensor:
     def __int__(self) -> builtins.int: ...
     def __hash__(self) -> builtins.int: ...
     # The rest is written by scripts/write_stubs.py.
+    def __iand__(self, other: Tensor | builtins.float, /) -> Tensor: ...
+    def __ifloordiv__(self, other: Tensor | builtins.float, /) -> Tensor: ...
+    def __ilshift__(self, other: Tensor | builtins.float, /) -> Tensor: ...
+    def __imod__(self, other: Tensor | builtins.float, /) -> Tensor: ...
+    def __ior__(self, other: Tensor | builtins.float, /) -> Tensor: ...
+    def __ipow__(self, other: Tensor | builtins.float, /) -> Tensor: ...
+    def __irshift__(self, other: Tensor | builtins.float, /) -> Tensor: ...
+    def __ixor__(self, other: Tensor | builtins.float, /) -> Tensor: ...
+    def abs_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    addcdiv = _composed.addcdiv
+    def addcdiv_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    addcmul = _composed.addcmul
+    def addcmul_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    addmm = _composed.addmm
+    def addmm_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    allclose = _composed.allclose
+    atan2 = _composed.atan2
+    backward = _methods.backward
+    baddbmm = _composed.baddbmm
+    bernoulli = _composed.bernoulli
+    bernoulli_ = _methods.bernoulli_
+    bincount = _composed.bincount
+    def bitwise_and_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def bitwise_left_shift_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def bitwise_not_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def bitwise_or_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def bitwise_right_shift_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def bitwise_xor_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    bmm = _composed.bmm
+    broadcast_to = _composed.broadcast_to
+    def ceil_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def clamp_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    clamp_max = _composed.clamp_max
+    def clamp_max_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    clamp_min = _composed.clamp_min
+    def clamp_min_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def clip_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def cos_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    count_nonzero = _composed.count_nonzero
+    def detach_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    diag = _composed.diag
+    diff = _composed.diff
+    dim = _methods.dim
+    dot = _composed.dot
+    element_size = _methods.element_size
+    def eq_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    equal = _composed.equal
+    def erf_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def exp_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    expand_as = _methods.expand_as
+    fill_diagonal_ = _methods.fill_diagonal_
+    def floor_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def floor_divide_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def fmod_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def ge_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def gt_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def index_add_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    is_contiguous = _methods.is_contiguous
+    is_floating_point = _composed.is_floating_point
+    isclose = _composed.isclose
+    isinf = _composed.isinf
+    def le_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    lerp = _composed.lerp
+    def lerp_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    log10 = _composed.log10
+    def log1p_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    log2 = _composed.log2
+    def log_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def logical_and_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def logical_not_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def logical_or_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def lt_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def masked_fill_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    median = _composed.median
+    mm = _composed.mm
+    moveaxis = _composed.movedim
+    movedim = _composed.movedim
+    mv = _composed.mv
+    def nan_to_num_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    ndimension = _methods.dim
+    def ne_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def neg_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    nelement = _composed.numel
+    new = _methods.new
+    new_empty = _methods.new_zeros
+    new_full = _methods.new_full
+    new_ones = _methods.new_ones
+    new_tensor = _methods.new_tensor
+    new_zeros = _methods.new_zeros
+    normal_ = _methods.normal_
+    numel = _composed.numel
+    outer = _composed.outer
+    def pow_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def reciprocal_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    register_hook = _hooks.register_hook
+    def remainder_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    reshape_as = _methods.view_as
+    retain_grad = _hooks.retain_grad
+    rot90 = _composed.rot90
+    def round_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def rsqrt_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def scatter_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def scatter_add_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def sigmoid_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def sign_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def sin_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    size = _methods.size
+    def sqrt_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def square_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def squeeze_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    std_mean = _composed.std_mean
+    stride = _methods.stride
+    def t_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def tanh_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    tile = _composed.tile
+    tolist = _methods.tolist
+    trace = _composed.trace
+    def transpose_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def tril_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def triu_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    trunc = _composed.trunc
+    def trunc_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    type = _methods._type
+    type_as = _methods.type_as
+    unflatten = _composed.unflatten
+    unfold = _methods.unfold
+    uniform_ = _methods.uniform_
+    unique = _composed.unique
+    def unsqueeze_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    var_mean = _composed.var_mean
+    view_as = _methods.view_as
     def __abs__(self) -> Tensor:
         """The magnitude of each element."""
     def __add__(self, other: Tensor | builtins.float, /) -> Tensor:
@@ -294,6 +429,8 @@ class Tensor:
         """`input ^ other`"""
     def abs(self) -> Tensor:
         """The magnitude of each element."""
+    def absolute(self) -> Tensor:
+        """The magnitude of each element."""
     def acos(self) -> Tensor:
         """The arccosine of each element."""
     def acosh(self) -> Tensor:
@@ -371,11 +508,16 @@ class Tensor:
         self, min: Tensor | builtins.float | None = None, max: Tensor | builtins.float | None = None
     ) -> Tensor:
         """Each element held between `min` and `max`."""
-    def clone(self) -> Tensor:
+    def clip(
+        self, min: Tensor | builtins.float | None = None, max: Tensor | builtins.float | None = None
+    ) -> Tensor:
+        """Each element held between `min` and `max`."""
+    def clone(self, memory_format: str | None = None) -> Tensor:
         """The elements in memory of their own."""
-    def contiguous(self) -> Tensor:
-        """The elements in row-major order, copied only if they are not."""
-    def copy_(self, src: Tensor | builtins.float) -> Tensor:
+    def contiguous(self, memory_format: str = "contiguous_format") -> Tensor:
+        """The elements in row-major order, copied only if they are not. Any other
+        `memory_format` is left to faltung."""
+    def copy_(self, src: Tensor | builtins.float, non_blocking: builtins.bool = False) -> Tensor:
         """Takes the elements of `src`."""
     def cos(self) -> Tensor:
         """The cosine of each element."""
@@ -391,10 +533,16 @@ class Tensor:
         """The determinant of each square matrix in the last two dimensions."""
     def detach(self) -> Tensor:
         """The same elements, untracked."""
+    def diagonal(
+        self, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1
+    ) -> Tensor:
+        """The view of a diagonal of two dimensions, as the last dimension."""
     def div(self, other: Tensor | builtins.float, rounding_mode: str | None = None) -> Tensor:
         """`input / other`, in floats unless the quotient is rounded."""
     def div_(self, other: Tensor | builtins.float) -> Tensor:
         """Divides by `other`."""
+    def divide(self, other: Tensor | builtins.float, rounding_mode: str | None = None) -> Tensor:
+        """`input / other`, in floats unless the quotient is rounded."""
     def double(self) -> Tensor:
         """The tensor as float64."""
     def eq(self, other: Tensor | builtins.float) -> Tensor:
@@ -437,6 +585,8 @@ class Tensor:
         alpha: Tensor | builtins.float | None = None,
     ) -> Tensor:
         """The tensor with each slice of `alpha * source` added where the vector `index` says."""
+    def index_copy_(self, dim: builtins.int, index: Tensor, source: Tensor) -> Tensor:
+        """Replaces the slices `index` of `dim` by those of `source`."""
     def index_select(self, dim: builtins.int, index: Tensor) -> Tensor:
         """The slices along `dim` that the vector `index` names."""
     def int(self) -> Tensor:
@@ -516,6 +666,8 @@ class Tensor:
         generator: Generator | None = None,
     ) -> Tensor:
         """Draws indices with chances in proportion to the elements of each row."""
+    def multiply(self, other: Tensor | builtins.float) -> Tensor:
+        """`input * other`"""
     def nan_to_num(
         self,
         nan: builtins.float | None = 0.0,
@@ -528,6 +680,8 @@ class Tensor:
     def ne(self, other: Tensor | builtins.float) -> Tensor:
         """`input != other`"""
     def neg(self) -> Tensor:
+        """Each element with the opposite sign."""
+    def negative(self) -> Tensor:
         """Each element with the opposite sign."""
     def nonzero(self, as_tuple: builtins.bool = False) -> Any:
         """The indices of the elements that are not zero: a row for each, or a vector for each
@@ -557,10 +711,16 @@ class Tensor:
         """`1 / input`"""
     def relu(self, inplace: builtins.bool = False) -> Tensor:
         """Each element, or 0 where it is negative."""
+    def relu_(self) -> Tensor:
+        """`relu` in place."""
     def remainder(self, other: Tensor | builtins.float) -> Tensor:
         """`input % other`"""
     def repeat(self, *repeats: builtins.int | Sequence[builtins.int]) -> Tensor:
         """The whole tensor so many times along each dimension."""
+    def repeat_interleave(
+        self, repeats: builtins.int | Tensor, dim: builtins.int | None = None
+    ) -> Tensor:
+        """Each slice of `dim`, or each element, so many times in a row."""
     def requires_grad_(self, requires_grad: builtins.bool = True) -> Tensor:
         """Makes the tensor a leaf whose gradient is computed, or stops that."""
     def reshape(self, *shape: builtins.int | Sequence[builtins.int]) -> Tensor:
@@ -683,6 +843,8 @@ class Tensor:
         """`input - alpha * other`"""
     def sub_(self, other: Tensor | builtins.float, alpha: builtins.float = 1) -> Tensor:
         """Subtracts `alpha * other`."""
+    def subtract(self, other: Tensor | builtins.float, alpha: builtins.float = 1) -> Tensor:
+        """`input - alpha * other`"""
     def sum(
         self,
         dim: builtins.int | Sequence[builtins.int] | None = None,
@@ -690,6 +852,8 @@ class Tensor:
         dtype: _DType | None = None,
     ) -> Tensor:
         """The sum over `dim`, or over all elements."""
+    def swapaxes(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
+        """The view with two dimensions swapped."""
     def t(self) -> Tensor:
         """The transpose of a matrix."""
     def tan(self) -> Tensor:
@@ -697,7 +861,12 @@ class Tensor:
     def tanh(self) -> Tensor:
         """The hyperbolic tangent of each element."""
     def to(
-        self, device: _DType | str | Tensor | None = None, dtype: _DType | None = None
+        self,
+        device: _DType | str | Tensor | None = None,
+        dtype: _DType | None = None,
+        non_blocking: builtins.bool = False,
+        copy: builtins.bool = False,
+        memory_format: str | None = None,
     ) -> Tensor:
         """The tensor in another dtype, on another device, or like another tensor."""
     def topk(
@@ -714,6 +883,10 @@ class Tensor:
         """The matrices with zeros above a diagonal."""
     def triu(self, diagonal: builtins.int = 0) -> Tensor:
         """The matrices with zeros below a diagonal."""
+    def true_divide(
+        self, other: Tensor | builtins.float, rounding_mode: str | None = None
+    ) -> Tensor:
+        """`input / other`, in floats unless the quotient is rounded."""
     def unbind(self, dim: builtins.int = 0) -> Sequence[Tensor]:
         """A view of each index of `dim`."""
     def unsqueeze(self, dim: builtins.int) -> Tensor:
@@ -727,7 +900,7 @@ class Tensor:
     ) -> Tensor:
         """The variance over `dim`, or over all elements."""
     def view(self, *shape: builtins.int | Sequence[builtins.int]) -> Tensor:
-        """`reshape`, since the memory order is not the caller's concern."""
+        """`reshape`, which copies where PyTorch's `view` would raise an error."""
     def where(self, condition: Tensor, other: Tensor | builtins.float) -> Tensor:
         """This tensor where `condition` holds, and `other` elsewhere."""
     def zero_(self) -> Tensor:
@@ -849,7 +1022,7 @@ def clamp(
 ) -> Tensor:
     """Each element held between `min` and `max`."""
 
-def clone(input: Tensor) -> Tensor:
+def clone(input: Tensor, memory_format: str | None = None) -> Tensor:
     """The elements in memory of their own."""
 
 def cos(input: Tensor) -> Tensor:
@@ -857,6 +1030,11 @@ def cos(input: Tensor) -> Tensor:
 
 def cosh(input: Tensor) -> Tensor:
     """The hyperbolic cosine of each element."""
+
+def cosine_similarity(
+    x1: Tensor, x2: Tensor, dim: builtins.int = 1, eps: builtins.float = 1e-8
+) -> Tensor:
+    """The cosine of the angle between the lines along `dim`."""
 
 def cumprod(input: Tensor, dim: builtins.int, dtype: _DType | None = None) -> Tensor:
     """The running product along `dim`."""
@@ -870,6 +1048,11 @@ def det(input: Tensor) -> Tensor:
 def detach(input: Tensor) -> Tensor:
     """The same elements, untracked."""
 
+def diagonal(
+    input: Tensor, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1
+) -> Tensor:
+    """The view of a diagonal of two dimensions, as the last dimension."""
+
 def div(
     input: Tensor | builtins.float, other: Tensor | builtins.float, rounding_mode: str | None = None
 ) -> Tensor:
@@ -877,6 +1060,22 @@ def div(
 
 def einsum(equation: str, *operands: Tensor | Sequence[Tensor]) -> Tensor:
     """Sums products of the operands' elements, as an equation such as `ij,jk->ik` says."""
+
+def empty(
+    *size: builtins.int | Sequence[builtins.int],
+    dtype: _DType | None = None,
+    device: str | None = None,
+    requires_grad: builtins.bool = False,
+) -> Tensor:
+    """A tensor whose elements are yet to be written. They are zeros."""
+
+def empty_like(
+    input: Tensor,
+    dtype: _DType | None = None,
+    device: str | None = None,
+    requires_grad: builtins.bool = False,
+) -> Tensor:
+    """An `empty` tensor of the shape of `input`."""
 
 def eq(input: Tensor, other: Tensor | builtins.float) -> Tensor:
     """`input == other`"""
@@ -1210,8 +1409,16 @@ def reciprocal(input: Tensor) -> Tensor:
 def relu(input: Tensor, inplace: builtins.bool = False) -> Tensor:
     """Each element, or 0 where it is negative."""
 
+def relu_(input: Tensor) -> Tensor:
+    """`relu` in place."""
+
 def remainder(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor:
     """`input % other`"""
+
+def repeat_interleave(
+    input: Tensor, repeats: builtins.int | Tensor, dim: builtins.int | None = None
+) -> Tensor:
+    """Each slice of `dim`, or each element, so many times in a row."""
 
 def reshape(input: Tensor, *shape: builtins.int | Sequence[builtins.int]) -> Tensor:
     """The elements in another shape. One size may be -1."""
@@ -1453,15 +1660,19 @@ __all__ = [
     "clone",
     "cos",
     "cosh",
+    "cosine_similarity",
     "cumprod",
     "cumsum",
     "det",
     "detach",
+    "diagonal",
     "div",
     "double",
     "dtype",
     "einsum",
+    "empty",
     "empty_cache",
+    "empty_like",
     "eq",
     "erf",
     "exp",
@@ -1494,7 +1705,6 @@ __all__ = [
     "istft",
     "le",
     "linspace",
-    "load",
     "log",
     "log1p",
     "log_softmax",
@@ -1539,12 +1749,13 @@ __all__ = [
     "randperm",
     "reciprocal",
     "relu",
+    "relu_",
     "remainder",
+    "repeat_interleave",
     "reshape",
     "roll",
     "round",
     "rsqrt",
-    "save",
     "scatter",
     "scatter_add",
     "scatter_reduce",

@@ -5,9 +5,11 @@ from typing import Literal, overload
 
 from . import _native
 from ._function import Function
+from ._missing import missing
+from ._modes import enable_grad
 from ._native import Tensor
 
-__all__ = ["Function", "grad"]
+__all__ = ["Function", "Variable", "backward", "grad"]
 
 _Tensors = Tensor | Iterable[Tensor]
 _Upstream = Tensor | Iterable[Tensor | None] | None
@@ -20,6 +22,7 @@ def grad(
     grad_outputs: _Upstream = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
+    only_inputs: Literal[True] = True,
     *,
     allow_unused: Literal[False] = False,
 ) -> tuple[Tensor, ...]: ...
@@ -30,6 +33,7 @@ def grad(
     grad_outputs: _Upstream = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
+    only_inputs: Literal[True] = True,
     *,
     allow_unused: bool,
 ) -> tuple[Tensor | None, ...]: ...
@@ -39,6 +43,7 @@ def grad(
     grad_outputs: _Upstream = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
+    only_inputs: Literal[True] = True,
     *,
     allow_unused: bool = False,
 ) -> tuple[Tensor | None, ...]:
@@ -53,6 +58,33 @@ def grad(
         if gradient is None and not allow_unused:
             raise ValueError(f"grad: no output was computed from input {index}; see allow_unused")
     return tuple(grads)
+
+
+def backward(
+    tensors: _Tensors,
+    grad_tensors: _Upstream = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+) -> None:
+    """`Tensor.backward` for several outputs at once."""
+    outputs = _as_list(tensors)
+    gradients = _upstream(outputs, grad_tensors) or _upstream(outputs, [None] * len(outputs))
+    for output, gradient in zip(outputs, gradients):
+        if output.shape != gradient.shape:
+            raise ValueError(
+                f"backward: an output is {output.shape}, but its gradient {gradient.shape}"
+            )
+    with enable_grad():
+        total = _native.stack([(y * own).sum() for y, own in zip(outputs, gradients)]).sum()
+    total.backward(None, retain_graph, create_graph)
+
+
+def Variable(data: Tensor, requires_grad: bool = False) -> Tensor:
+    """The same memory as a new leaf, as old PyTorch code asks for it."""
+    return data.detach().requires_grad_(requires_grad)
+
+
+__getattr__ = missing(".autograd")
 
 
 def _as_list(tensors: _Tensors) -> list[Tensor]:

@@ -159,14 +159,17 @@ def test_shared_weights_are_packed_afresh():
     assert totals() == [3, 3]
 
 
-def test_in_place_refuses_what_pytorch_would_show_in_a_live_array():
-    array, y = np.ones(4, "float32"), faltung.ones(2)
-    x, shown = faltung.from_numpy(array[1:]), y.numpy()[:1]
-    for tensor in (x, y, faltung.from_dlpack(torch.ones(2))):
-        with pytest.raises(ValueError, match="add_: PyTorch would also change"):
-            tensor.add_(1)
-    del array, shown
-    assert x.add_(1).sum().item() == 6 and y.add_(1).sum().item() == 4
+def test_in_place_reaches_the_arrays_that_share_the_memory():
+    array, source, y = np.ones(4, "float32"), torch.ones(2), faltung.ones(2)
+    x, shown, lent = faltung.from_numpy(array[1:]), y.numpy()[:1], torch.from_dlpack(y)
+    for tensor in (x, y, faltung.from_dlpack(source)):
+        tensor.add_(1)
+    assert [own.tolist() for own in (array, source, shown, lent)] == [
+        [1, 2, 2, 2],
+        [2, 2],
+        [2],
+        [2, 2],
+    ]
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,13 @@ import faltung
         ("SGD", dict(lr=0.1, momentum=0.9, nesterov=True, weight_decay=0.1)),
         ("Adam", dict(betas=(0.5, 0.9), weight_decay=0.1)),
         ("AdamW", {}),
+        ("SGD", dict(lr=0.1, momentum=0.9, dampening=0.3, weight_decay=0.1, maximize=True)),
+        ("Adam", dict(betas=(0.5, 0.1), amsgrad=True, weight_decay=0.1)),
+        ("Adam", dict(weight_decay=0.1, decoupled_weight_decay=True)),
+        ("AdamW", dict(maximize=True)),
+        ("RMSprop", dict(momentum=0.5, centered=True, weight_decay=0.1)),
+        ("Adagrad", dict(lr_decay=0.1, initial_accumulator_value=0.5)),
+        ("Adadelta", {}),
     ],
 )
 def test_steps_are_pytorchs_across_groups_and_restarts(rng, name, options):
@@ -45,17 +52,6 @@ def test_errors():
     ]:
         with pytest.raises(error, match=message):
             action()
-
-
-def test_a_refused_step_changes_nothing():
-    first, second = (faltung.ones(2, 2, requires_grad=True) for _ in range(2))
-    view = second.T
-    (first + view).sum().backward()
-    with pytest.raises(ValueError, match=r"parameter 1 \[2, 2\]"):
-        faltung.optim.SGD([first, second], lr=1).step()
-    with pytest.raises(ValueError, match="maximize"):
-        faltung.optim.SGD([{"params": [first], "maximize": True}], lr=1).step()
-    assert 0 not in first and 1 in first
 
 
 def test_a_step_that_fails_at_a_later_parameter_changes_nothing():

@@ -15,16 +15,14 @@ def test_in_place_changes_the_one_object():
 
 
 @pytest.mark.parametrize(
-    "view", [lambda x: x.permute(1, 0), lambda x: x.detach().reshape(6), lambda x: x.T.view(6)]
+    "view", [lambda x: x.permute(1, 0), lambda x: x.detach().reshape(6), lambda x: x.view(6)]
 )
-def test_in_place_refuses_what_pytorch_would_show_in_a_live_view(view):
+def test_in_place_shows_in_a_view(view):
     x = faltung.ones(2, 3)
     other = view(x)
-    for tensor in (x, other):
-        with pytest.raises(ValueError, match="mul_: PyTorch would also change another view"):
-            tensor.mul_(2)
-    del other, tensor
-    assert x.mul_(2).sum().item() == 12
+    x.mul_(2)
+    other.add_(1)
+    assert x.sum().item() == other.sum().item() == 18
 
 
 def test_a_leaf_changes_only_without_gradients_and_stays_a_leaf():

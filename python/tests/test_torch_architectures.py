@@ -127,16 +127,11 @@ def test_three_steps_agree(name):
     exact, rounded = train(copy.deepcopy(model).double(), wide), train(copy.deepcopy(model), inputs)
 
     got = train(torch.compile(copy.deepcopy(model).double(), backend="faltung"), wide)
-    print(name, *(f"{d:.0e}" for d in distances(got, exact)), end=" | ")
     assert max(distances(got, exact)) < 1e-8
     # In float32, one ReLU that rounding flips moves the gradients of a deep network by percents, in
     # PyTorch too. So there the yardstick is how far PyTorch's own float32 is from its float64.
     torch.compiler.reset()
     ours = distances(train(torch.compile(model, backend="faltung"), inputs), exact)
-    print(
-        *(f"{a:.0e}/{b:.0e}" for a, b in zip(ours, distances(rounded, exact))),
-        re.findall(r"[1-9]\d* part", report()),
-    )
     for own, yardstick, floor in zip(ours, distances(rounded, exact), [1e-3, 0.1, 1e-4]):
         assert own <= max(3 * yardstick, floor)
     assert re.search(r"faltung: .*(conv|linear|addmm)", report()), report()

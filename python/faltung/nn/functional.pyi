@@ -2,7 +2,8 @@ import builtins
 from collections.abc import Sequence
 from typing import Any
 
-from .._native import Tensor, _DType
+from .._native import Tensor
+from ._functional import *  # noqa: F403
 
 # The rest is written by scripts/write_stubs.py.
 def adaptive_avg_pool1d(
@@ -210,6 +211,11 @@ def conv_transpose3d(
     """The transposed convolution of an input with the dimensions (batch, channel, depth,
     height, width)."""
 
+def cosine_similarity(
+    x1: Tensor, x2: Tensor, dim: builtins.int = 1, eps: builtins.float = 1e-8
+) -> Tensor:
+    """The cosine of the angle between the lines along `dim`."""
+
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -219,6 +225,18 @@ def cross_entropy(
     label_smoothing: builtins.float = 0.0,
 ) -> Tensor:
     """The cross-entropy between scores (batch, class, ...) and labels or probabilities."""
+
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: builtins.int | Sequence[builtins.int] | Tensor,
+    target_lengths: builtins.int | Sequence[builtins.int] | Tensor,
+    blank: builtins.int = 0,
+    reduction: str = "mean",
+    zero_infinity: builtins.bool = False,
+) -> Tensor:
+    """Connectionist temporal classification of (time, batch, class). The targets are padded
+    rows, or all in one vector."""
 
 def deform_conv2d(
     input: Tensor,
@@ -256,6 +274,16 @@ def embedding_shard(ids: Tensor, table: Tensor, start: builtins.int) -> Tensor:
 
 def filter1d_narrow(x: Tensor, f: Tensor) -> Tensor:
     """Slides filters (filters, rows, width) along the columns of (..., rows, columns)."""
+
+def fold(
+    input: Tensor,
+    output_size: builtins.int | Sequence[builtins.int],
+    kernel_size: builtins.int | Sequence[builtins.int],
+    dilation: builtins.int | Sequence[builtins.int] = 1,
+    padding: builtins.int | Sequence[builtins.int] = 0,
+    stride: builtins.int | Sequence[builtins.int] = 1,
+) -> Tensor:
+    """The adjoint of `unfold`, which adds up the windows into a picture."""
 
 def fold_rows(x: Tensor, n: builtins.int) -> Tensor:
     """Adds each `n` adjacent rows."""
@@ -327,6 +355,11 @@ def interpolate(
 ) -> Tensor:
     """Resizes the spatial axes, to a `size` or by a `scale_factor`."""
 
+def kl_div(
+    input: Tensor, target: Tensor, reduction: str = "mean", log_target: builtins.bool = False
+) -> Tensor:
+    """The Kullback-Leibler divergence of log-probabilities from the target."""
+
 def kmax_pool(x: Tensor, k: builtins.int, dim: builtins.int = -1) -> Tensor:
     """The `k` largest elements along `dim`, in their own order."""
 
@@ -352,9 +385,6 @@ def leaky_relu(
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`"""
-
-def log_softmax(input: Tensor, dim: builtins.int, dtype: _DType | None = None) -> Tensor:
-    """The logarithm of the softmax along `dim`."""
 
 def max_pool1d(
     input: Tensor,
@@ -460,6 +490,9 @@ def pad(
 def pixel_shuffle(input: Tensor, upscale_factor: builtins.int) -> Tensor:
     """Moves groups of channels into height and width."""
 
+def pixel_unshuffle(input: Tensor, downscale_factor: builtins.int) -> Tensor:
+    """Undoes `pixel_shuffle`."""
+
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """Each element, times its channel's slope where it is not positive."""
 
@@ -468,6 +501,12 @@ def relu(input: Tensor, inplace: builtins.bool = False) -> Tensor:
 
 def relu6(input: Tensor, inplace: builtins.bool = False) -> Tensor:
     """Each element, held between 0 and 6."""
+
+def relu6_(input: Tensor) -> Tensor:
+    """`relu6` in place."""
+
+def relu_(input: Tensor) -> Tensor:
+    """`relu` in place."""
 
 def roi_align(
     input: Tensor,
@@ -498,11 +537,22 @@ def sigmoid(input: Tensor) -> Tensor:
 def silu(input: Tensor, inplace: builtins.bool = False) -> Tensor:
     """Each element times its sigmoid."""
 
-def softmax(input: Tensor, dim: builtins.int, dtype: _DType | None = None) -> Tensor:
-    """The exponentials along `dim`, scaled to add up to one."""
+def smooth_l1_loss(
+    input: Tensor, target: Tensor, reduction: str = "mean", beta: builtins.float = 1.0
+) -> Tensor:
+    """The squared difference below `beta`, and its magnitude above."""
 
 def softplus(input: Tensor, beta: builtins.float = 1.0, threshold: builtins.float = 20.0) -> Tensor:
     """`log(1 + exp(beta * input)) / beta`"""
 
 def tanh(input: Tensor) -> Tensor:
     """The hyperbolic tangent of each element."""
+
+def unfold(
+    input: Tensor,
+    kernel_size: builtins.int | Sequence[builtins.int],
+    dilation: builtins.int | Sequence[builtins.int] = 1,
+    padding: builtins.int | Sequence[builtins.int] = 0,
+    stride: builtins.int | Sequence[builtins.int] = 1,
+) -> Tensor:
+    """The windows of a picture as the columns of a matrix."""

@@ -55,8 +55,6 @@ class Model:
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:
         """Copies these values in. If a name or a shape does not fit, nothing is changed."""
-        for parameter in self._parameters.values():
-            parameter._check_no_aliases("load_state_dict")
         self._graph.load_state_dict(dict(state_dict))
         with no_grad():
             for name, value in self._graph.parameters():

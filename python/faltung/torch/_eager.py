@@ -12,7 +12,7 @@ from ._state import has_memory
 _MAX_PLANS = 4096
 _PLANS: dict[Any, Plan | None] = {}
 # `Function.apply` first prepares each argument for `torch.func`, under which this never runs.
-_record = super(torch.autograd.Function, faltung_convolve).apply  # type: ignore[attr-defined]
+_record = super(torch.autograd.Function, faltung_convolve).apply
 
 
 def convolution(input: Tensor, weight: Tensor, bias: Tensor | None, options: Any) -> Any:
@@ -35,5 +35,5 @@ def convolution(input: Tensor, weight: Tensor, bias: Tensor | None, options: Any
     is_tracked = torch.is_grad_enabled() and (
         weight.requires_grad or input.requires_grad or (bias is not None and bias.requires_grad)
     )
-    run = _record if is_tracked else compute
+    run: Any = _record if is_tracked else compute
     return run(input, weight, bias, *own, *options[:3], options[5])

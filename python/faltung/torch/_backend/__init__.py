@@ -13,7 +13,7 @@ import torch.utils.checkpoint
 from torch import fx
 from torch._higher_order_ops.wrap import tag_activation_checkpoint
 
-if torch.__version__ < (2, 10):
+if torch.__version__ < "2.10":
     raise ImportError(
         f'torch.compile(backend="faltung") needs PyTorch 2.10 or later, but this is {torch.__version__}'
     )

@@ -56,7 +56,8 @@ def storages(*nodes: fx.Node) -> set[int]:
 
 def hint(size: int | SymInt) -> int | None:
     """A size in the example, or `None` if it depends on data."""
-    return size.node.hint if isinstance(size, SymInt) else size
+    own = size.node.hint if isinstance(size, SymInt) else size
+    return None if own is None else int(own)
 
 
 def order(tensor: Tensor) -> list[int]:

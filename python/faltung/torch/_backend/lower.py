@@ -17,6 +17,7 @@ from .._convolution import convolution
 from . import facts
 from .facts import value
 
+_NATIVE = faltung._native._modules["nn.functional"]
 _RANKED = (
     "conv{}d conv_transpose{}d max_pool{}d avg_pool{}d adaptive_avg_pool{}d adaptive_max_pool{}d"
 )
@@ -169,7 +170,7 @@ def _table() -> dict[Any, Any]:
     table: dict[Any, Any] = {operator.getitem: _getitem, F.hardtanh: _hardtanh}
     table |= {convolution: _accelerated, torch._C._nn.pad: faltung.nn.functional.pad}
     names = {**{name: name for name in _FUNCTIONS_AND_METHODS}, **_SYNONYMS}
-    by_name = {name: getattr(faltung, own, None) for name, own in names.items()}
+    by_name = {name: getattr(faltung._native, own, None) for name, own in names.items()}
     by_name |= {"expand": faltung.Tensor.expand, "repeat": faltung.Tensor.repeat}
     by_name |= {"addmm": _addmm, "addcmul": _addcmul}
     by_name |= dict.fromkeys("clone contiguous double float to type_as".split(), _unchanged)
@@ -177,12 +178,12 @@ def _table() -> dict[Any, Any]:
         table[name] = function
         if inspect.isroutine(getattr(torch, name, None)):
             table[getattr(torch, name)] = function
-    table |= {getattr(F, name): getattr(faltung.nn.functional, name) for name in _FUNCTIONAL}
+    table |= {getattr(F, name): _NATIVE[name] for name in _FUNCTIONAL}
     return table | {getattr(operator, name): table[own] for name, own in _OPERATORS.items()}
 
 
 _TABLE = _table()
-_IN_PLACE = {
+_IN_PLACE: dict[Any, Any] = {
     **facts.IN_PLACE_OPERATORS,
     **{f"{name}_": name for name in "add clamp div masked_fill mul relu sigmoid sub tanh".split()},
     torch.relu_: torch.relu,

@@ -63,7 +63,7 @@ class Part:
                 return self.in_pytorch(*inputs)
             try:
                 if torch.is_grad_enabled() and any(map(_requires_grad, inputs[: self.variables])):
-                    return FaltungPart.apply(self, *inputs)  # type: ignore[no-untyped-call]
+                    return FaltungPart.apply(self, *inputs)
                 return self.run(inputs, ())[0]
             except _REFUSALS as error:
                 # If the operands are at fault, PyTorch raises the error that the caller expects.
@@ -103,7 +103,7 @@ class Part:
     ) -> Sequence[Tensor | None]:
         """Runs the part again in PyTorch, whose gradients can be differentiated or batched."""
         is_recording = torch.is_grad_enabled()
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             # An input may have been computed from another. Views keep their gradients apart.
             own = [x.view_as(x) if is_needed else x for x, is_needed in zip(inputs, needed)]
             for index in self.updated:

@@ -1,12 +1,10 @@
-"""Limits on gradients, as in `torch.nn.utils`."""
+"""Limits on gradients."""
 
 from collections.abc import Iterable
 
-from .. import _native
-from .._modes import no_grad
-from .._native import Tensor
-
-__all__ = ["clip_grad_norm_", "clip_grad_value_"]
+from ... import _native
+from ..._modes import no_grad
+from ..._native import Tensor
 
 
 def _grads(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:

@@ -1,0 +1,37 @@
+"""TorchScript's decorators, which leave the code as it is. faltung runs it eagerly."""
+
+from typing import Final, TypeVar
+
+from ._missing import missing
+
+__all__ = [
+    "Final",
+    "annotate",
+    "export",
+    "ignore",
+    "is_scripting",
+    "is_tracing",
+    "script",
+    "unused",
+]
+
+_Value = TypeVar("_Value")
+
+
+def script(obj: _Value) -> _Value:
+    return obj
+
+
+export = ignore = unused = _overload_method = script
+
+
+def annotate(the_type: object, the_value: _Value) -> _Value:
+    return the_value
+
+
+def is_scripting() -> bool:
+    return False
+
+
+is_tracing = is_scripting
+__getattr__ = missing(".jit")
