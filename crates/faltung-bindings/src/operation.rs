@@ -103,7 +103,7 @@ impl Operation {
     }
 
     /// Calls an operation in place on `target`, with a value for each further parameter.
-    pub(crate) fn call_in_place(&self, target: &mut Tensor, rest: &[Value]) -> Result<()> {
+    pub fn call_in_place(&self, target: &mut Tensor, rest: &[Value]) -> Result<()> {
         if let Body::InPlace(body) = self.body {
             return body(target, rest).map_err(|error| error.during(self.name));
         }
