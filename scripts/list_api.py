@@ -64,6 +64,7 @@ def python() -> Iterator[str]:
         parameters = [own.replace(annotation=own.empty) for own in signature.parameters.values()]
         return f"{name}{inspect.Signature(parameters)}"
 
+    base = importlib.import_module("faltung.nn").Module
     for suffix in MODULES:
         module = importlib.import_module(f"faltung{suffix}")
         public = [name for name in vars(module) if not name.startswith("_")]
@@ -73,6 +74,9 @@ def python() -> Iterator[str]:
             if isinstance(value, type):
                 for member in sorted(set(dir(value)) - set(dir(Generic))):
                     own = getattr(value, member)
+                    # What all layers inherit is listed once.
+                    if value is not base and own is getattr(base, member, None):
+                        continue
                     if not member.startswith("_") or (member.endswith("__") and callable(own)):
                         yield describe(f"{module.__name__}.{name}.{member}", own)
 

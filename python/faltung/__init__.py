@@ -22,6 +22,7 @@ from ._arrays import from_dlpack as from_dlpack
 from ._arrays import from_numpy as from_numpy
 from ._arrays import tensor as tensor
 from ._composed import *  # noqa: F403
+from ._composed import _assert as _assert
 from ._devices import backends as backends
 from ._devices import cuda as cuda
 from ._devices import device as device

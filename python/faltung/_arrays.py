@@ -90,6 +90,8 @@ def as_tensor(data: Any, dtype: _native.dtype | None = None, device: str | None 
 class Size(tuple[int, ...]):
     """A shape. Those of tensors are plain tuples."""
 
+    __slots__ = ()
+
     def numel(self) -> int:
         """The number of elements."""
         return math.prod(self)

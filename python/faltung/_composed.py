@@ -349,6 +349,12 @@ def bernoulli(input: Tensor, *, generator: Any = None) -> Tensor:
     return _native.empty_like(input).bernoulli_(input.detach(), generator=generator)
 
 
+def _assert(condition: object, message: str) -> None:
+    """Raises `AssertionError` unless the condition holds. Traceable models check shapes with it."""
+    if not condition:
+        raise AssertionError(message)
+
+
 def numel(input: Tensor) -> int:
     """The number of elements."""
     return math.prod(input.shape)

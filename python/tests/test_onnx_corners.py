@@ -26,7 +26,7 @@ CASES = {
         e = ReduceMax(d) f = Mul(e, x) y = ReduceSum <keepdims = 0> (f) }""",
     "an iteration number that is a vector": """(float[1] x) => (int64[n, 1] y) <int64 count = {2}> {
         y = Loop <body = step (int64[1] i, bool[1] c) => (bool[1] d, int64[1] j) {
-            d = Identity(c) j = Identity(i) }> (count, ) }""",
+            d = Identity(c) j = Identity(i) }> (count, "") }""",
     "integers beyond the precision of floats": """(float[1] x) => (int64[1] y, int32[1] z)
         <int64[1] base = {123456789}, float power = {1}, int32[2] sides = {50000, 50000}>
         { y = Pow(base, power) z = ReduceL2(sides) }""",

@@ -15,5 +15,5 @@ def test_a_stored_pickle_loads():
         faltung.half,
         True,
     )
-    result = layer(torch.ones(1, 1, 1))
-    assert result.item() == 3 and "faltung" in result.grad_fn.name()
+    result = layer(torch.ones(2, 1, 2**20))
+    assert (result == 3).all() and "faltung" in result.grad_fn.name()

@@ -93,7 +93,9 @@ class faltung_convolve(torch.autograd.Function):
         _save(ctx, inputs, None)
         return compute(*inputs)
 
-    backward = staticmethod(_differentiate)
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> Any:
+        return _differentiate(ctx, grads[0])
 
 
 def _share_threads() -> None:

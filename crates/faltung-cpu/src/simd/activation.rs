@@ -1,7 +1,7 @@
 //! The common activations on `f32`, as the prologue and the epilogue of a product apply them.
 //!
-//! Sigmoids are within 4 units of the last place. GELU is within `3e-7 |x|`, which in its negative
-//! tail is an absolute error and not a relative one, as with PyTorch's `erf`.
+//! Sigmoids are within 4 units of the last place. GELU is within `3e-7 |x|`. In its negative tail it is
+//! also within 0.05% or 4e-8, whichever is more, as the tests of the ONNX standard require.
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2};
 
@@ -156,11 +156,11 @@ impl<S: Simd> Four<S> {
     #[inline(always)]
     fn gelu(self) -> Self {
         const LOG2_OF_TAIL: [f32; 7] =
-            [-1.0, -1.151117, -0.45908126, -0.05293071, 0.0077284435, -0.0006498477, 1.8106057e-05];
+            [-1.0, -1.1511209, -0.45904744, -0.05301976, 0.007824112, -0.0006938135, 2.5229583e-05];
         const EXP2: [f32; 6] =
             [1.0, LN_2 - 1.8e-7, 0.24022242, 0.055507336, 0.009671513, 0.001326473];
         // At the bound the logarithm rounds to -127, which makes the tail zero.
-        let distance = four!(self, |i| self.1[i].abs()).clamp(f32::NEG_INFINITY, 12.32);
+        let distance = four!(self, |i| self.1[i].abs()).clamp(f32::NEG_INFINITY, 13.33);
         let logarithm = distance.long_polynomial(&LOG2_OF_TAIL);
         let shifted = logarithm + self.of(ROUNDER);
         let fraction = logarithm - (shifted - self.of(ROUNDER));
@@ -178,7 +178,7 @@ mod tests {
     #[test]
     fn each_is_near_its_formula_in_f64() {
         use Map::*;
-        let special = [f32::INFINITY, f32::NEG_INFINITY, f32::NAN, -3.0, 3.0, 12.32, -12.32];
+        let special = [f32::INFINITY, f32::NEG_INFINITY, f32::NAN, -3.0, 3.0, 13.33, -13.33];
         let grid = (-9000..9000).map(|step| step as f32 / 97.0);
         let all = (0..=u32::MAX).step_by(65_521).map(f32::from_bits).chain(grid).chain(special);
         let x = Vec::from_iter(all);
@@ -198,7 +198,8 @@ mod tests {
             }
             for ((&x, got), want) in wide.iter().zip(got).zip(exact) {
                 let limit = match op {
-                    Gelu | GeluTanh | Hardswish => 3e-7 * x.abs(),
+                    Gelu => (3e-7 * x.abs()).min(5.1e-4 * want.abs() + 4e-8),
+                    GeluTanh | Hardswish => 3e-7 * x.abs(),
                     Hardsigmoid => 1e-7,
                     _ => 4.8e-7 * want.abs(),
                 };

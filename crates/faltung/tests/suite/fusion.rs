@@ -48,7 +48,8 @@ fn assert_close(got: &Tensor, want: &Tensor, case: impl std::fmt::Debug) {
 fn a_prologue_and_an_epilogue_work_with_each_algorithm() -> Result<()> {
     manual_seed(0);
     // The channels of the parts, the spatial sizes, the weight, and the options.
-    let layers: [(&[usize], &[usize], &[usize], Conv); 9] = [
+    type Sizes = &'static [usize];
+    let layers: [(Sizes, Sizes, Sizes, Conv); 9] = [
         (&[5, 11], &[7, 9], &[24, 16, 1, 1], Conv::new()),
         (&[300, 1, 299], &[5, 3], &[8, 600, 1, 1], Conv::new().stride(2)),
         (&[32, 16], &[20, 23], &[32, 48, 3, 3], Conv::new().padding(1)),

@@ -30,9 +30,7 @@ def evaluate(function: str, *symbols: int) -> Any:
     return _compiled(function)(*symbols)
 
 
-@functools.cache
-def _compiled(function: str) -> Any:
-    return eval(function, {"math": math, "torch": torch})
+_compiled = functools.cache(lambda function: eval(function, {"math": math, "torch": torch}))
 
 
 def dropout_mask(kind: int, p: float, shape: list[int], order: list[int], dtype: Any) -> Tensor:
