@@ -278,7 +278,7 @@ if os.path.exists(tasks := "/proc/self/task"):
 def test_restore_undoes_it():
     normed = torch.nn.utils.parametrizations.weight_norm(torch.nn.Conv1d(2, 2, 1))
     model = faltung.torch.accelerate(torch.nn.Sequential(torch.nn.Conv1d(2, 2, 1), normed))
-    run = lambda: model(torch.ones(1, 2, 3)).grad_fn.name()  # noqa: E731
+    run = lambda: repr(model(torch.ones(1, 2, 3)).grad_fn)  # noqa: E731
     assert "faltung" in run()
     assert type(faltung.torch.restore(model)[0]) is torch.nn.Conv1d and "faltung" not in run()
     assert "faltung" in faltung.torch.accelerated()(run)()
