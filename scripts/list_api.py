@@ -96,7 +96,7 @@ def javascript() -> Iterator[str]:
 
 
 def command() -> Iterator[str]:
-    for name in ("train", "classify", "inspect", "run", "bench"):
+    for name in ("train", "classify", "eval", "export", "inspect", "run", "bench"):
         text = subprocess.check_output([ROOT / "target/debug/faltung", name, "-h"], text=True)
         yield from re.findall(r"Usage: (.*)", text)
         options = re.findall(r"^ +((?:-\w, )?--\S+(?: <\S+)?)", text, re.M)

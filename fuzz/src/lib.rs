@@ -1,7 +1,7 @@
 //! Functions of arbitrary bytes, none of which may panic, hang or abort for lack of memory.
 
 mod files;
-#[path = "../../crates/faltung-cli/src/train/idx/parse.rs"]
+#[path = "../../crates/faltung-cli/src/data/idx/parse.rs"]
 mod idx;
 mod operations;
 

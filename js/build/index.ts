@@ -1,7 +1,7 @@
 // Builds the package in `dist`, and the page in `site`.
 
 import { execFileSync } from "node:child_process";
-import { cpSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { buildSync } from "esbuild";
 import { Engine } from "../src/engine.js";
 import { declare, type Operation } from "./declarations.js";
@@ -29,8 +29,10 @@ execFileSync(process.execPath, ["node_modules/typescript/bin/tsc", "-p", "tsconf
 writeFileSync("dist/faltung.wasm", module);
 for (const name of ["LICENSE-APACHE", "LICENSE-MIT"]) cpSync(`../${name}`, `dist/${name}`);
 
-const entryPoints = ["page/main.ts", "page/worker.ts"];
+const entryPoints = ["page/main.ts", "page/worker.ts", "page/classify.ts"];
 buildSync({ entryPoints, bundle: true, format: "esm", outdir: "site" });
 writeFileSync("site/faltung.wasm", module);
 cpSync("page/index.html", "site/index.html");
 cpSync("../crates/faltung-cli/data", "site/data", { recursive: true });
+// Without an extension, servers offer it as a download.
+renameSync("site/data/LICENSE", "site/data/LICENSE.txt");

@@ -1,5 +1,6 @@
-// Shows what the worker reports.
+// Shows what the workers report.
 
+import type { Answer, Question } from "./classify.js";
 import type { Report } from "./worker.js";
 
 const NAMES = "T-shirt,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Boot".split(",");
@@ -53,6 +54,44 @@ function show(report: Report): void {
   }
 }
 
-const worker = new Worker("worker.js", { type: "module" });
-worker.onmessage = (event: MessageEvent<Report>): void => show(event.data);
-worker.onerror = (event): void => show({ kind: "end", error: event.message ?? "It cannot start" });
+/** Starts a worker. `fail` gets the reason if it cannot run. */
+function start<T>(
+  file: string,
+  receive: (message: T) => void,
+  fail: (why: string) => void,
+): Worker {
+  const worker = new Worker(file, { type: "module" });
+  worker.onmessage = (event: MessageEvent<T>): void => receive(event.data);
+  worker.onerror = (event): void =>
+    fail(event.message?.replace(/^(Uncaught )?Error: /, "") ?? `cannot load ${file}`);
+  return worker;
+}
+
+function answer({ note, labels }: Answer): void {
+  const item = (text: string): HTMLElement =>
+    Object.assign(document.createElement("li"), { textContent: text });
+  element("note").textContent = note;
+  element("labels").replaceChildren(...(labels ?? []).map(item));
+}
+
+let classifier: Worker | undefined;
+
+function classify(): void {
+  const chosen = (id: string): File | undefined => (element(id) as HTMLInputElement).files?.[0];
+  const [model, picture] = [chosen("model"), chosen("picture")];
+  const preview = element("preview") as HTMLImageElement;
+  URL.revokeObjectURL(preview.src);
+  preview.hidden = true;
+  preview.onload = (): void => preview.removeAttribute("hidden");
+  if (picture) preview.src = URL.createObjectURL(picture);
+
+  // Ending the worker drops an answer that is out of date, and frees its model.
+  classifier?.terminate();
+  answer({ note: model && picture ? "Classifying" : "" });
+  if (!model || !picture) return;
+  classifier = start("classify.js", answer, (note) => answer({ note }));
+  classifier.postMessage({ model, picture } satisfies Question);
+}
+
+start("worker.js", show, (error) => show({ kind: "end", error }));
+for (const id of ["model", "picture"]) element(id).onchange = classify;

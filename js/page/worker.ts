@@ -14,14 +14,22 @@ export type Report =
 
 const report = (message: Report): void => postMessage(message);
 
-async function read(name: string): Promise<Uint8Array> {
-  const response = await fetch(`data/${name}-ubyte.gz`);
-  if (!response.ok) throw new Error(`cannot load ${response.url}: ${response.status}`);
+async function download(url: string): Promise<Uint8Array> {
+  const response = await fetch(url);
+  if (!response.ok) throw new Error(`the server answers ${response.status}`);
   const bytes = new Uint8Array(await response.arrayBuffer());
-  // Some servers make the browser unzip such a file.
-  if (bytes[0] !== 0x1f) return bytes;
+  // An IDX file starts with a zero. It comes so if the server has made the browser unzip it.
+  if (bytes[0] === 0) return bytes;
+  if (bytes[0] !== 0x1f) throw new Error("the server sends something else in its place");
   const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
   return new Uint8Array(await new Response(stream).arrayBuffer());
+}
+
+function read(name: string): Promise<Uint8Array> {
+  const url = `data/${name}-ubyte.gz`;
+  return download(url).catch((error: Error) => {
+    throw new Error(`cannot load ${url}: ${error.message}`);
+  });
 }
 
 async function train(): Promise<void> {
@@ -54,5 +62,5 @@ async function train(): Promise<void> {
 
 train().then(
   () => report({ kind: "end" }),
-  (error) => report({ kind: "end", error: String(error) }),
+  (error: Error) => report({ kind: "end", error: error.message }),
 );

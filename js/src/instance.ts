@@ -7,10 +7,16 @@ async function read(url: URL): Promise<BufferSource> {
   const files = globalThis.process?.getBuiltinModule?.("node:fs");
   if (files && url.protocol === "file:") return files.readFileSync(url);
   const response = await fetch(url);
-  if (!response.ok) throw new Error(`cannot load ${url}: ${response.status}`);
+  if (!response.ok) throw new Error(`the server answers ${response.status}`);
   return response.arrayBuffer();
 }
 
-export const engine = await Engine.load(await read(new URL("./faltung.wasm", import.meta.url)));
+const url = new URL("./faltung.wasm", import.meta.url);
+
+export const engine = await read(url)
+  .then(Engine.load)
+  .catch((cause: Error) => {
+    throw new Error(`cannot load ${url}: ${cause.message}`, { cause });
+  });
 
 engine.ask({ seed: String(crypto.getRandomValues(new BigUint64Array(1))[0]) });

@@ -1,6 +1,7 @@
 """`tensor[key]` and `tensor[key] = value`, as in PyTorch."""
 
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ def _located(tensor: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
             if item.step is not None and item.step < 0:
                 raise ValueError(f"the step must be positive, but it is {item.step}; see flip")
             if item != slice(None):
-                view = view.slice(dim, *item.indices(view.shape[dim]))
+                view = view.slice(dim, *_range(item))
             dim += 1
         elif item.dtype is _native.bool:
             view, mask = (view, item) if item.ndim else (view.unsqueeze(dim), item.unsqueeze(0))
@@ -51,6 +52,14 @@ def _located(tensor: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
         else:
             indices[dim], dim = item, dim + 1
     return view, indices
+
+
+def _range(item: slice) -> tuple[int, int, int]:
+    """The start, the end and the step. They do not depend on the size, which a trace leaves open."""
+    given = zip((item.start, item.stop, item.step), (0, sys.maxsize, 1))
+    numbers = (default if own is None else operator.index(own) for own, default in given)
+    start, end, step = (max(-sys.maxsize, min(number, sys.maxsize)) for number in numbers)
+    return start, end, step
 
 
 def set_item(tensor: Tensor, key: Any, value: Any) -> None:
@@ -87,7 +96,7 @@ def _parsed(item: Any) -> Any:
     if isinstance(item, Tensor):
         if item.dtype not in (_native.bool, _native.int32, _native.int64):
             raise IndexError(f"a tensor that indexes must hold integers or bools, not {item.dtype}")
-        return item if item.ndim or item.dtype is _native.bool else int(item)
+        return item if item.ndim or item.dtype is _native.bool or item._is_traced() else int(item)
     return (
         item
         if item is None or item is Ellipsis or isinstance(item, slice)
@@ -107,6 +116,8 @@ def _arranged(view: Tensor, indices: dict[int, Tensor]) -> tuple[Tensor, int, Te
     As in NumPy, they stay where they are if they are adjacent, and otherwise come first.
     """
     dims, flat = list(indices), np.zeros((), np.int64)
+    if len(dims) == 1 and (index := indices[dims[0]])._is_traced():
+        return view, dims[0], index.where(index >= 0, index + view.shape[dims[0]])
     for dim, index in indices.items():
         size, own = view.shape[dim], index.cpu().numpy()
         if own.size and not -size <= own.min() <= own.max() < size:

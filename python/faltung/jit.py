@@ -1,17 +1,20 @@
-"""TorchScript's decorators, which leave the code as it is. faltung runs it eagerly."""
+"""`trace`, and TorchScript's decorators, which leave the code as it is."""
 
 from typing import Final, TypeVar
 
 from ._missing import missing
+from ._trace import TracedModel, trace
 
 __all__ = [
     "Final",
+    "TracedModel",
     "annotate",
     "export",
     "ignore",
     "is_scripting",
     "is_tracing",
     "script",
+    "trace",
     "unused",
 ]
 

@@ -1,75 +1,107 @@
 //! `faltung classify`
 
-use std::io::{Write, stdout};
+use std::io::{IsTerminal, stdout};
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use faltung::image;
-use faltung::nn::Module;
-use faltung_models::{Classifier, Prediction};
+use faltung_models::Prediction;
 use serde::Serialize;
 
-use crate::terminal::{relay_warnings, warn_skipped};
-use crate::text::name_text;
-use crate::{DEFAULT_MODEL, Placement, printable};
+use crate::data::{folder, pictures};
+use crate::terminal::{bar, print};
+use crate::text::{csv_line, name_text};
+use crate::{DEFAULT_MODEL, Placement, predict, printable};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// JPEG, PNG, WebP, BMP, GIF, TIFF, PPM or PGM files
+    /// JPEG, PNG, WebP, BMP, GIF, TIFF, PPM or PGM files, or folders with them at any depth
     #[arg(value_name = "PICTURE", required = true)]
     pictures: Vec<PathBuf>,
 
-    /// A folder that `faltung train` wrote, or the Hugging Face name of one of timm's ResNets
+    /// A folder that `faltung train` wrote, or the Hugging Face name of one of timm's models
     #[arg(long, default_value = DEFAULT_MODEL, value_name = "NAME_OR_PATH")]
     model: PathBuf,
 
-    /// How many labels to print for each picture
-    #[arg(long, default_value = "5", value_name = "N")]
+    /// How many labels to print for each picture. With --csv, the default is 1
+    #[arg(long, default_value = "5", default_value_if("csv", "true", "1"), value_name = "N")]
     top: NonZero<usize>,
 
     /// Print one JSON object on a line for each picture
     #[arg(long)]
     json: bool,
 
+    /// Print CSV, with a row for each picture
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+
     #[command(flatten)]
     placement: Placement,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let device = arguments.placement.open(0)?;
-    let classifier = relay_warnings(|| Classifier::load(&arguments.model))?.folded()?;
-    ensure!(!classifier.labels().is_empty(), "the model has no classes; fine-tune it with `train`");
-    classifier.to_device(device)?;
-    let mut skipped = 0;
+    let mut paths = Vec::new();
     for path in &arguments.pictures {
-        let classify =
-            |picture| classifier.classify(&picture).map_err(|error| error.about(name_text(path)));
-        match relay_warnings(|| image::load(path).and_then(classify)) {
-            Ok(mut predictions) => {
-                predictions.truncate(arguments.top.get());
-                let print = if arguments.json { print_json } else { print_text };
-                print(path, &predictions)?;
-            }
-            Err(error) => {
-                warn_skipped(&error);
-                skipped += 1;
-            }
-        }
+        let files = if path.is_dir() { folder::files(path)? } else { vec![path.clone()] };
+        ensure!(!files.is_empty(), "there are no pictures in {}", name_text(path));
+        paths.extend(files);
     }
-    ensure!(skipped == 0, "{skipped} of {} pictures could not be read", arguments.pictures.len());
+    let model = predict::load(&arguments.model, arguments.placement.open(0)?)?;
+    let top = arguments.top.get().min(model.labels().len());
+    if arguments.csv {
+        print(&csv_heading(top)?)?;
+    }
+    let format = match (arguments.csv, arguments.json) {
+        (true, _) => as_csv,
+        (_, true) => as_json,
+        _ => as_text,
+    };
+    let (bar, mut done) = (bar("classifying".into(), paths.len())?, 0);
+    predict::each(
+        &model,
+        pictures::decode(paths.clone(), &model.preprocess),
+        &bar,
+        |index, logits| {
+            let predictions =
+                model.predictions(logits).map_err(|error| error.about(name_text(&paths[index])))?;
+            done += 1;
+            Ok(print(&format(&paths[index], &predictions[..top])?)?)
+        },
+    )?;
+    ensure!(
+        done == paths.len(),
+        "{} of {} pictures could not be read",
+        paths.len() - done,
+        paths.len()
+    );
     Ok(())
 }
 
-fn print_text(path: &Path, predictions: &[Prediction]) -> Result<()> {
-    writeln!(stdout(), "{}", printable(&name_text(path)))?;
-    for Prediction { label, probability, .. } in predictions {
-        writeln!(stdout(), "{:7.1}%  {}", 100.0 * probability, printable(label))?;
-    }
-    Ok(())
+fn as_text(path: &Path, predictions: &[Prediction]) -> Result<String> {
+    let line =
+        |own: &Prediction| format!("{:7.1}%  {}\n", 100.0 * own.probability, printable(&own.label));
+    Ok(format!(
+        "{}\n{}",
+        printable(&name_text(path)),
+        String::from_iter(predictions.iter().map(line))
+    ))
 }
 
-fn print_json(path: &Path, predictions: &[Prediction]) -> Result<()> {
+fn csv_heading(top: usize) -> Result<String> {
+    let further =
+        (2..=top).flat_map(|place| [format!("label_{place}"), format!("probability_{place}")]);
+    csv_line(["path", "label", "probability"].map(String::from).into_iter().chain(further))
+}
+
+/// A file gets the names as they are, and a terminal with their control characters escaped.
+fn as_csv(path: &Path, predictions: &[Prediction]) -> Result<String> {
+    let shown = |text: &str| if stdout().is_terminal() { printable(text) } else { text.into() };
+    let cells =
+        predictions.iter().flat_map(|own| [shown(&own.label), format!("{:.4}", own.probability)]);
+    csv_line([shown(&name_text(path))].into_iter().chain(cells))
+}
+
+fn as_json(path: &Path, predictions: &[Prediction]) -> Result<String> {
     #[derive(Serialize)]
     struct Line<'a> {
         path: &'a str,
@@ -87,5 +119,5 @@ fn print_json(path: &Path, predictions: &[Prediction]) -> Result<()> {
         probability: own.probability,
     });
     let line = Line { path: &name_text(path), predictions: entries.collect() };
-    Ok(writeln!(stdout(), "{}", crate::text::json(&line)?)?)
+    Ok(crate::text::json(&line)? + "\n")
 }

@@ -2,9 +2,14 @@
 
 mod bench;
 mod classify;
-mod examples;
+mod data;
+mod destination;
+mod eval;
+mod export;
 mod onnx;
+mod predict;
 mod ranks;
+mod scores;
 mod terminal;
 mod text;
 mod train;
@@ -42,6 +47,10 @@ enum Command {
     Train(train::Arguments),
     /// Tell what pictures show
     Classify(classify::Arguments),
+    /// Measure a classifier on labelled pictures, and show its mistakes
+    Eval(eval::Arguments),
+    /// Save a classifier as an ONNX file
+    Export(export::Arguments),
     /// List the inputs, outputs and operators of an ONNX file
     Inspect(onnx::inspect::Arguments),
     /// Run an ONNX file on arrays that NumPy saved
@@ -81,6 +90,10 @@ fn run(command: Command, profiling: &Profiling) -> anyhow::Result<()> {
             .record(|| ranks::run(|ranks| relay_warnings(|| train::run(&arguments, ranks)))),
         Command::Classify(arguments) => {
             profiling.record(|| relay_warnings(|| classify::run(&arguments)))
+        }
+        Command::Eval(arguments) => profiling.record(|| relay_warnings(|| eval::run(&arguments))),
+        Command::Export(arguments) => {
+            profiling.record(|| relay_warnings(|| export::run(&arguments)))
         }
         Command::Inspect(arguments) => profiling.record(|| onnx::inspect::run(&arguments)),
         Command::Run(arguments) => onnx::run::run(&arguments, profiling),

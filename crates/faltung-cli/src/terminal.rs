@@ -1,7 +1,7 @@
 //! Warnings and progress bars, which share standard error. Only the first rank shows them.
 
 use std::collections::BTreeSet;
-use std::io::{Write, stderr};
+use std::io::{Write, stderr, stdout};
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 use anyhow::Result;
@@ -28,6 +28,11 @@ pub fn warn(text: &str) {
     if is_rank_zero() && WARNED.lock().unwrap_or_else(PoisonError::into_inner).insert(text.into()) {
         BARS.suspend(|| _ = writeln!(stderr(), "warning: {}", printable(text)));
     }
+}
+
+/// Writes to standard output, above the bar.
+pub fn print(text: &str) -> std::io::Result<()> {
+    BARS.suspend(|| stdout().write_all(text.as_bytes()))
 }
 
 pub fn warn_skipped(error: &faltung::Error) {

@@ -1,5 +1,5 @@
-//! Formatting for the terminal: names with their control characters escaped, JSON, tables and
-//! rates.
+//! Formatting for the terminal: names with their control characters escaped, JSON, CSV, tables
+//! and rates.
 
 use faltung::internal::text::escaped;
 pub use faltung::internal::text::printable;
@@ -10,6 +10,30 @@ use faltung_cpu::Cpu;
 /// even where JSON allows them.
 pub fn json(value: &impl serde::Serialize) -> serde_json::Result<String> {
     Ok(escaped(&serde_json::to_string(value)?, |char| format!("\\u{:04x}", u32::from(char))))
+}
+
+/// Whether a spreadsheet would take this text for a formula, once any apostrophes in front are gone.
+fn is_formula(text: &str) -> bool {
+    let text = text.trim_start_matches('\'');
+    text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@'])
+}
+
+/// One line of CSV. Text that would be a formula gets an apostrophe in front, and so stays text.
+pub fn csv_line(cells: impl IntoIterator<Item = impl AsRef<str>>) -> anyhow::Result<String> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    let guarded = |cell: &str| if is_formula(cell) { format!("'{cell}") } else { cell.into() };
+    writer.write_record(cells.into_iter().map(|cell| guarded(cell.as_ref())))?;
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+/// A cell without the apostrophe that [`csv_line`] may have added.
+pub fn cell_text(cell: &str) -> &str {
+    cell.strip_prefix('\'').filter(|rest| is_formula(rest)).unwrap_or(cell)
+}
+
+/// A share with one decimal, or a dash if it is one of nothing.
+pub fn percent(share: f64) -> String {
+    if share.is_nan() { "-".into() } else { format!("{:.1}%", 100.0 * share) }
 }
 
 /// A line for each row, with both cells escaped and the second ones aligned.

@@ -1,4 +1,5 @@
-//! Runs, fine-tunes and saves ONNX models with faltung.
+//! Runs, fine-tunes and saves ONNX models with faltung, and makes them from its modules by
+//! [tracing](trace()).
 //!
 //! ```no_run
 //! use faltung::Tensor;
@@ -25,10 +26,12 @@ mod program;
 mod summary;
 #[doc(hidden)]
 pub mod torch;
+mod trace;
 
 pub use model::{Load, Model, Outputs};
 pub use port::{Dim, Port};
 pub use summary::{Metadata, Summary, inspect};
+pub use trace::{Trace, trace, trace_with};
 
 /// Compiles the manual's programs.
 #[cfg(doctest)]

@@ -47,7 +47,7 @@ impl Load {
     }
 }
 
-/// An ONNX model that is ready to run, on inputs of any size that its file allows, and from many
+/// An ONNX file or a [trace](crate::trace()) that is ready to run, on inputs of any size that its file allows, and from many
 /// threads at once. A clone shares its weights with the original.
 ///
 /// Loaded as [trainable](Load::trainable), it is a [`Module`] whose parameters have the file's names:
@@ -75,7 +75,7 @@ struct Shared {
     inputs: Vec<Port>,
     outputs: Arc<[Port]>,
     metadata: Metadata,
-    /// Only a trainable model keeps its file, to save it again.
+    /// Only a trainable or a traced model keeps its file, to save it.
     file: Option<File>,
 }
 
@@ -100,6 +100,13 @@ impl Model {
     pub fn from_bytes_with(bytes: &[u8], options: Load) -> Result<Model> {
         let model = File::decode(bytes.to_vec()).and_then(|file| Model::new(file, None, &options));
         model.map_err(|error| error.during("load"))
+    }
+
+    /// The file's weights are shared with its clone, so keeping it takes no further copy.
+    pub(crate) fn of_trace(file: File) -> Result<Model> {
+        let mut model = Model::new(file.clone(), None, &Load::new())?;
+        Arc::get_mut(&mut model.shared).expect("it has no clone yet").file = Some(file);
+        Ok(model)
     }
 
     fn new(mut file: File, path: Option<&Path>, options: &Load) -> Result<Model> {
@@ -196,8 +203,9 @@ impl Model {
         self.parameters.iter().map(|(_, param)| param.get()).collect()
     }
 
-    /// Writes the file that a trainable model came from, with the parameters as they are now. All
-    /// weights go into that one file. An older file at `path` is replaced atomically.
+    /// Writes a [traced](crate::trace()) model, or the file that a trainable model came from with the
+    /// parameters as they are now. All weights go into that one file. An older file at `path` is
+    /// replaced atomically.
     pub fn save_onnx(&self, path: impl AsRef<Path>) -> Result<()> {
         let saved = self.to_onnx().and_then(|bytes| save_bytes(&bytes, path));
         saved.map_err(|error| error.during("save_onnx"))
@@ -206,7 +214,7 @@ impl Model {
     /// The bytes that [`save_onnx`](Model::save_onnx) writes.
     pub fn to_onnx(&self) -> Result<Vec<u8>> {
         let Some(file) = &self.shared.file else {
-            bail!(Argument, "only a model that was loaded as trainable can be saved");
+            bail!(Argument, "only a model that was traced or loaded as trainable can be saved");
         };
         no_grad(|| file.with_weights(&self.parameter_values()))
     }

@@ -1,3 +1,5 @@
+use std::fmt::Display;
+
 use faltung::nn::{ChannelNorm, Convolution, Module, Visitor};
 use faltung::{Activation, Conv, Result, Tensor};
 
@@ -9,17 +11,12 @@ pub(crate) struct ConvNorm<const RANK: usize> {
 }
 
 impl<const RANK: usize> ConvNorm<RANK> {
-    pub fn new(channels: [usize; 2], kernel: usize, stride: usize) -> Result<Self> {
-        ConvNorm::dilated(channels, kernel, stride, 1)
+    /// Its padding keeps the size.
+    pub fn new(channels: [usize; 2], kernel: usize) -> Result<Self> {
+        ConvNorm::new_with(channels, kernel, Conv::new().padding(kernel / 2))
     }
 
-    pub fn dilated(
-        [inputs, outputs]: [usize; 2],
-        kernel: usize,
-        stride: usize,
-        dilation: usize,
-    ) -> Result<Self> {
-        let options = Conv::new().stride(stride).dilation(dilation).padding(kernel / 2 * dilation);
+    pub fn new_with([inputs, outputs]: [usize; 2], kernel: usize, options: Conv) -> Result<Self> {
         let conv = Convolution::new(inputs, outputs, kernel, options)?.without_bias();
         Ok(ConvNorm { conv, norm: Some(ChannelNorm::new(outputs)?) })
     }
@@ -44,9 +41,9 @@ impl<const RANK: usize> ConvNorm<RANK> {
         Ok(())
     }
 
-    /// Visits the convolution and the norm under timm's names, such as `conv1` and `bn1`.
-    pub fn visit_numbered(&self, number: usize, visitor: &mut Visitor<'_>) {
-        visitor.field(format_args!("conv{number}"), &self.conv);
+    /// Visits the convolution under `name`, and the norm under timm's name for it, such as `bn1`.
+    pub fn visit_as(&self, name: impl Display, number: usize, visitor: &mut Visitor<'_>) {
+        visitor.field(name, &self.conv);
         visitor.field(format_args!("bn{number}"), &self.norm);
     }
 }

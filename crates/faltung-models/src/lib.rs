@@ -18,9 +18,12 @@
 
 mod classifier;
 mod conv_norm;
+mod convnext;
+mod efficientnet;
 #[cfg(feature = "hub")]
 mod hub;
 mod name;
+mod network;
 mod resnet;
 mod small;
 mod source;

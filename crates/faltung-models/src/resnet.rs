@@ -1,9 +1,10 @@
-use faltung::nn::{Linear, Module, Visitor};
-use faltung::{Activation, Pool, Result, Tensor};
+use faltung::nn::{Linear, Module, Visitor, init};
+use faltung::{Activation, Conv, Pool, Result, Tensor};
 use faltung_core::bail;
 use serde::{Deserialize, Serialize};
 
 use crate::conv_norm::ConvNorm;
+use crate::network::Network;
 
 /// A residual network, with the names and initial values of timm. torchvision's weights fit too.
 #[derive(Clone, Debug)]
@@ -41,6 +42,32 @@ pub(crate) enum GlobalPool {
     CatAvgMax,
 }
 
+/// One of timm's ResNets, ResNeXts and wide ResNets.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Design {
+    depth: usize,
+    /// The groups of the 3x3 convolution in a bottleneck block. timm calls this `cardinality`.
+    pub groups: usize,
+    /// The channels of each of those groups in the first stage.
+    pub base_width: usize,
+}
+
+impl Design {
+    /// The design of a name such as `resnet50`, `wide_resnet50_2` or `resnext50_32x4d`.
+    pub fn named(name: &str) -> Option<Design> {
+        let (depth, groups, base_width) = if let Some(rest) = name.strip_prefix("resnext") {
+            let (depth, rest) = rest.split_once('_')?;
+            let (groups, width) = rest.strip_suffix('d')?.split_once('x')?;
+            (depth, groups.parse().ok()?, width.parse().ok()?)
+        } else if let Some(rest) = name.strip_prefix("wide_resnet") {
+            (rest.strip_suffix("_2")?, 1, 128)
+        } else {
+            (name.strip_prefix("resnet")?, 1, 64)
+        };
+        Some(Design { depth: depth.parse().ok()?, groups, base_width })
+    }
+}
+
 #[derive(Clone, Debug)]
 struct Block {
     units: Vec<ConvNorm<2>>,
@@ -57,11 +84,16 @@ impl ResNet {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn new(depth: usize, classes: usize) -> Result<ResNet> {
-        ResNet::of_variant(depth, 3, classes, Variant::default())
+        ResNet::of_design(
+            Design { depth, groups: 1, base_width: 64 },
+            3,
+            classes,
+            Variant::default(),
+        )
     }
 
-    pub(crate) fn of_variant(
-        depth: usize,
+    pub(crate) fn of_design(
+        design @ Design { depth, .. }: Design,
         in_channels: usize,
         classes: usize,
         variant: Variant,
@@ -73,7 +105,8 @@ impl ResNet {
             152 => [3, 8, 36, 3],
             _ => bail!(Argument, "a ResNet has 18, 34, 50, 101 or 152 layers, not {depth}"),
         };
-        let (stem, mut channels, mut stages) = (unit([in_channels, 64], 7, 2, 1)?, 64, Vec::new());
+        let (stem, mut channels, mut stages) =
+            (unit([in_channels, 64], 7, Conv::new().stride(2).padding(3))?, 64, Vec::new());
         // The stem has a stride of 4, and each stage after the first a stride of 2.
         let dilation = |stage: usize| (4usize << stage).div_ceil(variant.output_stride.max(1));
         for (stage, count) in counts.into_iter().enumerate() {
@@ -81,16 +114,12 @@ impl ResNet {
                 let before = if block == 0 { stage.saturating_sub(1) } else { stage };
                 let dilations = [before, stage].map(dilation);
                 let stride = if before < stage && dilations[1] == 1 { 2 } else { 1 };
-                Block::new(&mut channels, 64 << stage, stride, dilations, depth >= 50)
+                Block::new(&mut channels, 64 << stage, stride, dilations, design)
             };
             stages.push((0..count).map(block).collect::<Result<_>>()?);
         }
         let features = channels * if variant.global_pool == GlobalPool::CatAvgMax { 2 } else { 1 };
         Ok(ResNet { stem, stages, fc: Linear::new(features, classes)?, variant })
-    }
-
-    pub(crate) fn in_channels(&self) -> Result<usize> {
-        self.stem.conv.weight.get().size(1)
     }
 
     /// The logits `[batch, classes]` of normalised pictures `[batch, 3, height, width]`.
@@ -102,16 +131,7 @@ impl ResNet {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn forward(&self, pictures: &Tensor) -> Result<Tensor> {
-        let map = self.features(pictures)?;
-        let mean = || map.mean([2, 3]);
-        // As in max pooling, one of several equal values gets the whole gradient.
-        let max = || map.flatten(2, -1)?.max_with_indices(2).map(|(values, _)| values);
-        self.fc.forward(&match self.variant.global_pool {
-            GlobalPool::Avg => mean()?,
-            GlobalPool::Max => max()?,
-            GlobalPool::AvgMax => mean()?.add(max()?)?.mul(0.5)?,
-            GlobalPool::CatAvgMax => Tensor::cat(&[mean()?, max()?], 1)?,
-        })
+        self.fc.forward(&self.embed(pictures)?)
     }
 
     /// The last feature map, which has a pixel for each 32 by 32 of the pictures.
@@ -138,24 +158,45 @@ impl ResNet {
     /// ```
     pub fn folded(&self) -> Result<ResNet> {
         let mut copy = self.snapshot();
-        let blocks = copy.stages.iter_mut().flatten();
-        let units = blocks.flat_map(|block| block.units.iter_mut().chain(&mut block.downsample));
-        units.chain([&mut copy.stem]).try_for_each(ConvNorm::fold)?;
+        copy.fold()?;
         copy.freeze();
         Ok(copy)
     }
 }
 
-/// A convolution and its batch norm, with Kaiming normal initialisation in `fan_out` mode.
-fn unit(
-    channels: [usize; 2],
-    kernel: usize,
-    stride: usize,
-    dilation: usize,
-) -> Result<ConvNorm<2>> {
-    let unit = ConvNorm::dilated(channels, kernel, stride, dilation)?;
-    let spread = (2.0 / (channels[1] * kernel * kernel) as f64).sqrt();
-    unit.conv.weight.set(&unit.conv.weight.get().randn_like()?.mul(spread)?)?;
+impl Network for ResNet {
+    fn embed(&self, pictures: &Tensor) -> Result<Tensor> {
+        let map = self.features(pictures)?;
+        let mean = || map.mean([2, 3]);
+        // As in max pooling, one of several equal values gets the whole gradient.
+        let max = || map.flatten(2, -1)?.max_with_indices(2).map(|(values, _)| values);
+        match self.variant.global_pool {
+            GlobalPool::Avg => mean(),
+            GlobalPool::Max => max(),
+            GlobalPool::AvgMax => mean()?.add(max()?)?.mul(0.5),
+            GlobalPool::CatAvgMax => Tensor::cat(&[mean()?, max()?], 1),
+        }
+    }
+
+    fn head(&self) -> &Linear {
+        &self.fc
+    }
+
+    fn head_mut(&mut self) -> &mut Linear {
+        &mut self.fc
+    }
+
+    fn fold(&mut self) -> Result<()> {
+        let blocks = self.stages.iter_mut().flatten();
+        let units = blocks.flat_map(|block| block.units.iter_mut().chain(&mut block.downsample));
+        units.chain([&mut self.stem]).try_for_each(ConvNorm::fold)
+    }
+}
+
+/// A convolution and its batch norm, with timm's initial values.
+fn unit(channels: [usize; 2], kernel: usize, options: Conv) -> Result<ConvNorm<2>> {
+    let unit = ConvNorm::new_with(channels, kernel, options)?;
+    init::kaiming_normal(&unit.conv.weight, init::Fan::Out, Activation::Relu)?;
     Ok(unit)
 }
 
@@ -167,27 +208,30 @@ impl Block {
         width: usize,
         stride: usize,
         [before, after]: [usize; 2],
-        bottleneck: bool,
+        Design { depth, groups, base_width }: Design,
     ) -> Result<Block> {
-        let outputs = if bottleneck { 4 * width } else { width };
-        let inputs = std::mem::replace(channels, outputs);
-        let units = match bottleneck {
+        let is_bottleneck = depth >= 50;
+        let outputs = if is_bottleneck { 4 * width } else { width };
+        let (inputs, width) =
+            (std::mem::replace(channels, outputs), width * base_width / 64 * groups);
+        let spatial = |dilation: usize| Conv::new().dilation(dilation).padding(dilation);
+        let strided = spatial(before).stride(stride).groups(groups);
+        let units = match is_bottleneck {
             true => vec![
-                unit([inputs, width], 1, 1, 1)?,
-                unit([width, width], 3, stride, before)?,
-                unit([width, outputs], 1, 1, 1)?,
+                unit([inputs, width], 1, Conv::new())?,
+                unit([width, width], 3, strided)?,
+                unit([width, outputs], 1, Conv::new())?,
             ],
-            false => vec![
-                unit([inputs, width], 3, stride, before)?,
-                unit([width, outputs], 3, 1, after)?,
-            ],
+            false => {
+                vec![unit([inputs, width], 3, strided)?, unit([width, outputs], 3, spatial(after))?]
+            }
         };
         // The last batch norm's weight starts at zero, so that each block starts as its shortcut
         // alone.
         let last = units.last().and_then(|unit| unit.norm.as_ref()?.weight.as_ref());
-        last.into_iter().try_for_each(|weight| weight.set(&Tensor::zeros([outputs])?))?;
-        let downsample =
-            (stride > 1 || inputs != outputs).then(|| unit([inputs, outputs], 1, stride, 1));
+        last.into_iter().try_for_each(|weight| init::constant(weight, 0.0))?;
+        let downsample = (stride > 1 || inputs != outputs)
+            .then(|| unit([inputs, outputs], 1, Conv::new().stride(stride)));
         Ok(Block { units, downsample: downsample.transpose()? })
     }
 
@@ -205,7 +249,7 @@ impl Block {
 impl Module for ResNet {
     fn visit(&self, visitor: &mut Visitor<'_>) {
         visitor.kind("ResNet");
-        self.stem.visit_numbered(1, visitor);
+        self.stem.visit_as("conv1", 1, visitor);
         for (number, stage) in (1..).zip(&self.stages) {
             visitor.field(format_args!("layer{number}"), stage);
         }
@@ -216,7 +260,9 @@ impl Module for ResNet {
 impl Module for Block {
     fn visit(&self, visitor: &mut Visitor<'_>) {
         visitor.kind(if self.units.len() == 3 { "Bottleneck" } else { "BasicBlock" });
-        (1..).zip(&self.units).for_each(|(number, unit)| unit.visit_numbered(number, visitor));
+        for (number, unit) in (1..).zip(&self.units) {
+            unit.visit_as(format_args!("conv{number}"), number, visitor);
+        }
         visitor.field("downsample", &self.downsample);
     }
 }

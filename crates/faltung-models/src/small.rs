@@ -1,12 +1,14 @@
 use faltung::{Activation, Conv, Pool, Result, Tensor, nn};
 
+use crate::network::Network;
+
 /// Two convolutions, each followed by pooling, and two linear layers.
 #[derive(Clone, Debug)]
 pub(crate) struct SmallNet {
     conv1: nn::Conv2d,
     conv2: nn::Conv2d,
     hidden: nn::Linear,
-    pub fc: nn::Linear,
+    fc: nn::Linear,
 }
 
 faltung::module!(SmallNet { conv1, conv2, hidden, fc });
@@ -21,13 +23,27 @@ impl SmallNet {
             fc: nn::Linear::new(128, classes)?,
         })
     }
+}
 
-    pub fn forward(&self, pictures: &Tensor) -> Result<Tensor> {
+impl Network for SmallNet {
+    fn embed(&self, pictures: &Tensor) -> Result<Tensor> {
         let mut x = pictures.clone();
         for conv in [&self.conv1, &self.conv2] {
             x = conv.forward(&x)?.max_pool2d(Pool::new(2).ceil_mode(true))?;
             x.activate_(Activation::Relu)?;
         }
-        self.fc.forward(&self.hidden.forward(&x.flatten(1, -1)?)?.relu()?)
+        self.hidden.forward(&x.flatten(1, -1)?)?.relu()
+    }
+
+    fn head(&self) -> &nn::Linear {
+        &self.fc
+    }
+
+    fn head_mut(&mut self) -> &mut nn::Linear {
+        &mut self.fc
+    }
+
+    fn fold(&mut self) -> Result<()> {
+        Ok(())
     }
 }

@@ -34,7 +34,7 @@ impl<const RANK: usize> UNet<RANK> {
     pub fn new(in_channels: usize, out_channels: usize, widths: &[usize]) -> Result<Self> {
         ensure!(!widths.is_empty(), Argument, "a U-Net needs at least one width");
         let twice = |inputs, width| {
-            Ok([ConvNorm::new([inputs, width], 3, 1)?, ConvNorm::new([width, width], 3, 1)?])
+            Ok([ConvNorm::new([inputs, width], 3)?, ConvNorm::new([width, width], 3)?])
         };
         let inputs = [in_channels].into_iter().chain(widths.iter().copied());
         let up = |pair: &[usize]| Convolution::new(pair[1], pair[0], 2, Conv::new().stride(2));

@@ -95,6 +95,14 @@ pub fn step(range: impl Into<Slice>, step: usize) -> Slice {
 }
 
 impl Slice {
+    pub(crate) fn ends(self) -> [isize; 2] {
+        [self.start, self.end]
+    }
+
+    pub(crate) fn step(self) -> isize {
+        position(self.step)
+    }
+
     /// The first index, their number and their distance, on a dimension of `size`.
     pub(crate) fn resolve(self, size: usize) -> Result<(usize, usize, isize)> {
         ensure!(self.step > 0, Argument, "the step must be positive, but it is 0");

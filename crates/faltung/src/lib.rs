@@ -47,6 +47,7 @@ mod profile;
 mod ranks;
 mod task;
 mod tensor;
+mod trace;
 
 pub use arguments::{Dims, Integer, PerAxis, Sizes, Slice, keep, step};
 pub use autograd::Grads;

@@ -7,6 +7,7 @@ from typing import Any
 from .. import _native
 from .._modes import no_grad
 from .._native import Tensor
+from .._trace import bind
 from ._convert import Source, to_source, to_tensor
 
 
@@ -27,16 +28,7 @@ class Model:
 
         The inputs are tensors, arrays or lists, in the file's order or by name.
         """
-        names = list(self._types)
-        if len(inputs) > len(names):
-            raise TypeError(f"run: the model's inputs are {names}, but it got {len(inputs)}")
-        given = dict(zip(names, inputs))
-        for name in named_inputs:
-            if name in given:
-                raise TypeError(f"run: the input {name!r} is given twice")
-            if name not in self._types:
-                raise TypeError(f"run: the model has no input {name!r}, only {names}")
-        given |= named_inputs
+        given = bind(list(self._types), inputs, named_inputs)
         feed = {name: to_tensor(name, self._types[name], value) for name, value in given.items()}
         outputs = self._graph.run(feed, list(self._parameters.values()))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)

@@ -108,7 +108,7 @@ impl Operation {
                 let tried = match input.strides() == view.layout.strides() {
                     true => result.clone(),
                     false => {
-                        let array = internal::array(&input).view(view.layout.clone());
+                        let array = internal::memory(&input).view(view.layout.clone());
                         let stand_in = internal::tensor(array, input.device());
                         self.call(&[&[stand_in.into()], &arguments[..]].concat())?
                     }

@@ -81,12 +81,12 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 fn layout_of(tensor: &Tensor) -> &Layout {
-    &internal::array(tensor).layout
+    &internal::memory(tensor).layout
 }
 
 /// The tensor, or a copy if later writes by another library would change it.
 fn unborrowed(value: Tensor) -> Result<Tensor> {
-    if internal::array(&value).buffer.is_borrowed() { value.deep_clone() } else { Ok(value) }
+    if internal::memory(&value).buffer.is_borrowed() { value.deep_clone() } else { Ok(value) }
 }
 
 /// Adds to a list, from which it drops the dead whenever that is full.
@@ -213,7 +213,7 @@ impl Variable {
     /// A variable in another library's memory. Writes reach that through `overwrite`, and without it
     /// go to a copy.
     pub fn borrowed(value: Tensor, overwrite: Option<Overwrite>) -> Variable {
-        let (layout, array) = (layout_of(&value).clone(), internal::array(&value));
+        let (layout, array) = (layout_of(&value).clone(), internal::memory(&value));
         let overwrite = overwrite.filter(|_| array.buffer.is_borrowed());
         Variable::of(View::fresh(value, layout, overwrite))
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use faltung::autograd::{self, Upstream};
-use faltung::internal::{self, History};
+use faltung::internal::{self, History, trace};
 use faltung::{Create, DType, Result, Tensor, is_grad_enabled};
 use faltung_core::{Layout, ensure};
 
@@ -77,7 +77,7 @@ impl Variable {
 }
 
 fn own_memory(value: &mut Tensor) -> Result<()> {
-    if internal::array(value).buffer.is_borrowed() {
+    if internal::memory(value).buffer.is_borrowed() {
         *value = History::of(value).give(value.detach().deep_clone()?);
     }
     Ok(())
@@ -123,7 +123,7 @@ impl State {
         };
         // The new values may be other elements of the memory, as in `x[0] = x[1]`.
         let is_apart =
-            !new.shares_memory(&self.elements) && !internal::array(&new).buffer.is_borrowed();
+            !new.shares_memory(&self.elements) && !internal::memory(&new).buffer.is_borrowed();
         let source = if is_apart { new.detach() } else { new.detach().deep_clone()? };
         drop(new);
         self.store(view, &source)?;
@@ -145,6 +145,11 @@ impl State {
                 "the view has no place in its source"
             );
             return overwrite(internal::array(&window), internal::array(source));
+        }
+        if trace::is_traced(source) || trace::is_traced(&self.elements) {
+            let places = replay(&view.steps, trace::positions(&self.elements, source)?)?;
+            self.elements = internal::write_traced(&self.elements, &places, source)?;
+            return Ok(());
         }
         let own = layout_of(&self.elements);
         let is_usable = own.is_dense() && own.strides().iter().all(|&stride| stride >= 0);

@@ -73,16 +73,11 @@ pub fn run(arguments: &Arguments, profiling: &Profiling) -> Result<()> {
     Ok(())
 }
 
-/// Refuses a destination before any time is spent on the model.
 fn check_destination(path: &Path, overwrite: bool) -> Result<()> {
     let name = name_text(path);
     let is_numpy = has_extension(path, "npy") || has_extension(path, "npz");
     ensure!(is_numpy, "--out must end in .npy or .npz, but is {name}");
-    let is_free = overwrite || path.symlink_metadata().is_err();
-    ensure!(is_free, "{name} exists; give --overwrite (which replaces it) or another --out");
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-    ensure!(folder.is_none_or(Path::is_dir), "the folder for {name} does not exist");
-    Ok(())
+    crate::destination::check(path, overwrite)
 }
 
 fn has_extension(path: &Path, extension: &str) -> bool {

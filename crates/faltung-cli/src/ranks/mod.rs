@@ -11,7 +11,7 @@ use faltung::io::Checkpoint;
 use faltung::{Grads, Result, Tensor};
 use faltung_models::Classifier;
 
-use crate::examples::Examples;
+use crate::data::Examples;
 
 /// The steps of training that need communication between ranks. The default methods are those of a
 /// single process.

@@ -7,7 +7,7 @@ use faltung_models::Classifier;
 use faltung_mpi::{DataParallel, World};
 
 use super::Ranks;
-use crate::examples::Examples;
+use crate::data::Examples;
 use crate::{Interrupted, printable};
 
 struct MpiRanks {

@@ -7,15 +7,18 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use faltung::io::Checkpoint;
+use faltung::nn::Module;
 use faltung::optim::AdamW;
 use faltung_models::Classifier;
 
-use super::data::{Data, DataSource};
-use super::{Arguments, Position, Run, Settings};
+use super::history::Position;
+use super::{Arguments, Run, Settings};
+use crate::data::{Data, DataSource};
 use crate::ranks::Ranks;
 use crate::text::{name_text, printable};
 
 const CHECKPOINT: &str = "checkpoint.safetensors";
+const HISTORY: &str = "history.csv";
 const REPORT: &str = "report.svg";
 
 pub struct Output {
@@ -44,7 +47,7 @@ impl Output {
         if arguments.resume {
             ensure!(has(&CHECKPOINT), "there is no {CHECKPOINT} in {output} to resume");
         } else if let Some(name) =
-            [CHECKPOINT, "model.safetensors", "config.json", REPORT].into_iter().find(has)
+            [CHECKPOINT, "model.safetensors", "config.json", REPORT, HISTORY].into_iter().find(has)
         {
             let resume = if name == CHECKPOINT { "--resume, " } else { "" };
             ensure!(
@@ -65,11 +68,11 @@ impl Output {
             .with_context(|| format!("cannot write in {self}"))
     }
 
-    /// Writes the model, and removes the previous model's report.
-    pub fn save_model(&self, model: &Classifier) -> Result<()> {
+    /// Writes the model and the figures of the epochs, and removes the report, which is outdated.
+    pub fn save_model(&self, model: &Classifier, history: &str) -> Result<()> {
         model.save_folder(&self.folder)?;
         _ = fs::remove_file(self.folder.join(REPORT));
-        Ok(())
+        Ok(faltung::internal::save_bytes(history.as_bytes(), self.folder.join(HISTORY))?)
     }
 
     /// Writes the checkpoint, which alone is enough to resume from.
@@ -80,6 +83,9 @@ impl Output {
             .value("settings", serde_json::to_string(&run.settings)?)
             .value("position", serde_json::to_string(&run.position)?)
             .value("data", fingerprint);
+        let with_best =
+            |own: Checkpoint, best| own.model("best", trained_part(best, &run.settings));
+        let checkpoint = run.best.iter().fold(checkpoint, with_best);
         Ok(run.ranks.save(&checkpoint, &self.folder.join(CHECKPOINT))?)
     }
 
@@ -111,12 +117,26 @@ impl Saved {
         }
     }
 
-    pub(super) fn restore(self, model: &Classifier, optimizer: &mut AdamW) -> Result<Position> {
+    /// Gives the position, and the model of the best epoch.
+    pub(super) fn restore(
+        self,
+        model: &Classifier,
+        optimizer: &mut AdamW,
+    ) -> Result<(Position, Option<Classifier>)> {
         self.checkpoint.restore_model("model", model)?;
         self.checkpoint.restore_optimizer("optimizer", optimizer)?;
         self.checkpoint.restore_random();
-        Ok(serde_json::from_str(&self.checkpoint.get::<String>("position")?)?)
+        let position: Position = serde_json::from_str(&self.checkpoint.get::<String>("position")?)?;
+        let best = position.best.map(|_| model.snapshot());
+        if let Some(best) = &best {
+            self.checkpoint.restore_model("best", trained_part(best, &self.settings))?;
+        }
+        Ok((position, best))
     }
+}
+
+fn trained_part<'a>(model: &'a Classifier, settings: &Settings) -> &'a dyn Module {
+    if settings.freeze { model.head() } else { model }
 }
 
 impl fmt::Display for Output {

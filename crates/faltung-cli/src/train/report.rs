@@ -1,15 +1,14 @@
-//! How well the model does, as a table and as a picture.
-
-use std::collections::BTreeMap;
+//! The learning curves and the confusion matrix, as a picture.
 
 use anyhow::Result;
-use faltung::Tensor;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::{Data, Epoch};
+use super::history::Epoch;
+use crate::data::Data;
 use crate::printable;
+use crate::scores::Scores;
 
 const TRAINING: RGBColor = RGBColor(0x00, 0x72, 0xb2);
 const HELD_OUT: RGBColor = RGBColor(0xe6, 0x9f, 0x00);
@@ -17,57 +16,6 @@ const FONT: (&str, i32) = ("sans-serif", 15);
 const TITLE: (&str, i32) = ("sans-serif", 20);
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
-
-pub struct Scores {
-    /// The mean so far.
-    pub loss: f64,
-    /// The confusion matrix: for each true class, how often each class was predicted.
-    guesses: Vec<BTreeMap<usize, usize>>,
-}
-
-impl Scores {
-    pub fn new(classes: usize) -> Scores {
-        Scores { loss: 0.0, guesses: vec![BTreeMap::new(); classes] }
-    }
-
-    pub fn add(&mut self, logits: &Tensor, labels: &Tensor) -> Result<()> {
-        let loss: f64 = logits.cross_entropy(labels)?.item()?;
-        for (label, guess) in
-            labels.to_vec::<i64>()?.into_iter().zip(logits.argmax(1)?.to_vec::<i64>()?)
-        {
-            *self.guesses[label as usize].entry(guess as usize).or_default() += 1;
-        }
-        let total: usize = self.counts().map(|[_, all]| all).sum();
-        self.loss += (loss - self.loss) * labels.numel() as f64 / total as f64;
-        Ok(())
-    }
-
-    /// For each true class, the number of correct predictions and the number of examples.
-    fn counts(&self) -> impl Iterator<Item = [usize; 2]> {
-        (0..)
-            .zip(&self.guesses)
-            .map(|(class, row)| [*row.get(&class).unwrap_or(&0), row.values().sum()])
-    }
-
-    pub fn accuracy(&self) -> f64 {
-        let [right, all] =
-            self.counts().fold([0, 0], |sum, own| [sum[0] + own[0], sum[1] + own[1]]);
-        right as f64 / all as f64
-    }
-
-    /// A line for each class.
-    pub fn table(&self, labels: &[String]) -> String {
-        let line = |([right, all], label): ([usize; 2], &String)| {
-            let share = if all == 0 {
-                "-".into()
-            } else {
-                format!("{:.1}%", 100.0 * right as f64 / all as f64)
-            };
-            format!("{share:>8} {:>11}  {}\n", format!("{right}/{all}"), printable(label))
-        };
-        self.counts().zip(labels).map(line).collect()
-    }
-}
 
 /// The learning curves and the confusion matrix, in SVG.
 pub(super) fn draw(history: &[Epoch], scores: &Scores, data: &Data) -> Result<String> {

@@ -4,15 +4,20 @@ use std::fmt::Display;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use faltung::Interpolation;
 use faltung::image::Preprocess;
+use faltung::nn::Module;
 use faltung_models::{Classifier, Variant};
 use serde::{Deserialize, Serialize};
 
-use super::data::DataSource;
+use crate::data::{DataSource, LabelOptions};
 use crate::text::name_text;
 use crate::{DEFAULT_MODEL, Placement};
+
+/// For an option that a resumed run cannot change.
+const ADVICE: &str =
+    "leave the option out, or start a new run without --resume and with another --out";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -23,10 +28,26 @@ pub struct Arguments {
     pub folder: Option<PathBuf>,
 
     /// What to fine-tune: a Hugging Face name, or a folder that this command wrote. Or what to
-    /// train from scratch: small, resnet18, resnet34, resnet50, resnet101 or resnet152
+    /// train from scratch: small, or an architecture of timm, such as resnet18 or
+    /// mobilenetv3_small_100
     /// [default: timm/resnet18.a1_in1k, or for IDX files, small]
     #[arg(long, value_name = "NAME_OR_PATH")]
     model: Option<PathBuf>,
+
+    /// Train only the last layer of a pretrained model, on features that are computed once
+    #[arg(long)]
+    freeze: bool,
+
+    #[command(flatten)]
+    pub labels: LabelOptions,
+
+    /// Weigh the classes equally in the loss, however many pictures each has
+    #[arg(long)]
+    balance: bool,
+
+    /// Never mirror a training picture, for classes that differ by left and right
+    #[arg(long)]
+    no_mirror: bool,
 
     /// The folder for the model, the checkpoint and the report
     /// [default: DIR's name with -model, or for IDX files, none]
@@ -41,7 +62,8 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "resume")]
     pub overwrite: bool,
 
-    /// How often to go through the training pictures [default: 8, or 40 for pictures from scratch]
+    /// How often to go through the training pictures
+    /// [default: 8, or 40 for pictures from scratch, or 30 with --freeze]
     #[arg(long, value_name = "N")]
     epochs: Option<NonZero<usize>>,
 
@@ -49,7 +71,8 @@ pub struct Arguments {
     #[arg(long, value_name = "N")]
     batch: Option<NonZero<usize>>,
 
-    /// The highest learning rate [default: 0.001, or for IDX files, 0.003]
+    /// The highest learning rate
+    /// [default: 0.001, or 0.003 for IDX files, or 0.0001 to fine-tune all of a ConvNeXt]
     #[arg(long, value_name = "RATE", value_parser = positive)]
     lr: Option<f64>,
 
@@ -90,19 +113,35 @@ pub struct Settings {
     /// Whether the pictures are transposed as they are read.
     #[serde(default)]
     transposed: bool,
+    #[serde(default)]
+    squash: bool,
+    #[serde(default)]
+    pub freeze: bool,
+    #[serde(default)]
+    pub balance: bool,
+    #[serde(default)]
+    pub no_mirror: bool,
 }
 
 impl Settings {
     /// The settings of a new run, and the model that it starts from, whose labels are still to set.
     pub fn new(arguments: &Arguments, source: &DataSource) -> Result<(Settings, Classifier)> {
         let (idx, seed) = (source.idx_shape(), arguments.seed.unwrap_or(0));
-        let default = if idx.is_some() { "small" } else { DEFAULT_MODEL };
+        let default = if idx.is_some() && !arguments.freeze { "small" } else { DEFAULT_MODEL };
         let path = arguments.model.as_deref().unwrap_or(Path::new(default));
         let name = &*name_text(path);
         let size = arguments.size.map(|side| [side.into(); 2]);
         faltung::manual_seed(seed);
         let (model, epochs, lr) = match (Classifier::ARCHITECTURES.contains(&name), idx) {
-            (false, _) => (pretrained(path, size)?, 8, 1e-3),
+            (false, _) if arguments.freeze => (pretrained(path, size)?, 30, 1e-3),
+            (false, _) => {
+                let model = pretrained(path, size)?;
+                let lr = if model.architecture().starts_with("convnext") { 1e-4 } else { 1e-3 };
+                (model, 8, lr)
+            }
+            (true, _) if arguments.freeze => bail!(
+                "--freeze needs a pretrained model, such as {DEFAULT_MODEL}, but {name} starts from random weights"
+            ),
             (true, Some([channels, height, width])) => {
                 let mut preprocess = Preprocess::new(size.unwrap_or([height, width]));
                 let channels = if name == "small" { channels } else { 3 };
@@ -128,12 +167,16 @@ impl Settings {
             interpolation: format!("{:?}", model.preprocess.interpolation),
             statistics: [model.preprocess.mean.clone(), model.preprocess.std.clone()],
             transposed: source.is_transposed(),
+            squash: model.preprocess.squash,
+            freeze: arguments.freeze,
+            balance: arguments.balance,
+            no_mirror: arguments.no_mirror,
         };
+        let trains_batch_norm =
+            !settings.freeze && model.state_dict().contains_key("bn1.running_var");
         ensure!(
-            settings.batch > 1
-                || settings.architecture == "small"
-                || settings.size.iter().any(|&side| side > 32),
-            "at this --size, a ResNet needs a --batch of at least 2"
+            settings.batch > 1 || !trains_batch_norm || settings.size.iter().any(|&side| side > 32),
+            "at this --size, a network with batch norm needs a --batch of at least 2"
         );
         Ok((settings, model))
     }
@@ -147,6 +190,14 @@ impl Settings {
         same("lr", arguments.lr, self.lr)?;
         same("size", arguments.size.map(usize::from), self.size[0])?;
         same("seed", arguments.seed, self.seed)?;
+        let flags = [
+            ("freeze", arguments.freeze, self.freeze),
+            ("balance", arguments.balance, self.balance),
+            ("no-mirror", arguments.no_mirror, self.no_mirror),
+        ];
+        if let Some((flag, ..)) = flags.into_iter().find(|&(_, given, saved)| given && !saved) {
+            bail!("the run in the checkpoint has no --{flag}; {ADVICE}");
+        }
         let (epochs, transposed) =
             (arguments.epochs.map_or(self.epochs, NonZero::get), source.is_transposed());
         if transposed && !self.transposed {
@@ -164,7 +215,7 @@ impl Settings {
         let mode = modes.into_iter().find(|mode| format!("{mode:?}") == self.interpolation);
         let mut preprocess = Preprocess::new(self.size);
         preprocess.interpolation = mode.context("the checkpoint has an unknown interpolation")?;
-        preprocess.crop = self.crop;
+        (preprocess.crop, preprocess.squash) = (self.crop, self.squash);
         [preprocess.mean, preprocess.std] = self.statistics.clone();
         Ok(Classifier::of_variant(&self.architecture, self.variant, preprocess, Vec::new())?)
     }
@@ -190,7 +241,7 @@ fn pretrained(path: &Path, size: Option<[usize; 2]>) -> Result<Classifier> {
 fn same<T: Display + PartialEq>(option: &str, given: Option<T>, saved: T) -> Result<()> {
     ensure!(
         given.is_none_or(|given| given == saved),
-        "the run in the checkpoint has --{option} {saved}; leave the option out, or start a new run without --resume and with another --out"
+        "the run in the checkpoint has --{option} {saved}; {ADVICE}"
     );
     Ok(())
 }

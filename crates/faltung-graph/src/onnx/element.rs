@@ -33,6 +33,12 @@ impl Element {
     pub const UINT2: Element = Element(25);
     pub const INT2: Element = Element(26);
 
+    pub fn of(dtype: DType) -> Element {
+        let has_dtype =
+            |own: &Element| !own.is_widened() && own.dtype().is_ok_and(|own| own == dtype);
+        (0..=Element::BFLOAT16.0).map(Element).find(has_dtype).unwrap_or(Element::UNDEFINED)
+    }
+
     pub fn name(self) -> &'static str {
         NAMES.split(' ').nth(self.0 as usize).unwrap_or("unknown")
     }

@@ -54,7 +54,12 @@ impl File {
     /// The bytes of this file with new `values` for its [`weights`](File::weights).
     pub fn with_weights(&self, values: &[Tensor]) -> Result<Vec<u8>> {
         let mut copy = self.clone();
-        copy.trained().into_iter().zip(values).try_for_each(|((_, own), new)| own.write(new))?;
+        if !values.is_empty() {
+            copy.trained()
+                .into_iter()
+                .zip(values)
+                .try_for_each(|((_, own), new)| own.write(new))?;
+        }
         copy.encode()
     }
 

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use faltung::image::Preprocess;
-use faltung::nn::StateDict;
-use faltung::{Interpolation, Result, internal};
+use faltung::{Interpolation, Result, Tensor, internal};
 use faltung_core::{bail, ensure};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::architecture::Architecture;
 use super::arguments::{self, Arguments};
 use crate::resnet::Variant;
 use crate::source::Source;
@@ -27,7 +27,7 @@ const MODES: [(&str, Interpolation); 3] = [
 #[derive(Deserialize, PartialEq, Serialize)]
 pub(super) struct Config {
     pub architecture: String,
-    num_classes: usize,
+    pub num_classes: usize,
     label_names: Option<Labels>,
     #[serde(skip_serializing)]
     global_pool: Option<Value>,
@@ -67,7 +67,7 @@ impl Config {
             ensure!(
                 value.get("pretrained_cfg").is_some(),
                 Format,
-                "its config.json is not in timm's form; only timm's ResNets and what faltung \
+                "its config.json is not in timm's form; only timm's models and what faltung \
                  saved load"
             );
             Err(error)
@@ -80,7 +80,8 @@ impl Config {
         preprocess: &Preprocess,
         labels: &[String],
     ) -> Result<Config> {
-        let Preprocess { size: [height, width], interpolation, crop, mean, std, .. } =
+        let [first_conv, classifier] = Architecture::named(architecture)?.ends();
+        let Preprocess { size: [height, width], interpolation, crop, mean, std, squash, .. } =
             preprocess.clone();
         let Some(&(mode, _)) = MODES.iter().find(|(_, own)| *own == interpolation) else {
             bail!(Argument, "timm's configuration has no name for {interpolation:?}");
@@ -89,11 +90,11 @@ impl Config {
             input_size: [mean.len(), height, width],
             interpolation: mode.into(),
             crop_pct: crop,
-            crop_mode: Some("center".into()),
+            crop_mode: Some(if squash { "squash" } else { "center" }.into()),
             mean,
             std,
-            first_conv: Some("conv1".into()),
-            classifier: Some("fc".into()),
+            first_conv: Some(first_conv.into()),
+            classifier: Some(classifier.into()),
             label_names: None,
         };
         Ok(Config {
@@ -106,10 +107,13 @@ impl Config {
         })
     }
 
-    pub fn variant(&self) -> Result<Variant> {
+    pub fn variant(&self, architecture: &Architecture) -> Result<Variant> {
         let none = Arguments::new();
-        let variant =
-            arguments::variant(self.model_args.as_ref().unwrap_or(&none), self.num_classes)?;
+        let variant = arguments::variant(
+            self.model_args.as_ref().unwrap_or(&none),
+            architecture,
+            self.num_classes,
+        )?;
         if let Some(pool) = &self.global_pool
             && arguments::pool(pool) != Some(variant.global_pool)
         {
@@ -121,11 +125,11 @@ impl Config {
         Ok(variant)
     }
 
-    /// Gives `preprocess` a mean and a std for each input channel of the ResNet. If the
+    /// Gives `preprocess` a mean and a std for each input channel of the `first` convolution. If the
     /// configuration has another number of them, every channel gets their average, as in timm.
-    pub fn fit_channels(&self, preprocess: &mut Preprocess, weights: &StateDict) -> Result<()> {
+    pub fn fit_channels(&self, preprocess: &mut Preprocess, first: Option<&Tensor>) -> Result<()> {
         let given = || usize::try_from(self.model_args.as_ref()?.get("in_chans")?.as_u64()?).ok();
-        let channels = given().or_else(|| weights.get("conv1.weight")?.size(1).ok()).unwrap_or(3);
+        let channels = given().or_else(|| first?.size(1).ok()).unwrap_or(3);
         ensure!(
             (1..=MAX_CHANNELS).contains(&channels),
             Format,
@@ -139,16 +143,15 @@ impl Config {
         Ok(())
     }
 
-    /// A lower bound on the number of parameters, from the layers whose size the configuration
-    /// sets.
-    pub fn min_parameters(&self) -> f64 {
-        let Pretrained { input_size: [_, height, width], mean, .. } = &self.pretrained_cfg;
-        let [classes, channels, height, width] =
-            [self.num_classes, mean.len(), *height, *width].map(|size| size as f64);
-        match &*self.architecture {
-            "small" => 288.0 * channels + 128.0 * (4.0 * height * width + classes),
-            _ => 512.0 * classes,
-        }
+    /// The fields of `pretrained_cfg` that say how pictures are prepared, as a JSON object.
+    pub fn preprocessing(&self) -> String {
+        let Pretrained { input_size, interpolation, crop_pct, crop_mode, mean, std, .. } =
+            &self.pretrained_cfg;
+        let fields = json!({
+            "input_size": input_size, "interpolation": interpolation, "crop_pct": crop_pct,
+            "crop_mode": crop_mode, "mean": mean, "std": std,
+        });
+        fields.to_string()
     }
 
     pub fn labels(&self) -> Result<Vec<String>> {
@@ -173,9 +176,9 @@ impl Config {
         };
         let crop_mode = given.crop_mode.as_deref().unwrap_or("center");
         ensure!(
-            crop_mode == "center",
+            ["center", "squash"].contains(&crop_mode),
             Format,
-            "config.json has the crop_mode {crop_mode}, not center"
+            "config.json has the crop_mode {crop_mode}, not center or squash"
         );
         let ([_, height, width], crop) = (given.input_size, given.crop_pct);
         ensure!(
@@ -199,6 +202,7 @@ impl Config {
         let mut preprocess = Preprocess::new([height, width]);
         (preprocess.interpolation, preprocess.crop) = (mode, given.crop_pct);
         (preprocess.mean, preprocess.std) = (given.mean.clone(), given.std.clone());
+        preprocess.squash = crop_mode == "squash";
         Ok(preprocess)
     }
 }

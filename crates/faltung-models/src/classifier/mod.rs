@@ -1,17 +1,18 @@
+mod architecture;
 mod arguments;
 mod config;
 
 use std::fs;
 use std::path::Path;
 
+use architecture::{Architecture, Net};
 use config::Config;
 use faltung::image::Preprocess;
 use faltung::nn::{Linear, Module, Visitor};
 use faltung::{Error, ErrorKind, Result, Tensor, io, no_grad};
 use faltung_core::ensure;
 
-use crate::resnet::{ResNet, Variant};
-use crate::small::SmallNet;
+use crate::resnet::Variant;
 use crate::source::Source;
 
 /// A network for pictures, with its preprocessing and the names of its classes.
@@ -31,17 +32,14 @@ use crate::source::Source;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Classifier {
-    /// What turns a picture into the network's input. A ResNet takes any size.
+    /// What turns a picture into the network's input. All but `small` take any size.
     pub preprocess: Preprocess,
     architecture: String,
     net: Net,
     labels: Vec<String>,
-}
-
-#[derive(Clone, Debug)]
-enum Net {
-    Res(Box<ResNet>),
-    Small(Box<SmallNet>),
+    /// The channels of its input, which later changes to `preprocess` do not touch.
+    channels: usize,
+    is_folded: bool,
 }
 
 /// One class, and how likely a picture is to show it.
@@ -57,9 +55,10 @@ pub struct Prediction {
 }
 
 impl Classifier {
-    /// What [`new`](Classifier::new) builds. `small` has two convolutions and two linear layers.
-    pub const ARCHITECTURES: &[&str] =
-        &["small", "resnet18", "resnet34", "resnet50", "resnet101", "resnet152"];
+    /// What [`new`](Classifier::new) builds and [`load`](Classifier::load) reads. `small` has two
+    /// convolutions and two linear layers. The others are timm's names in the families ResNet,
+    /// ResNeXt, MobileNetV3, EfficientNet and ConvNeXt.
+    pub const ARCHITECTURES: &[&str] = architecture::NAMES;
 
     /// An untrained classifier with one of the [`ARCHITECTURES`](Classifier::ARCHITECTURES). It
     /// takes as many channels as `preprocess` has means.
@@ -79,12 +78,9 @@ impl Classifier {
         preprocess: Preprocess,
         labels: Vec<String>,
     ) -> Result<Classifier> {
-        let (channels, classes) = (preprocess.mean.len(), labels.len());
-        let net = match resnet_depth(architecture)? {
-            Some(depth) => Net::Res(ResNet::of_variant(depth, channels, classes, variant)?.into()),
-            None => Net::Small(SmallNet::new(channels, preprocess.size, classes)?.into()),
-        };
-        Ok(Classifier { preprocess, architecture: architecture.into(), net, labels })
+        let net = Architecture::named(architecture)?.build(variant, &preprocess, labels.len())?;
+        let (architecture, channels) = (architecture.into(), preprocess.mean.len());
+        Ok(Classifier { preprocess, architecture, net, labels, channels, is_folded: false })
     }
 
     /// A classifier in evaluation mode, from a folder or a Hugging Face repository in timm's form,
@@ -92,17 +88,19 @@ impl Classifier {
     /// ImageNet's names. A backbone has no classes until [`with_labels`](Classifier::with_labels)
     /// gives it some.
     ///
-    /// Of timm's `model_args`, `in_chans`, `output_stride` and `global_pool` are followed. Any
-    /// other that changes the network is an error.
+    /// Of timm's `model_args`, `in_chans` is followed, and for a ResNet or a ResNeXt also
+    /// `output_stride` and `global_pool`. Any other that changes the network is an error.
     pub fn load(model: impl AsRef<Path>) -> Result<Classifier> {
         Source::read(model.as_ref(), |source| {
             let config = Config::read(source)?;
             // The configuration is checked first, since the weights may be a long download.
-            let is_resnet = resnet_depth(&config.architecture)?.is_some();
-            let (variant, mut preprocess) = (config.variant()?, config.preprocess()?);
-            let mut weights = source.weights(config.min_parameters())?;
-            if is_resnet {
-                config.fit_channels(&mut preprocess, &weights)?;
+            let architecture = Architecture::named(&config.architecture)?;
+            let (variant, mut preprocess) = (config.variant(&architecture)?, config.preprocess()?);
+            let mut weights =
+                source.weights(architecture.min_parameters(&preprocess, config.num_classes))?;
+            let [first, last] = architecture.ends();
+            if !matches!(architecture, Architecture::Small) {
+                config.fit_channels(&mut preprocess, weights.get(&format!("{first}.weight")))?;
             }
             let classifier = Classifier::of_variant(
                 &config.architecture,
@@ -113,7 +111,7 @@ impl Classifier {
             if classifier.labels.is_empty() {
                 // timm saves a backbone without a last layer.
                 for (name, empty) in classifier.head().state_dict() {
-                    weights.entry(format!("fc.{name}")).or_insert(empty);
+                    weights.entry(format!("{last}.{name}")).or_insert(empty);
                 }
             }
             classifier.load_state_dict(&weights)?;
@@ -123,19 +121,15 @@ impl Classifier {
     }
 
     /// Writes `config.json` and `model.safetensors` to a folder, which is made if need be. timm
-    /// loads a ResNet from there as `local-dir:FOLDER`.
+    /// loads all but `small` from there as `local-dir:FOLDER`.
     pub fn save_folder(&self, folder: impl AsRef<Path>) -> Result<()> {
         let (folder, state) = (folder.as_ref(), self.state_dict());
         ensure!(
-            matches!(self.net, Net::Small(_)) || state.contains_key("bn1.weight"),
+            matches!(self.net, Net::Small(_)) || !self.is_folded,
             Argument,
-            "a folded ResNet would not load again; save the one that it was made from"
+            "a folded network would not load again; save the one that it was made from"
         );
-        let arguments = match &self.net {
-            Net::Res(net) => arguments::of(net.in_channels()?, net.variant),
-            Net::Small(_) => None,
-        };
-        let config = Config::new(&self.architecture, arguments, &self.preprocess, &self.labels)?;
+        let config = self.config()?;
         let failed = |error| {
             Error::new(ErrorKind::Io, format!("{}: {error}", folder.display()))
                 .during("save_folder")
@@ -154,6 +148,18 @@ impl Classifier {
         faltung::internal::save_bytes(format!("{:#}\n", serde_json::json!(config)).as_bytes(), json)
     }
 
+    fn config(&self) -> Result<Config> {
+        let is_timms = !matches!(self.net, Net::Small(_));
+        let arguments = arguments::of(self.channels, self.variant()).filter(|_| is_timms);
+        Config::new(&self.architecture, arguments, &self.preprocess, &self.labels)
+    }
+
+    /// The preprocessing as a JSON object with timm's names, for the command's ONNX files.
+    #[doc(hidden)]
+    pub fn preprocess_json(&self) -> Result<String> {
+        Ok(self.config()?.preprocessing())
+    }
+
     /// One of the [`ARCHITECTURES`](Classifier::ARCHITECTURES).
     pub fn architecture(&self) -> &str {
         &self.architecture
@@ -163,7 +169,7 @@ impl Classifier {
     pub fn variant(&self) -> Variant {
         match &self.net {
             Net::Res(net) => net.variant,
-            Net::Small(_) => Variant::default(),
+            _ => Variant::default(),
         }
     }
 
@@ -174,10 +180,7 @@ impl Classifier {
 
     /// The last layer.
     pub fn head(&self) -> &Linear {
-        match &self.net {
-            Net::Res(net) => &net.fc,
-            Net::Small(net) => &net.fc,
-        }
+        self.net.get().head()
     }
 
     /// The classifier for other classes, with a new last layer to train. If the labels are the
@@ -188,31 +191,29 @@ impl Classifier {
             let head = Linear::new(old.size(1)?, labels.len())?;
             head.to_dtype(old.dtype())?;
             head.to_device(old.device())?;
-            match &mut self.net {
-                Net::Res(net) => net.fc = head,
-                Net::Small(net) => net.fc = head,
-            }
+            *self.net.get_mut().head_mut() = head;
         }
         Ok(Classifier { labels, ..self })
     }
 
-    /// A frozen copy that is faster to evaluate: see [`ResNet::folded`].
+    /// A frozen copy that is faster to evaluate, with each batch norm and layer scale folded into
+    /// the layer before it.
     pub fn folded(&self) -> Result<Classifier> {
-        let net = match &self.net {
-            Net::Res(net) => Net::Res(net.folded()?.into()),
-            Net::Small(net) => Net::Small(net.snapshot()),
-        };
-        let copy = Classifier { net, ..self.clone() };
+        let mut copy = Classifier { is_folded: true, ..self.snapshot() };
+        copy.net.get_mut().fold()?;
         copy.freeze();
         Ok(copy)
     }
 
     /// The logits `[batch, classes]` of a batch of preprocessed pictures.
     pub fn forward(&self, batch: &Tensor) -> Result<Tensor> {
-        match &self.net {
-            Net::Res(net) => net.forward(batch),
-            Net::Small(net) => net.forward(batch),
-        }
+        self.head().forward(&self.embed(batch)?)
+    }
+
+    /// The vectors `[batch, features]` that the [`head`](Classifier::head) takes, for a batch of
+    /// preprocessed pictures.
+    pub fn embed(&self, batch: &Tensor) -> Result<Tensor> {
+        self.net.get().embed(batch)
     }
 
     /// All classes for a [picture](faltung::image), the most likely first. After training, call
@@ -222,7 +223,18 @@ impl Classifier {
         let weight = self.head().weight.get();
         let input =
             self.preprocess.apply(picture)?.to_dtype(weight.dtype())?.to_device(weight.device())?;
-        let logits = no_grad(|| self.forward(&input.unsqueeze(0)?))?.squeeze(0)?;
+        self.predictions(&no_grad(|| self.forward(&input.unsqueeze(0)?))?.squeeze(0)?)
+    }
+
+    /// All classes for one picture's `logits`, a row of what [`forward`](Classifier::forward) gives,
+    /// with the most likely first.
+    pub fn predictions(&self, logits: &Tensor) -> Result<Vec<Prediction>> {
+        let (shape, classes) = (logits.shape(), self.labels.len());
+        ensure!(
+            shape == [classes],
+            Shape,
+            "there are {classes} classes, but the logits are {shape:?}"
+        );
         let is_finite: bool = logits.isfinite()?.all(..)?.item()?;
         ensure!(
             is_finite,
@@ -240,23 +252,8 @@ impl Classifier {
     }
 }
 
-/// The depth of a known architecture, if it is a ResNet.
-fn resnet_depth(architecture: &str) -> Result<Option<usize>> {
-    let known = Classifier::ARCHITECTURES;
-    ensure!(
-        known.contains(&architecture),
-        Argument,
-        "the architecture {architecture} is none of {}",
-        known.join(", ")
-    );
-    Ok(architecture.strip_prefix("resnet").and_then(|depth| depth.parse().ok()))
-}
-
 impl Module for Classifier {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        match &self.net {
-            Net::Res(net) => net.visit(visitor),
-            Net::Small(net) => net.visit(visitor),
-        }
+        self.net.get().visit(visitor);
     }
 }

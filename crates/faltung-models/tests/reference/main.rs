@@ -1,5 +1,5 @@
 //! The models against timm, Transformers and Pillow. `cargo test -- --ignored` runs these, with a
-//! `python` that has the Python package's test dependencies. They download three models.
+//! `python` that has the Python package's test dependencies. They download five models.
 
 use std::process::Command;
 
@@ -8,7 +8,7 @@ use faltung::image::{self, Preprocess};
 use faltung::nn::{Module, StateDict};
 use faltung::optim::{self, Group, Schedule};
 use faltung::{DType, Result, Tensor, io};
-use faltung_models::{Classifier, ResNet, Wav2Vec2};
+use faltung_models::{Classifier, ResNet, UNet2d, UNet3d, Wav2Vec2};
 use tempfile::TempDir;
 
 fn python(case: &str, folder: TempDir) -> TempDir {
@@ -171,5 +171,74 @@ fn timm_loads_a_saved_classifier() -> Result<()> {
     let saved = [("logits".into(), model.forward(&x)?), ("x".into(), x)];
     io::save(&saved.into(), folder.path().join("x.safetensors"))?;
     python("saved_classifier", folder);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs timm and the network"]
+fn published_weights_give_timms_logits() -> Result<()> {
+    let saved = io::load(python("published", TempDir::new().unwrap()).path().join("logits.pt"))?;
+    for name in ["mobilenetv3_small_100.lamb_in1k", "convnext_tiny.fb_in1k"] {
+        let model = Classifier::load(format!("timm/{name}"))?;
+        let [x, logits] = ["input", "logits"].map(|part| &saved[&format!("{name}.{part}")]);
+        assert_within(1e-4, name, &model.forward(x)?, logits)?;
+        assert_within(1e-4, name, &model.folded()?.forward(x)?, logits)?;
+    }
+    Ok(())
+}
+
+/// Set `FALTUNG_ALL_ARCHITECTURES` to add those with over 30 million parameters.
+#[test]
+#[ignore = "needs timm"]
+fn each_architecture_gives_timms_logits_on_random_weights() -> Result<()> {
+    let folder = TempDir::new().unwrap();
+    std::fs::write(folder.path().join("names"), Classifier::ARCHITECTURES[1..].join(" ")).unwrap();
+    let (folder, mut count) = (python("architectures", folder), 0);
+    for name in Classifier::ARCHITECTURES.iter().filter(|name| folder.path().join(name).exists()) {
+        let path = folder.path().join(name);
+        let (model, saved) = (Classifier::load(&path)?, io::load(path.join("x.safetensors"))?);
+        assert_within(1e-4, name, &model.forward(&saved["x"])?, &saved["logits"])?;
+        assert_within(1e-4, name, &model.folded()?.forward(&saved["x"])?, &saved["logits"])?;
+        count += 1;
+    }
+    assert!(count > 40);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs ONNX Runtime and Transformers"]
+fn traced_networks_give_the_same_in_onnx_runtime() -> Result<()> {
+    faltung::manual_seed(0);
+    let folder = python("random_speech_models", TempDir::new().unwrap());
+    let save = |name: &str,
+                module: &dyn Module,
+                shape: &[usize],
+                forward: &dyn Fn(&Tensor) -> Result<Tensor>| {
+        let input = |batch: usize| Tensor::randn([&[batch], shape].concat());
+        // Noise keeps any weight from being zero, and a pass in training mode sets the statistics.
+        for param in module.parameters() {
+            param.set(&param.get().add_scaled(param.get().randn_like()?, 0.02)?)?;
+        }
+        forward(&input(4)?)?;
+        module.eval();
+        let path = folder.path().join(name);
+        faltung_graph::trace(&input(1)?, forward)?.save_onnx(path.with_extension("onnx"))?;
+        let mut results = StateDict::new();
+        for x in [input(1)?, input(7)?] {
+            results.insert(format!("output{}", x.size(0)?), forward(&x)?);
+            results.insert(format!("input{}", x.size(0)?), x);
+        }
+        io::save(&results, path.with_extension("safetensors"))
+    };
+    let (resnet, flat, solid) =
+        (ResNet::new(18, 10)?, UNet2d::new(3, 2, &[8, 16, 32])?, UNet3d::new(1, 2, &[4, 8])?);
+    save("resnet", &resnet, &[3, 64, 64], &|x| resnet.forward(x))?;
+    save("unet2d", &flat, &[3, 27, 34], &|x| flat.forward(x))?;
+    save("unet3d", &solid, &[1, 9, 8, 7], &|x| solid.forward(x))?;
+    for name in ["plain", "stable"] {
+        let speech = Wav2Vec2::load(folder.path().join(name))?;
+        save(name, &speech, &[4000], &|x| speech.forward(x))?;
+    }
+    python("onnx_runtime", folder);
     Ok(())
 }

@@ -1,5 +1,6 @@
 """The reference implementations' side of the tests beside this file: `reference.py CASE FOLDER`."""
 
+import json
 import os
 import sys
 import wave
@@ -17,6 +18,7 @@ from timm.models._hub import save_for_hf
 
 PHOTOS = "astronaut.png chelsea.png coffee.png rocket.jpg motorcycle_left.png camera.png".split()
 SAMPLES = Path(skimage.__file__).parent / "data"
+STABLE = {"do_stable_layer_norm": True, "feat_extract_norm": "layer", "conv_bias": True}
 
 
 def resnets():
@@ -32,6 +34,64 @@ def resnets():
         state = timm.create_model(f"resnet{depth}").state_dict()
         saved[f"shapes{depth}"] = {name: torch.tensor(w.shape) for name, w in state.items()}
     torch.save(saved, "resnets.pt")
+
+
+def published():
+    saved = {}
+    for name in ("mobilenetv3_small_100.lamb_in1k", "convnext_tiny.fb_in1k"):
+        model = timm.create_model(name, pretrained=True).eval()
+        prepare = timm.data.create_transform(**timm.data.resolve_data_config({}, model=model))
+        x = torch.stack([prepare(Image.open(SAMPLES / photo).convert("RGB")) for photo in PHOTOS])
+        saved[name] = {"input": x, "logits": model(x)}
+    torch.save(saved, "logits.pt")
+
+
+@torch.no_grad()
+def architectures():
+    """No weight is left at 0 or 1, and the norms' statistics fit the input."""
+    for name in Path("names").read_text().split():
+        with torch.device("meta"):
+            size = sum(weight.numel() for weight in timm.create_model(name).parameters())
+        if size > 30e6 and "FALTUNG_ALL_ARCHITECTURES" not in os.environ:
+            continue
+        model, x = timm.create_model(name, num_classes=7), torch.randn(4, 3, 97, 64)
+        for weight in model.parameters():
+            if weight.ndim == 1:
+                weight.add_(torch.randn_like(weight), alpha=0.1)
+        for norm in model.modules():
+            if isinstance(norm, torch.nn.BatchNorm2d):
+                norm.momentum = 0.9
+        model(x)
+        save_for_hf(model.eval(), name, safe_serialization=True)
+        logits = model.double()(x.double())
+        assert logits.std(0).mean() > 1e-3, f"{name} ignores its input"
+        save_file({"x": x, "logits": logits}, f"{name}/x.safetensors")
+
+
+def random_speech_models():
+    for name, variant in {"plain": {}, "stable": STABLE}.items():
+        small_wav2vec2(**variant).save_pretrained(name)
+        transformers.Wav2Vec2FeatureExtractor().save_pretrained(name)
+        Path(name, "vocab.json").write_text(json.dumps({"<pad>": 0}))
+
+
+def onnx_runtime():
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnx
+    import onnxruntime
+
+    paths = list(Path().glob("*.onnx"))
+    assert len(paths) == 5
+    for path in paths:
+        onnx.checker.check_model(path, full_check=True)
+        session = onnxruntime.InferenceSession(path)
+        saved = load_file(path.with_suffix(".safetensors"))
+        for batch in (1, 7):
+            (got,) = session.run(["output"], {"input": saved[f"input{batch}"].numpy()})
+            want = saved[f"output{batch}"].numpy()
+            error = np.abs(got - want).max() / np.abs(want).max()
+            print(f"{path} at batch {batch}: {error:.1e}")
+            assert got.shape == want.shape and error < 1e-4
 
 
 def variants():
@@ -96,6 +156,14 @@ def formats():
     np.save("deep.png.npy", np.stack([grey] * 3, -1))
 
 
+def small_wav2vec2(**variant):
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2}
+    config = transformers.Wav2Vec2Config(
+        **sizes, **variant, num_hidden_layers=2, conv_dim=[8] * 7, initializer_range=0.3
+    )
+    return transformers.Wav2Vec2ForCTC(config).eval()
+
+
 def speech():
     with wave.open(str(Path(__file__).parents[2] / "data/speech.wav")) as file:
         sound = np.frombuffer(file.readframes(file.getnframes()), np.int16) / np.float32(32768)
@@ -106,12 +174,7 @@ def speech():
     logits = model(x).logits
     Path("text").write_text(processor.decode(logits[0].argmax(-1)))
 
-    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2}
-    variant = {"do_stable_layer_norm": True, "feat_extract_norm": "layer", "conv_bias": True}
-    config = transformers.Wav2Vec2Config(
-        **sizes, **variant, num_hidden_layers=2, conv_dim=[8] * 7, initializer_range=0.3
-    )
-    stable = transformers.Wav2Vec2ForCTC(config).eval()
+    stable = small_wav2vec2(**STABLE)
     stable.save_pretrained("stable")
     processor.save_pretrained("stable")
     saved = {"sound": torch.tensor(sound), "input": x, "logits": logits}

@@ -293,6 +293,7 @@ pub fn lend<'py>(
     copy: Option<bool>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let value = tensor.value()?;
+    internal::trace::check_readable(&value).map_err(|error| raise(error.during("__dlpack__")))?;
     let refuse = |reason: &str| Err(PyBufferError::new_err(format!("__dlpack__: {reason}")));
     if value.is_tracked() {
         return refuse("the tensor is tracked for gradients; use detach()");

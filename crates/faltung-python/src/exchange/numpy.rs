@@ -9,6 +9,7 @@ use pyo3::types::{PyDict, PyTuple};
 
 use super::{Foreign, Lender, Lent};
 use crate::dtype::PyDType;
+use crate::error::raise;
 use crate::tensor::Tensor;
 
 /// `array` is an `ndarray` of `dtype`, whose strides are whole elements.
@@ -29,6 +30,7 @@ pub fn _from_array(array: &Bound<'_, PyAny>, dtype: &PyDType) -> PyResult<Tensor
 
 pub fn to_array<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyAny>> {
     let value = tensor.value()?;
+    internal::trace::check_readable(&value).map_err(|error| raise(error.during("numpy")))?;
     if value.is_tracked() && faltung::is_grad_enabled() {
         return Err(PyValueError::new_err(
             "numpy: the tensor is tracked for gradients; use detach().numpy()",

@@ -6,9 +6,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use faltung::nn::{Module, StateDict};
+use faltung::{Error, ErrorKind};
 use faltung_bindings::Variable;
-use faltung_graph::{Dim, Load, Model, Port};
+use faltung_graph::{Dim, Load, Model, Port, Trace};
 use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 pub use session::Session;
@@ -21,7 +23,7 @@ use crate::tensor::Tensor;
 type Description = (String, String, Option<Vec<Py<PyAny>>>);
 type Named<'py> = BTreeMap<String, Bound<'py, Tensor>>;
 
-/// A loaded file. Python's tensors own the parameters of a trainable one, and each call brings them.
+/// A loaded file or a trace. Python's tensors own the parameters of a trainable one, and each call brings them.
 #[pyclass(name = "_Graph", module = "faltung._native", frozen)]
 pub struct Graph(Model);
 
@@ -39,6 +41,42 @@ impl Graph {
         }
         let path: PathBuf = source.extract()?;
         reporting(py, || detach(py, || Model::load_with(path, options))).map(Graph)
+    }
+
+    /// `forward` maps a list of tensors to another.
+    #[staticmethod]
+    fn trace(
+        forward: &Bound<'_, PyAny>,
+        examples: Vec<Bound<'_, Tensor>>,
+        inputs: Option<Vec<String>>,
+        outputs: Option<Vec<String>>,
+        fixed: Vec<String>,
+        properties: BTreeMap<String, String>,
+    ) -> PyResult<Graph> {
+        let options = inputs.into_iter().fold(Trace::new().foreign(), Trace::inputs);
+        let options = outputs.into_iter().fold(options, Trace::outputs);
+        let options = fixed.into_iter().fold(options, Trace::fixed);
+        let options =
+            properties.into_iter().fold(options, |own, (key, value)| own.property(key, value));
+        let call = |inputs: &[faltung::Tensor]| {
+            let inputs = Vec::from_iter(inputs.iter().cloned().map(Tensor::new));
+            tensors(&forward.call1((inputs,))?.extract::<Vec<_>>()?)
+        };
+        let (examples, mut calls, mut raised) = (tensors(&examples)?, 0, None);
+        let model = faltung_graph::trace_with(&Vec::from_iter(&examples), options, |inputs| {
+            calls += 1;
+            call(inputs)
+                .map_err(|own| Error::new(ErrorKind::Argument, raised.insert(own).to_string()))
+        });
+        model.map(Graph).map_err(|error| match raised {
+            Some(own) if calls == 1 || !own.is_instance_of::<PyException>(forward.py()) => own,
+            // The function took the example, so the message adds the batch size that it did not take.
+            cause => {
+                let exception = raise(error);
+                exception.set_cause(forward.py(), cause);
+                exception
+            }
+        })
     }
 
     fn inputs(&self, py: Python<'_>) -> PyResult<Vec<Description>> {
@@ -76,8 +114,7 @@ impl Graph {
         parameters: Vec<Bound<'_, Tensor>>,
     ) -> PyResult<Vec<Tensor>> {
         let inputs = Vec::from_iter(values(inputs)?);
-        let parameters =
-            parameters.iter().map(|own| own.get().value()).collect::<PyResult<Vec<_>>>()?;
+        let parameters = tensors(&parameters)?;
         let run = || self.0.run_with_parameters(inputs, &parameters);
         let outputs = reporting(py, || detach(py, run))?.into_iter();
         outputs.map(|output| Variable::result(output).map(Tensor::of).map_err(raise)).collect()
@@ -103,6 +140,10 @@ impl Graph {
         };
         reporting(py, || detach(py, save))
     }
+}
+
+fn tensors(objects: &[Bound<'_, Tensor>]) -> PyResult<Vec<faltung::Tensor>> {
+    objects.iter().map(|own| own.get().value()).collect()
 }
 
 fn values(named: Named<'_>) -> PyResult<StateDict> {

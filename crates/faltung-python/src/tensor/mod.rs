@@ -112,6 +112,10 @@ impl Tensor {
         self.variable.layout().is_contiguous()
     }
 
+    fn _is_traced(&self) -> PyResult<bool> {
+        Ok(faltung::internal::trace::is_traced(&self.value()?))
+    }
+
     /// The elements as a read-only NumPy array, in the same memory.
     fn numpy<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         exchange::numpy::to_array(py, self)

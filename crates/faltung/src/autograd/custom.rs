@@ -3,6 +3,7 @@
 use faltung_core::{Layout, Result, ensure};
 
 use super::Record;
+use crate::trace;
 use crate::{Create, Tensor};
 
 /// What the gradient of a [`custom`] operation is computed from.
@@ -44,8 +45,10 @@ pub fn custom(
     saved: &[&Tensor],
     backward: impl Fn(Upstream<'_>) -> Result<Vec<Option<Tensor>>> + Send + Sync + 'static,
 ) -> Result<Vec<Tensor>> {
-    let fresh: Vec<Tensor> =
-        outputs.iter().map(|output| output.with_layout(output.layout().clone())).collect();
+    let renewed = |&output: &&Tensor| {
+        trace::alias(Tensor::from_array(output.memory().clone(), output.device()), output)
+    };
+    let fresh: Vec<Tensor> = outputs.iter().map(renewed).collect();
     let as_saved = |&tensor| match outputs.iter().position(|output| output.is(tensor)) {
         Some(index) if !inputs.iter().any(|input| input.is(tensor)) => &fresh[index],
         _ => tensor,

@@ -4,7 +4,7 @@ use faltung_core::{Array, Backend, ErrorKind, Result, bail};
 use smallvec::SmallVec;
 
 use super::Device;
-use crate::{Tensor, context, headroom, profile};
+use crate::{Tensor, context, headroom, profile, trace};
 
 impl Tensor {
     /// Whether this is a CPU tensor without dimensions. As in PyTorch, one can be combined with
@@ -49,6 +49,7 @@ pub(crate) fn dispatch<const N: usize>(
     inputs: &[&Tensor],
     kernel: impl Fn(&dyn Backend, &[&Array]) -> Result<[Array; N]>,
 ) -> Result<[Tensor; N]> {
+    trace::refuse(inputs)?;
     let device = Device::common(inputs)?;
     let results = match device.0 {
         None => {
@@ -72,11 +73,15 @@ pub(crate) fn dispatch<const N: usize>(
     Ok(results.map(|array| Tensor::from_array(array, device)))
 }
 
-/// Like [`dispatch`], but gives `None` if the device does not support the call.
+/// Like [`dispatch`], but gives `None` if the device does not support the call, or if an input is
+/// traced.
 pub(crate) fn dispatch_without_fallback<const N: usize>(
     inputs: &[&Tensor],
     kernel: impl Fn(&dyn Backend, &[&Array]) -> Result<[Array; N]>,
 ) -> Result<Option<[Tensor; N]>> {
+    if trace::any(inputs.iter().copied()) {
+        return Ok(None);
+    }
     let device = Device::common(inputs)?;
     let results = match device.0 {
         None => dispatch(inputs, kernel),

@@ -111,6 +111,11 @@ pub struct Preprocess {
     pub mean: Vec<f64>,
     /// What each channel is then divided by.
     pub std: Vec<f64>,
+    /// Whether pictures are scaled to the shape of the result, and so lose their aspect ratio. This
+    /// is timm's `crop_mode="squash"`.
+    pub squash: bool,
+    /// Whether [`augment`](Self::augment) may mirror a picture.
+    pub mirror: bool,
 }
 
 impl Preprocess {
@@ -123,7 +128,8 @@ impl Preprocess {
     /// ```
     pub fn new(size: [usize; 2]) -> Preprocess {
         let (mean, std) = (vec![0.485, 0.456, 0.406], vec![0.229, 0.224, 0.225]);
-        Preprocess { size, crop: 0.875, interpolation: Interpolation::Cubic, mean, std }
+        let interpolation = Interpolation::Cubic;
+        Preprocess { size, crop: 0.875, interpolation, mean, std, squash: false, mirror: true }
     }
 
     /// The normalised middle of the [scaled](Self::scale) picture, or of each in a batch, as `f32`.
@@ -156,7 +162,7 @@ impl Preprocess {
     pub fn augment(&self, picture: &Tensor) -> Result<Tensor> {
         named("Preprocess::augment", || {
             let part = resize(&random_crop(picture, 0.35)?, self.size, self.interpolation)?;
-            self.normalise(&random_flip(&part)?)
+            self.normalise(&if self.mirror { random_flip(&part)? } else { part })
         })
     }
 
@@ -179,7 +185,11 @@ impl Preprocess {
             );
             let [rows, columns] = self.size.map(|size| (size as f64 / crop) as usize);
             let [wide, tall] = [rows.saturating_mul(width), columns.saturating_mul(height)];
-            let size = if wide >= tall { [rows, wide / height] } else { [tall / width, columns] };
+            let size = match wide >= tall {
+                _ if self.squash => [rows, columns],
+                true => [rows, wide / height],
+                false => [tall / width, columns],
+            };
             let pixels = size[0].saturating_mul(size[1]);
             ensure!(
                 (1..=1 << 28).contains(&pixels),

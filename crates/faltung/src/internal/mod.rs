@@ -24,8 +24,19 @@ pub mod headroom {
     pub use crate::headroom::{check_room, exhausted, spend, zeroed_vec};
 }
 
+pub mod trace {
+    pub use crate::trace::{
+        Node, Op, Operand, Statistics, Tape, check_readable, identity, is_traced, positions,
+    };
+}
+
 pub fn array(tensor: &Tensor) -> &Array {
     tensor.array()
+}
+
+/// [`array`] for code that reads no elements, which a trace therefore allows.
+pub fn memory(tensor: &Tensor) -> &Array {
+    tensor.memory()
 }
 
 pub fn tensor(array: Array, device: Device) -> Tensor {
@@ -40,6 +51,11 @@ pub fn download(tensor: &Tensor, bytes: &mut [u8]) -> Result<()> {
 /// The tensor itself if its memory is not shared, and otherwise a copy.
 pub fn owned(mut tensor: Tensor) -> Result<Tensor> {
     if tensor.array_mut().is_some() { Ok(tensor) } else { tensor.deep_clone() }
+}
+
+/// Whether both are the same elements of the same memory.
+pub fn is_same_view(a: &Tensor, b: &Tensor) -> bool {
+    a.shares_memory(b) && a.layout() == b.layout()
 }
 
 /// Whether another tensor has this one's memory.

@@ -52,3 +52,9 @@ pub fn in_layout(tensor: &Tensor, layout: &Layout) -> Result<Tensor> {
 pub fn write_window(target: &mut Tensor, window: &Layout, source: &Tensor) -> Result<()> {
     target.write_window(window, source)
 }
+
+/// For a trace: `target` with `new` at the `places`, which are a view of its
+/// [`positions`](super::trace::positions).
+pub fn write_traced(target: &Tensor, places: &Tensor, new: &Tensor) -> Result<Tensor> {
+    target.traced_write(places, new)
+}

@@ -2,6 +2,7 @@ use faltung_core::{Result, ensure};
 
 use super::{Mode, layer};
 use crate::ops::named;
+use crate::trace;
 use crate::{Create, Tensor};
 
 /// Zeroes part of its input while training: see [`Tensor::dropout`].
@@ -57,6 +58,9 @@ impl Dropout {
                     Shape,
                     "the input must be [batch, channel, ..], but its shape is {shape:?}"
                 );
+                if self.p > 0.0 {
+                    trace::refuse_training(input)?;
+                }
                 shape[2..].fill(1);
                 input.mul(Tensor::ones_with(shape, Create::like(input))?.dropout(self.p)?)
             }

@@ -35,6 +35,7 @@ mod channel_norm;
 mod conv;
 mod dropout;
 mod embedding;
+pub mod init;
 mod linear;
 mod loading;
 mod module;

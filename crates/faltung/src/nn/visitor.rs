@@ -129,10 +129,25 @@ impl Visitor<'_> {
 
 /// Makes a struct a [`Module`](crate::nn::Module), with its parameters named after these fields.
 ///
-/// A field may be a [`Param`](crate::nn::Param), a [`Buffer`](crate::nn::Buffer), a
-/// [`Mode`](crate::nn::Mode), another module, or an `Option`, `Box`, `Vec`, `BTreeMap`, array or
-/// pair of those. If there are other fields, which are neither trained nor saved, the list must end
-/// in `..`.
+/// | form | for |
+/// |---|---|
+/// | `module!(Net { conv, head })` | a struct whose fields are all listed |
+/// | `module!(Net { conv, head, .. })` | one with other fields, which are neither trained nor saved |
+/// | `module!(impl[M: Module, const N: usize] Stack<M, N> { layers })` | a generic struct |
+///
+/// A listed field may be any of these, nested to any depth:
+///
+/// | type of `field` | names in the `state_dict` |
+/// |---|---|
+/// | [`Param`](crate::nn::Param), [`Buffer`](crate::nn::Buffer) | `field` |
+/// | [`Mode`](crate::nn::Mode) | none; [`train`](crate::nn::Module::train) and [`eval`](crate::nn::Module::eval) set it |
+/// | another module | `field.weight` and so on |
+/// | `Option<M>`, `Box<M>`, `Box<dyn Layer>`, `&M` | those of what it holds, and none for `None` |
+/// | `Vec<M>`, `[M; N]`, `Box<[M]>`, a pair `(A, B)` | `field.0.weight`, `field.1.weight` and so on |
+/// | `BTreeMap<K, M>`, with a key that has `Display` | `field.KEY.weight` |
+///
+/// A field such as `r#in` is named without its `r#`. For a tuple struct, an enum, or names that differ
+/// from the fields', implement `Module` with [`Visitor::field`](crate::nn::Visitor::field).
 ///
 /// ```
 /// # use faltung::*;
@@ -148,7 +163,7 @@ impl Visitor<'_> {
 /// # Ok::<(), Error>(())
 /// ```
 ///
-/// So a forgotten layer does not compile, with a message about "inaccessible fields":
+/// Without the `..`, a forgotten layer does not compile, with a message about "inaccessible fields":
 ///
 /// ```compile_fail
 /// struct Pair {
@@ -157,9 +172,6 @@ impl Visitor<'_> {
 /// }
 /// faltung::module!(Pair { first });
 /// ```
-///
-/// The parameters of a generic struct go in brackets:
-/// `module!(impl[M: Module] Residual<M> { inner })`.
 #[macro_export]
 macro_rules! module {
     (@impl[$($generics:tt)*] $type:ty { $($field:ident)* } $($rest:tt)?) => {

@@ -8,6 +8,7 @@ use super::slope::piecewise_linear_grad;
 use super::unary::Save;
 use super::{named, same_floats};
 use crate::autograd::Record;
+use crate::trace::{self, Op};
 use crate::{Tensor, is_grad_enabled, keep};
 
 /// What [`Tensor::fused_conv`] applies last.
@@ -91,6 +92,9 @@ fn unless_recorded(
 ) -> Result<Tensor> {
     if operands.iter().any(|operand| operand.needs_rule()) {
         return definition();
+    }
+    if trace::any(operands.iter().copied()) {
+        return map(op, operands);
     }
     try_map(op, operands)?.map_or_else(definition, Ok)
 }
@@ -318,6 +322,9 @@ impl Tensor {
     pub fn softplus_with(&self, beta: f64, threshold: f64) -> Result<Tensor> {
         named("softplus", || {
             same_floats([("input", self)])?;
+            if trace::is_traced(self) && (beta, threshold) == (1.0, 20.0) {
+                return trace::record(Op::Softplus, &[self], &|x| x[0].softplus());
+            }
             let scaled = self.detach().widened()?.mul(beta)?;
             let output = self
                 .detach()
@@ -359,6 +366,11 @@ impl Tensor {
     fn softmax_or_log(&self, name: &'static str, dim: isize, log: bool) -> Result<Tensor> {
         named(name, || {
             same_floats([("input", self)])?;
+            if trace::is_traced(self) {
+                return self.traced_along(dim, |dim| Op::Softmax { dim, log }, &|x| {
+                    x.softmax_or_log(name, dim, log)
+                });
+            }
             let result = self.widened()?.along(dim, |lines| {
                 let output = &softmax(&lines.detach(), log)?;
                 lines.with_rule(name, output, Save::Output, move |grad, y| {

@@ -6,6 +6,7 @@ use super::elementwise::map_into;
 use super::named;
 use crate::autograd::Record;
 use crate::device::transfer;
+use crate::trace::{self, Op};
 use crate::{Device, Tensor};
 
 impl Tensor {
@@ -37,6 +38,9 @@ impl Tensor {
             return Ok(self.clone());
         }
         named("to_device", || {
+            if trace::is_traced(self) {
+                return Ok(trace::alias(self.clone().with_mark(None).to_device(device)?, self));
+            }
             // A transfer copies all the memory that a view spans, so first compact a view that is
             // mostly gaps.
             let has_gaps = self.layout().trimmed().1.extent() > 2 * self.numel();
@@ -84,6 +88,14 @@ impl Tensor {
         dtype: DType,
         layout: &Layout,
     ) -> Result<Tensor> {
+        if trace::is_traced(self) {
+            let copy = |x: &[Tensor]| x[0].copy_into(name, dtype, layout);
+            // Whether a copy is made can depend on strides, which a graph does not have.
+            return match dtype == self.dtype() {
+                true => Ok(trace::alias(copy(&[self.clone().with_mark(None)])?, self)),
+                false => trace::record(Op::Cast, &[self], &copy),
+            };
+        }
         Record::new(name, &map_into(Map::Copy, &[self], dtype, layout)?)
             .input(self, [], |grad, []| Ok(grad.clone()))
             .finish()

@@ -7,6 +7,7 @@ use super::random::draw;
 use super::{named, same_floats};
 use crate::Tensor;
 use crate::autograd::Record;
+use crate::trace;
 
 impl Tensor {
     /// Zeros each element with the chance `p`, and scales the others to keep the mean. This is for
@@ -28,6 +29,7 @@ impl Tensor {
                 return Ok(self.clone());
             }
             same_floats([("input", self)])?;
+            trace::refuse_training(self)?;
             let order = self.memory_order()?;
             let kept = draw(
                 Distribution::Bernoulli(1.0 - p),

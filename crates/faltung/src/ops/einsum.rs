@@ -41,8 +41,9 @@ fn einsum(equation: &str, operands: &[&Tensor]) -> Result<Tensor> {
     };
     let (inputs, output) = parse(equation, operands)?;
     let sizes = sizes(&inputs, operands)?;
+    let size = |label: &Label| sizes.iter().find(|own| own.0 == *label).map_or(1, |own| own.1);
     let mut terms = (operands.iter().zip(&inputs))
-        .map(|(operand, labels)| Term::new(operand.to_dtype(dtype)?, labels.clone()));
+        .map(|(operand, labels)| Term::new(operand.to_dtype(dtype)?, labels.clone(), size));
     let mut product = terms.next().expect("there is an operand")?;
     for (done, term) in (2..).zip(terms) {
         let is_needed = |label: &Label| {
@@ -50,7 +51,6 @@ fn einsum(equation: &str, operands: &[&Tensor]) -> Result<Tensor> {
         };
         product = product.times(term?, is_needed)?;
     }
-    let size = |label: &Label| sizes.iter().find(|own| own.0 == *label).map_or(1, |own| own.1);
     let result = product.summed(|label| output.contains(label))?.grouped([&output])?;
     result.reshaped(&PerDim::from_iter(output.iter().map(size)))
 }
@@ -120,15 +120,20 @@ fn sizes(inputs: &[Vec<Label>], operands: &[&Tensor]) -> Result<Vec<(Label, usiz
     Ok(sizes)
 }
 
-/// A tensor with a distinct label on each dimension. None has size 1, so nothing broadcasts.
+/// A tensor with a distinct label on each dimension. None of them broadcasts.
 struct Term {
     tensor: Tensor,
     labels: Vec<Label>,
 }
 
 impl Term {
-    /// Takes the diagonals of repeated labels, and drops dimensions of size 1.
-    fn new(mut tensor: Tensor, mut labels: Vec<Label>) -> Result<Term> {
+    /// Takes the diagonals of repeated labels, and drops the dimensions that would broadcast to
+    /// their label's `size`.
+    fn new(
+        mut tensor: Tensor,
+        mut labels: Vec<Label>,
+        size: impl Fn(&Label) -> usize,
+    ) -> Result<Term> {
         while let Some((first, second)) = (0..labels.len()).find_map(|second| {
             Some((labels[..second].iter().position(|&own| own == labels[second])?, second))
         }) {
@@ -140,8 +145,10 @@ impl Term {
             tensor = tensor.permuted(&order)?.flatten(-2, -1)?.slice(-1, step(.., rows + 1))?;
             labels = order[..order.len() - 1].iter().map(|&dim| labels[dim]).collect();
         }
-        let long = labels.into_iter().zip(tensor.shape()).filter(|own| *own.1 != 1);
-        Ok(Term { labels: long.map(|own| own.0).collect(), tensor: tensor.squeeze(..)? })
+        let kept =
+            labels.into_iter().zip(tensor.shape()).filter(|(label, own)| size(label) == **own);
+        let (labels, shape): (_, PerDim<usize>) = kept.map(|(label, &own)| (label, own)).unzip();
+        Ok(Term { labels, tensor: tensor.reshaped(&shape)? })
     }
 
     fn has(&self, label: &Label) -> bool {

@@ -3,6 +3,7 @@
 use faltung_core::{Array, DType, Layout, Map, PerDim, Result, broadcast_shapes};
 
 use crate::device::{dispatch, dispatch_without_fallback};
+use crate::trace::{self, Op};
 use crate::{Tensor, is_grad_enabled};
 
 /// The dtype that operands are combined in, as `torch.result_type`. Tensors with dimensions decide
@@ -55,6 +56,15 @@ pub(super) fn map_into(
     dtype: DType,
     layout: &Layout,
 ) -> Result<Tensor> {
+    if trace::any(operands.iter().copied()) {
+        let compute = |x: &[Tensor]| map_into(op, &Vec::from_iter(x), dtype, layout);
+        return match (op, operands) {
+            (Map::Copy, [.., last]) => {
+                trace::record(Op::Expand, &[&last.to_dtype(dtype)?], &compute)
+            }
+            _ => trace::record(Op::Map(op, dtype), operands, &compute),
+        };
+    }
     let [result] = dispatch(operands, |backend, arrays| {
         Ok([Array::new(
             backend.map(op, arrays, dtype, layout)?,

@@ -9,6 +9,7 @@ use super::elementwise::{as_float, kind, map_into, promoted};
 use super::named;
 use crate::autograd::Record;
 use crate::device::{if_supported, moved_to};
+use crate::trace;
 use crate::{Device, Tensor, is_grad_enabled, profile};
 
 impl Tensor {
@@ -197,6 +198,9 @@ impl Tensor {
         others: &[&Tensor],
         kernel: impl FnOnce(&dyn Backend, &mut Array, &[&Array]) -> Result<()>,
     ) -> Result<bool> {
+        if trace::any(others.iter().copied().chain([&*self])) {
+            return Ok(false);
+        }
         let device = self.device();
         let is_at_hand = |other: &&Tensor| other.device() == device || other.is_cpu_scalar();
         let Some(target) = self.array_mut().filter(|_| others.iter().all(is_at_hand)) else {
@@ -262,6 +266,7 @@ impl Tensor {
         if write(self, others)? {
             return Ok(());
         }
+        trace::refuse(&[&[&*self], others].concat())?;
         for device in [self.device(), Device::cpu()] {
             let others = others
                 .iter()

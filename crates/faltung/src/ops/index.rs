@@ -6,6 +6,7 @@ use super::named;
 use crate::arguments::resolve_dim;
 use crate::autograd::Record;
 use crate::device::dispatch;
+use crate::trace::{self, Op};
 use crate::{Create, Tensor};
 
 impl Tensor {
@@ -28,6 +29,14 @@ impl Tensor {
             );
             if self.rank() == 0 {
                 return self.unsqueeze(0)?.index_select(0, index)?.reshaped(&[]);
+            }
+            if trace::any([self, index]) {
+                let select = |x: &[Tensor]| x[0].index_select(dim as isize, &x[1]);
+                return trace::record(
+                    Op::IndexSelect(dim),
+                    &[self, &index.at_least_1d()?],
+                    &select,
+                );
             }
             gather(self, dim, &expand_along(index, dim, self.shape())?)
         })
@@ -269,6 +278,9 @@ fn layout_like(index: &Tensor, values: &Tensor, shape: &[usize]) -> Result<Layou
 /// `result[.., i, ..] = input[.., index[.., i, ..], ..]`, where all other sizes agree.
 pub(super) fn gather(input: &Tensor, dim: usize, index: &Tensor) -> Result<Tensor> {
     check_indices("index", index)?;
+    if trace::any([input, index]) {
+        return trace::record(Op::Gather(dim), &[input, index], &|x| gather(&x[0], dim, &x[1]));
+    }
     let (layout, size) = (&layout_like(index, input, index.shape())?, input.shape()[dim]);
     let [result] = dispatch(&[input, index], |backend, arrays| {
         Ok([Array::new(
@@ -293,6 +305,11 @@ pub(super) fn scatter_sum(
     check_indices("index", index)?;
     let mut shape = PerDim::from_slice(source.shape());
     shape[dim] = size;
+    if trace::any([source, index]) {
+        let zeros = Tensor::zeros_with([], Create::like(source))?.expanded(&shape)?;
+        let sum = |x: &[Tensor]| scatter_sum(&x[2], dim, &x[1], size);
+        return trace::record(Op::Scatter { dim, sums: true }, &[&zeros, index, source], &sum);
+    }
     let layout = &layout_like(index, source, &shape)?;
     let [result] = dispatch(&[source, index], |backend, arrays| {
         Ok([Array::new(

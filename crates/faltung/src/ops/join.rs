@@ -7,6 +7,7 @@ use faltung_core::{Array, DType, Layout, PerDim, Result, bail, ensure};
 use super::named;
 use crate::autograd::Record;
 use crate::device::dispatch;
+use crate::trace::{self, Op};
 use crate::{Create, Tensor};
 
 /// More pieces than this would take gigabytes for their handles alone.
@@ -128,6 +129,13 @@ impl Tensor {
                 sizes.iter().try_fold(0usize, |sum, &size| sum.checked_add(size)) == Some(total);
             ensure!(fits, Shape, "the sizes {sizes:?} do not add up to {total}");
             let mut start = 0;
+            if trace::is_traced(self) {
+                let piece = |&len: &usize| {
+                    start += len;
+                    self.narrow(dim as isize, start - len, len)
+                };
+                return sizes.iter().map(piece).collect();
+            }
             let view = |&len: &usize| {
                 start += len;
                 self.with_layout(self.layout().slice(dim, start - len, len, 1))
@@ -175,6 +183,10 @@ fn cat(all: &[&Tensor], dim: isize) -> Result<Tensor> {
             first.shape(),
             tensor.shape()
         );
+    }
+    if trace::any(tensors.iter().copied()) {
+        let join = |x: &[Tensor]| Tensor::cat(x, dim as isize)?.to_dtype(dtype);
+        return trace::record(Op::Concat(dim), &tensors, &join);
     }
     let sizes: PerDim<usize> = tensors.iter().map(|tensor| tensor.shape()[dim]).collect();
     let shape = first.shape_with(dim, sizes.iter().copied().fold(0, usize::saturating_add));

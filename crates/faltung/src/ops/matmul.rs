@@ -6,6 +6,7 @@ use super::conv::is_inference;
 use super::{named, same_floats};
 use crate::autograd::Record;
 use crate::device::dispatch;
+use crate::trace::{self, Op};
 use crate::{Device, Tensor};
 
 /// `linear` may run as a pointwise convolution from this many rows on, where the time to plan one
@@ -45,6 +46,9 @@ impl Tensor {
                 Shape,
                 "{left:?} cannot be multiplied by {right:?}: {columns} columns meet {rows} rows"
             );
+            if trace::any([self, other]) {
+                return trace::record(Op::MatMul, &[self, other], &|x| x[0].matmul(&x[1]));
+            }
             match (self.rank(), other.rank()) {
                 (2, 2) => product(self, other, false),
                 (_, 1) => self.matmul(&other.unsqueeze(1)?)?.squeeze(-1),
@@ -94,6 +98,11 @@ impl Tensor {
                 Shape,
                 "the input {input:?} must end in {inputs} features for the weight {shape:?}"
             );
+            let operands = || [self, weight].into_iter().chain(bias);
+            if trace::any(operands()) {
+                let linear = |x: &[Tensor]| x[0].linear(&x[1], x.get(2));
+                return trace::record(Op::Linear, &Vec::from_iter(operands()), &linear);
+            }
             // A pointwise convolution fuses the bias, and caches a constant weight's packed copy.
             let is_worth_caching = weight.numel() >= MANY_WEIGHTS
                 && self.numel() > 0

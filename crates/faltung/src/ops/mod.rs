@@ -41,6 +41,7 @@ mod slope;
 mod sort;
 mod spectrum;
 mod statistics;
+mod traced;
 mod trigonometry;
 mod unary;
 mod view;

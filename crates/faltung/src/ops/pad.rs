@@ -4,6 +4,7 @@ use faltung_core::{Array, Border, PerDim, Result, bail, ensure};
 
 use super::named;
 use crate::device::dispatch_without_fallback;
+use crate::trace::{self, Op};
 use crate::{Create, DType, Tensor};
 
 /// What [`Tensor::pad_with`] puts beyond the ends of `a b c`.
@@ -62,6 +63,11 @@ impl Tensor {
                 "the padding takes two numbers for each of at most {rank} dimensions, but is \
                  {padding:?}"
             );
+            let cuts = padding.iter().any(|&end| end < 0);
+            if trace::is_traced(self) && !cuts && rank > 0 {
+                let pad = |x: &[Tensor]| x[0].pad_with(&*padding, mode);
+                return trace::record(Op::Pad(mode, pairs.into()), &[self], &pad);
+            }
             if let Some(padded) = self.try_pad_at_once(pairs, mode)? {
                 return Ok(padded);
             }

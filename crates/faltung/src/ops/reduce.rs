@@ -5,6 +5,7 @@ use faltung_core::{Array, Backend, Layout, PerDim, Reduce, Result, ensure};
 use super::{named, same_floats};
 use crate::autograd::Record;
 use crate::device::{dispatch, dispatch_without_fallback};
+use crate::trace::{self, Op};
 use crate::{Dims, Tensor};
 
 /// The shapes of one reduction's input and result.
@@ -14,6 +15,7 @@ pub(super) struct Shapes {
     /// The result's shape under `keepdim`: the input's, with size 1 on the reduced dimensions.
     kept: PerDim<usize>,
     result: PerDim<usize>,
+    reduced: PerDim<bool>,
     /// The number of input elements for each element of the result.
     pub count: usize,
 }
@@ -21,12 +23,13 @@ pub(super) struct Shapes {
 impl Shapes {
     pub fn new(input: &Tensor, dims: Dims) -> Result<Shapes> {
         let (mut kept, mut result, mut count) = (PerDim::new(), PerDim::new(), 1);
-        for (&size, reduced) in input.shape().iter().zip(dims.mask(input.rank())?) {
+        let reduced = dims.mask(input.rank())?;
+        for (&size, &reduced) in input.shape().iter().zip(&reduced) {
             count *= if reduced { size } else { 1 };
             kept.push(if reduced { 1 } else { size });
             result.extend((dims.keep || !reduced).then_some(kept[kept.len() - 1]));
         }
-        Ok(Shapes { input: PerDim::from_slice(input.shape()), kept, result, count })
+        Ok(Shapes { input: PerDim::from_slice(input.shape()), kept, result, reduced, count })
     }
 
     /// `op` of `input`, untracked.
@@ -38,6 +41,11 @@ impl Shapes {
             "a reduced dimension of {:?} is empty",
             self.input
         );
+        if trace::is_traced(input) {
+            let dims = (0..input.rank()).filter(|&dim| self.reduced[dim]).collect();
+            let traced = Op::Reduce { kind: op, dims, keep: self.result.len() == input.rank() };
+            return trace::record(traced, &[input], &|x| self.reduce(op, &x[0]));
+        }
         let [result] = dispatch(&[input], |backend, arrays| self.run(backend, op, arrays[0]))?;
         Ok(result)
     }
@@ -46,6 +54,9 @@ impl Shapes {
     pub fn try_reduce(&self, op: Reduce, input: &Tensor) -> Result<Option<Tensor>> {
         if input.needs_rule() || self.count == 0 {
             return Ok(None);
+        }
+        if trace::is_traced(input) {
+            return self.reduce(op, input).map(Some);
         }
         let result = dispatch_without_fallback(&[input], |backend, arrays| {
             self.run(backend, op, arrays[0])
@@ -96,11 +107,13 @@ impl Tensor {
             return Ok(self.clone());
         }
         Layout::contiguous(shape)?.expand(self.shape())?;
-        let kept = std::iter::repeat_n(1, self.rank() - shape.len())
+        let kept: PerDim<usize> = std::iter::repeat_n(1, self.rank() - shape.len())
             .chain(shape.iter().copied())
             .collect();
         let count = self.numel() / shape.iter().product::<usize>().max(1);
-        self.summed(Shapes { input: self.shape().into(), kept, result: shape.into(), count })
+        let reduced = kept.iter().zip(self.shape()).map(|(kept, size)| kept != size).collect();
+        let (input, result) = (self.shape().into(), shape.into());
+        self.summed(Shapes { input, kept, result, reduced, count })
     }
 
     /// The mean over `dims`.

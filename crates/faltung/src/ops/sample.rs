@@ -5,6 +5,7 @@ use faltung_core::{DType, Fused, Layout, PerDim, Result, ensure};
 use super::along_dim::fused;
 use super::index::gather;
 use super::{named, same_floats};
+use crate::trace::{self, Op};
 use crate::{Create, Interpolation, Tensor};
 
 /// What [`Tensor::grid_sample`] finds outside the input.
@@ -193,6 +194,12 @@ impl Tensor {
                 "the input {shape:?} needs a grid [{batch}, .., {axes}] with as many dimensions, \
                  but it is {points:?}"
             );
+            // ONNX Runtime lacks cubic sampling in three dimensions, and pads it differently in two.
+            if trace::any([self, grid]) && mode != Interpolation::Cubic {
+                let GridSample { padding, align_corners, .. } = options;
+                let op = Op::GridSample { mode, padding, align_corners };
+                return trace::record(op, &[self, grid], &|x| x[0].grid_sample(&x[1], options));
+            }
             let coordinates = grid.widened()?.flatten(1, -2)?.unsqueeze(1)?.unbind(3)?;
             let positions = (coordinates.iter().rev().zip(&shape[2..]))
                 .map(|(coordinates, &size)| options.in_pixels(coordinates, size as f64))

@@ -7,6 +7,7 @@ use super::elementwise::as_float;
 use super::named;
 use crate::Tensor;
 use crate::autograd::Record;
+use crate::trace::{self, Op};
 
 impl Tensor {
     /// The running sum along `dim`. That of integers or `bool`s is `i64`.
@@ -18,6 +19,9 @@ impl Tensor {
     /// ```
     pub fn cumsum(&self, dim: isize) -> Result<Tensor> {
         named("cumsum", || {
+            if trace::is_traced(self) {
+                return self.traced_along(dim, Op::CumSum, &|x| x.cumsum(dim));
+            }
             self.along(dim, |lines| {
                 Record::new("cumsum", &map_lines(Line::CumSum, lines, lines.shape()[1])?)
                     .input(lines, [], |grad, []| grad.flip(1)?.cumsum(1)?.flip(1))

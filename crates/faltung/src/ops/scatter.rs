@@ -7,6 +7,7 @@ use super::index::{check_indices, gather, scatter_sum};
 use super::named;
 use crate::arguments::resolve_dim;
 use crate::autograd::Record;
+use crate::trace::{self, Op};
 use crate::{Create, Tensor};
 
 /// How [`Tensor::scatter_reduce`] combines the elements that meet at one position.
@@ -59,7 +60,7 @@ impl Tensor {
             let line =
                 Vec::from_iter((0..self.rank()).map(|own| if own == dim { count } else { 1 }));
             let index = &index.to_device(self.device())?.reshaped(&line)?.expanded(&shape)?;
-            if self.needs_rule() || source.needs_rule() {
+            if self.needs_rule() || source.needs_rule() || trace::any([&*self, source]) {
                 *self = overwrite(self, dim, index, source)?;
                 return Ok(());
             }
@@ -168,6 +169,10 @@ fn with_corner(whole: &Tensor, corner: Tensor) -> Result<Tensor> {
 
 /// `target` with `source` written at `index`, where the last of repeated indices wins.
 fn overwrite(target: &Tensor, dim: usize, index: &Tensor, source: &Tensor) -> Result<Tensor> {
+    if trace::any([target, index, source]) {
+        let write = |x: &[Tensor]| overwrite(&x[0], dim, &x[1], &x[2]);
+        return trace::record(Op::Scatter { dim, sums: false }, &[target, index, source], &write);
+    }
     let mut result = target.detach();
     result.write_or_copy(&[index, source], |target, others| {
         target.try_write(others, |backend, target, others| {

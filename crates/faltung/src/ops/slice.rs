@@ -7,6 +7,7 @@ use super::named;
 use crate::arguments::resolve_dim;
 use crate::arguments::{Integer, position};
 use crate::autograd::Record;
+use crate::trace;
 use crate::{Create, Dims, Slice, Tensor, is_grad_enabled};
 
 /// The `len` indices `start`, `start + step`, .. of a dimension.
@@ -41,7 +42,15 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn slice(&self, dim: isize, range: impl Into<Slice>) -> Result<Tensor> {
-        named("slice", || self.part(Part::new(self, dim, range.into())?))
+        named("slice", || {
+            let range = range.into();
+            let part = Part::new(self, dim, range)?;
+            if trace::is_traced(self) {
+                // The range as it was given also holds where a larger batch reaches its end.
+                return self.traced_slice(part.dim, range.ends(), range.step(), &|x| x.part(part));
+            }
+            self.part(part)
+        })
     }
 
     /// The view of `len` indices of `dim` from `start` on, which must all exist.
@@ -110,6 +119,9 @@ impl Tensor {
             let len = corner.size(-2)?.min(corner.size(-1)?);
             let square = corner.narrow(-2, 0, len)?.narrow(-1, 0, len)?;
 
+            if trace::is_traced(self) {
+                return square.flatten(-2, -1)?.slice(-1, crate::step(.., len + 1));
+            }
             let last = self.rank() - 1;
             let mut strides =
                 PerDim::from_iter(square.strides().iter().map(|own| own.unsigned_abs()));
@@ -135,6 +147,9 @@ impl Tensor {
     pub fn flip(&self, dims: impl Into<Dims>) -> Result<Tensor> {
         named("flip", || {
             let (dims, mut layout) = (dims.into(), self.layout().clone());
+            if trace::is_traced(self) {
+                return self.traced_flip(&dims.mask(self.rank())?);
+            }
             for (dim, _) in
                 dims.mask(self.rank())?.into_iter().enumerate().filter(|&(_, flipped)| flipped)
             {
@@ -227,6 +242,12 @@ impl Tensor {
     /// Applies `op`, which copies or adds, to a part of this tensor.
     fn write_part(&mut self, op: Map, source: &Tensor, part: Part) -> Result<()> {
         source.layout().expand(part.of(self.layout()).shape())?;
+        if trace::any([&*self, source]) {
+            let new = if op == Map::Add { &self.part(part)?.add(source)? } else { source };
+            let places = trace::positions(self, new)?;
+            *self = self.traced_write(&places.part(part)?, new)?;
+            return Ok(());
+        }
         // The graph needs only the old value's edge. A clone would share its memory, and force a
         // copy.
         let before = Tensor::from(0).with_edge(self.edge().cloned());
@@ -251,6 +272,11 @@ impl Tensor {
     }
 
     fn part(&self, part: Part) -> Result<Tensor> {
+        if trace::is_traced(self) {
+            let Part { dim, start, len, step } = part;
+            let ends = [start as isize, start as isize + len as isize * step];
+            return self.traced_slice(dim, ends, step, &|x| x.part(part));
+        }
         let whole = self.layout().clone();
         let rule = move |grad: &Tensor, []: &[Tensor; 0]| {
             let mut zeros =

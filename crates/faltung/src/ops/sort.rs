@@ -4,6 +4,7 @@ use faltung_core::{Line, Result, ensure};
 
 use super::along_dim::map_lines;
 use super::named;
+use crate::trace::{self, Op};
 use crate::{Dims, Tensor, keep};
 
 impl Tensor {
@@ -101,6 +102,11 @@ impl Tensor {
     fn selection(&self, k: usize, dim: isize, largest: bool, sorted: bool) -> Result<Tensor> {
         let size = self.size(dim)?;
         ensure!(k <= size, Argument, "k is {k}, but dimension {dim} has only {size} elements");
+        if trace::is_traced(self) {
+            let select = |x: &Tensor| x.selection(k, dim, largest, true);
+            let indices = self.traced_along(dim, |dim| Op::TopK { dim, largest }, &select)?;
+            return if sorted { Ok(indices) } else { Ok(indices.sort(dim, false)?.0) };
+        }
         self.detach().along(dim, |lines| {
             map_lines(Line::Select { largest, sorted }, lines, if self.rank() == 0 { 1 } else { k })
         })

@@ -10,6 +10,7 @@ use super::{named, same_floats};
 use crate::arguments::resolve_dim;
 use crate::autograd::Record;
 use crate::headroom::zeroed_vec;
+use crate::trace::{self, Op};
 use crate::{Create, PadMode, Tensor};
 
 /// The options of a short-time Fourier transform and of its inverse.
@@ -287,6 +288,12 @@ impl Tensor {
     /// The view `[.., windows, size]` of the last dimension, with windows `step` apart.
     pub(super) fn windows(&self, size: usize, step: usize) -> Result<Tensor> {
         let len = self.size(-1)?;
+        if trace::is_traced(self) {
+            let numbers = Tensor::arange_with(0, len, 1, Create::new().device(self.device()))?;
+            let places = numbers.windows(size, step)?;
+            let shape = [&self.shape()[..self.rank() - 1], places.shape()].concat();
+            return self.index_select(-1, &places.flatten(0, 1)?)?.reshaped(&shape);
+        }
         Record::new(
             "windows",
             &self.with_layout(self.layout().windows(self.rank() - 1, size, step)?),
@@ -311,6 +318,9 @@ impl Tensor {
 
 /// The real FFT of the last dimension, from `[.., n]` to `[.., n / 2 + 1, 2]`.
 fn rfft_last_dim(signals: &Tensor) -> Result<Tensor> {
+    if trace::is_traced(signals) {
+        return trace::record(Op::Rfft, &[signals], &|x| rfft_last_dim(&x[0]));
+    }
     let (&n, batch) = signals.shape().split_last().expect("a signal has a dimension");
     let spectra = map_lines(
         Line::Rfft,

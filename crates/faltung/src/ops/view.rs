@@ -6,6 +6,7 @@ use super::elementwise::map_into;
 use super::named;
 use crate::arguments::resolve_dim;
 use crate::autograd::Record;
+use crate::trace::{self, Op};
 use crate::{Dims, Sizes, Tensor};
 
 impl Tensor {
@@ -22,6 +23,9 @@ impl Tensor {
     }
 
     pub(super) fn reshaped(&self, shape: &[usize]) -> Result<Tensor> {
+        if trace::is_traced(self) {
+            return trace::record(Op::Reshape, &[self], &|x| x[0].reshaped(shape));
+        }
         if shape == self.shape() && !self.is_tracked() {
             return Ok(self.clone());
         }
@@ -112,6 +116,9 @@ impl Tensor {
     }
 
     pub(super) fn expanded(&self, shape: &[usize]) -> Result<Tensor> {
+        if trace::is_traced(self) {
+            return trace::record(Op::Expand, &[self], &|x| x[0].expanded(shape));
+        }
         if shape == self.shape() && !self.is_tracked() {
             return Ok(self.clone());
         }
@@ -144,6 +151,9 @@ impl Tensor {
     }
 
     pub(super) fn permuted(&self, order: &[usize]) -> Result<Tensor> {
+        if trace::is_traced(self) {
+            return trace::record(Op::Permute(order.into()), &[self], &|x| x[0].permuted(order));
+        }
         let inverse = super::along_dim::inverse(order);
         Record::new("permute", &self.with_layout(self.layout().permute(order)))
             .input(self, [], move |grad, []| grad.permuted(&inverse))

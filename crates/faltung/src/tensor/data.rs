@@ -6,9 +6,9 @@ use faltung_core::{Array, Backend, DType, Element, Layout, Result, bf16, ensure,
 use faltung_cpu::Cpu;
 
 use super::{Inner, Tensor};
-use crate::Device;
 use crate::headroom::zeroed_vec;
 use crate::ops::named;
+use crate::{Device, trace};
 
 /// What [`Tensor::new`] takes: a number, or arrays, slices or vectors of them, nested to any depth.
 pub trait Data: sealed::Nested {}
@@ -135,7 +135,9 @@ impl Tensor {
     /// assert_eq!(Tensor::new([[1, 2], [3, 4]])?.to_vec::<f32>()?, [1., 2., 3., 4.]);
     /// # Ok::<(), Error>(())
     /// ```
+    #[track_caller]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        trace::check_readable(self).map_err(|error| error.during("to_vec"))?;
         named("to_vec", || {
             let mut raw = zeroed_vec::<T::Raw>(self.numel())?;
             let own = self.detach().to_device(Device::cpu())?;
@@ -151,7 +153,9 @@ impl Tensor {
     /// assert_eq!(Tensor::new([1.5f32])?.to_bytes()?, 1.5f32.to_ne_bytes());
     /// # Ok::<(), Error>(())
     /// ```
+    #[track_caller]
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        trace::check_readable(self).map_err(|error| error.during("to_bytes"))?;
         named("to_bytes", || {
             let mut bytes = zeroed_vec(self.numel() * self.dtype().size())?;
             self.detach().to_device(Device::cpu())?.download(&mut bytes)?;
@@ -173,7 +177,9 @@ impl Tensor {
     /// assert_eq!(Tensor::ones([2, 3])?.sum(..)?.item::<f32>()?, 6.);
     /// # Ok::<(), Error>(())
     /// ```
+    #[track_caller]
     pub fn item<T: Element>(&self) -> Result<T> {
+        trace::check_readable(self).map_err(|error| error.during("item"))?;
         named("item", || {
             let shape = self.shape();
             ensure!(
@@ -201,7 +207,7 @@ macro_rules! numbers {
                     Layout::SCALAR);
                 let array = array.expect("there is memory for one number");
                 Tensor(Arc::new(Inner { array, device: Device::cpu(), edge: None,
-                    is_number: true }))
+                    is_number: true, mark: None }))
             }
         }
     )*};
@@ -212,7 +218,11 @@ numbers!(bool as bool, u8 as i64, i32 as i64, i64 as i64, usize as i64, f32 as f
 /// Tensors are equal if their shapes and all their elements are. For a comparison of each element,
 /// see [`Tensor::eq`].
 impl PartialEq for Tensor {
+    #[track_caller]
     fn eq(&self, other: &Tensor) -> bool {
+        if trace::check_readable(self).and(trace::check_readable(other)).is_err() {
+            return false;
+        }
         let differences = || Tensor::ne(self, other)?.sum(..)?.item::<i64>();
         self.shape() == other.shape() && differences().is_ok_and(|count| count == 0)
     }
@@ -220,6 +230,7 @@ impl PartialEq for Tensor {
 
 /// Compares with numbers or nested arrays, which are first rounded to the tensor's precision.
 impl<D: Data> PartialEq<D> for Tensor {
+    #[track_caller]
     fn eq(&self, data: &D) -> bool {
         let rounded = |other: Tensor| {
             if self.dtype().is_float() { other.to_dtype(self.dtype()) } else { Ok(other) }
@@ -227,6 +238,6 @@ impl<D: Data> PartialEq<D> for Tensor {
         let other = Tensor::from_nested(data)
             .and_then(rounded)
             .and_then(|other| other.to_device(self.device()));
-        other.is_ok_and(|other| *self == other)
+        matches!(other, Ok(other) if *self == other)
     }
 }

@@ -12,6 +12,7 @@ use faltung_core::{Array, DType, Layout, Result};
 use crate::Device;
 use crate::arguments::resolve_dim;
 use crate::autograd::Edge;
+use crate::trace::{self, Mark};
 
 /// An array of numbers with any shape, dtype and device, which may be tracked for gradients.
 ///
@@ -39,6 +40,8 @@ struct Inner {
     /// Whether it was made from a plain number, which has the lowest priority in type promotion.
     /// PyTorch calls this a wrapped number.
     is_number: bool,
+    /// Its place in a trace.
+    mark: Option<Arc<Mark>>,
 }
 
 impl Tensor {
@@ -135,16 +138,23 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn shares_memory(&self, other: &Tensor) -> bool {
-        self.array().buffer.same(&other.array().buffer)
+        self.memory().buffer.same(&other.memory().buffer)
     }
 
     #[inline]
     pub(crate) fn from_array(array: Array, device: Device) -> Tensor {
-        Tensor(Arc::new(Inner { array, device, edge: None, is_number: false }))
+        Tensor(Arc::new(Inner { array, device, edge: None, is_number: false, mark: None }))
     }
 
     #[inline]
     pub(crate) fn array(&self) -> &Array {
+        trace::note_access(self);
+        &self.0.array
+    }
+
+    /// The array, for code that reads none of its elements.
+    #[inline]
+    pub(crate) fn memory(&self) -> &Array {
         &self.0.array
     }
 
@@ -152,6 +162,7 @@ impl Tensor {
     /// overlap.
     #[inline]
     pub(crate) fn array_mut(&mut self) -> Option<&mut Array> {
+        trace::note_access(self);
         let array = &mut Arc::get_mut(&mut self.0)?.array;
         (array.buffer.is_unique() && !array.layout.may_overlap()).then_some(array)
     }
@@ -164,6 +175,7 @@ impl Tensor {
     /// The array, for a kernel that replaces it. Its buffer may be shared, which the kernel must
     /// check before it writes there.
     pub(crate) fn array_to_replace(&mut self) -> &mut Array {
+        trace::note_access(self);
         &mut Arc::make_mut(&mut self.0).array
     }
 
@@ -200,6 +212,18 @@ impl Tensor {
     }
 
     #[inline]
+    pub(crate) fn mark(&self) -> Option<&Arc<Mark>> {
+        self.0.mark.as_ref()
+    }
+
+    pub(crate) fn with_mark(mut self, mark: Option<Arc<Mark>>) -> Tensor {
+        if mark.is_some() || self.mark().is_some() {
+            Arc::make_mut(&mut self.0).mark = mark;
+        }
+        self
+    }
+
+    #[inline]
     pub(crate) fn is_number(&self) -> bool {
         self.0.is_number
     }
@@ -215,6 +239,10 @@ impl Tensor {
     #[inline]
     pub(crate) fn is(&self, other: &Tensor) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(crate) fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
     }
 }
 

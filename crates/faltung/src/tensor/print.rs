@@ -83,7 +83,8 @@ fn edges(tensor: &Tensor, cut: &[bool]) -> Result<Tensor> {
     for dim in (0..cut.len()).rev().filter(|&dim| cut[dim]) {
         layout = layout.windows(dim, EDGE, tensor.shape()[dim] - EDGE)?;
     }
-    Ok(tensor.with_layout(layout))
+    // Printing cannot change a result, so a trace allows it.
+    Ok(tensor.clone().with_mark(None).with_layout(layout))
 }
 
 /// Each element as text, all of one width and with their points lined up.

@@ -208,3 +208,31 @@ fn steps_in_half_precision_follow_the_fused_ones() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn initialisers_have_pytorchs_spread_and_range() -> Result<()> {
+    use faltung::Activation::{LeakyRelu, Relu, Tanh};
+    use nn::init::{self, Fan};
+
+    faltung::manual_seed(0);
+    // The fan-in is 200, and the fan-out 800.
+    let weight = &nn::Param::new(Tensor::zeros([200, 50, 2, 2])?)?;
+    let check = |done: Result<()>, mean: f64, std: f64, reach: f64| {
+        let values = done.and_then(|()| weight.get().sub(mean))?;
+        assert!((values.square()?.mean(..)?.sqrt()?.item::<f64>()? - std).abs() <= 0.02 * std);
+        assert!(values.abs()?.max()?.item::<f64>()? <= 1.0001 * reach * std && values.is_tracked());
+        Result::Ok(())
+    };
+    let (flat, bell) = (3f64.sqrt(), 6.0);
+    check(init::constant(weight, 2.0), 2.0, 0.0, flat)?;
+    check(init::uniform(weight, 1.0, 3.0), 2.0, 1.0 / flat, flat)?;
+    check(init::normal(weight, 1.0, 2.0), 1.0, 2.0, bell)?;
+    check(init::trunc_normal(weight, 0.0, 1.0, -1.0, 1.0), 0.0, 0.5396, 1.0 / 0.5396)?;
+    check(init::kaiming_normal(weight, Fan::In, Relu), 0.0, 0.1, bell)?;
+    check(init::kaiming_normal(weight, Fan::In, Tanh), 0.0, 5.0 / 3.0 / 200f64.sqrt(), bell)?;
+    check(init::kaiming_uniform(weight, Fan::Out, LeakyRelu(3.0)), 0.0, 4000f64.powf(-0.5), flat)?;
+    check(init::xavier_normal(weight, 2.0), 0.0, 0.008f64.sqrt(), bell)?;
+    check(init::xavier_uniform(weight, 1.0), 0.0, 0.002f64.sqrt(), flat)?;
+    assert!(init::xavier_normal(&nn::Param::new(Tensor::zeros([3])?)?, 1.0).is_err());
+    Ok(())
+}

@@ -11,6 +11,7 @@ use crate::device::if_supported;
 use crate::ops::collapsed::Collapsed;
 use crate::ops::epilogue::{Epilogue, Point, gradient_and_sums};
 use crate::ops::named;
+use crate::trace;
 use crate::{Activation, Device, Tensor, context};
 
 /// `activation(convolution + bias + residual)`. It is one pass over memory, unless the gradient of
@@ -80,6 +81,7 @@ impl Tensor {
                 && inputs == last
                 && self.numel() > 0
                 && outputs > 0
+                && !trace::any([self, weight].into_iter().chain(bias).chain(residual))
                 && bias.is_none_or(|own| own.shape() == [outputs])
                 && let shape = self.shape_with(self.rank() - 1, outputs)
                 && residual.is_none_or(|own| *own.shape() == *shape)
@@ -115,7 +117,8 @@ impl FusedConv<'_> {
 
     /// The convolution, if one call of its kernel can also add the residual.
     fn single_pass(&self, input: &Tensor) -> Result<Option<Convolution>> {
-        if !self.options.is_plain() || input.rank() != self.weight.rank() {
+        let is_traced = trace::any(self.operands(input));
+        if !self.options.is_plain() || input.rank() != self.weight.rank() || is_traced {
             return Ok(None);
         }
         let convolution = checked(self.pass(), input, self.weight, self.bias, &self.options)?;
@@ -194,7 +197,7 @@ impl FusedConv<'_> {
         let FusedInput { parts, scale, shift, activation } = *input;
         let (first, all) = (parts[0], || parts.iter().copied().chain(scale).chain(shift));
         let is_on_cpu = all().chain([self.weight]).all(|own| own.device() == Device::cpu());
-        let is_recorded = records(all().chain(self.operands(first)));
+        let is_recorded = records(all().chain(self.operands(first))) || trace::any(all());
         if !is_on_cpu || is_recorded || spatial_rank(self.weight.shape()).is_err() {
             return Ok(None);
         }

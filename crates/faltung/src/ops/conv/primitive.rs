@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use crate::autograd::Record;
 use crate::context::is_direct_conv;
 use crate::device::dispatch;
+use crate::trace::{self, Op};
 use crate::{Tensor, profile};
 
 #[derive(Clone)]
@@ -88,6 +89,14 @@ impl Convolution {
 
     /// The result of `pass`, with `bias` added to its channels.
     pub fn run(&self, pass: Pass, [a, b]: [&Tensor; 2], bias: Option<&Tensor>) -> Result<Tensor> {
+        let operands = || [a, b].into_iter().chain(bias);
+        if trace::any(operands()) && pass != Pass::WeightGrad {
+            let ConvGeometry { axes, rank, groups, .. } = self.geometry;
+            let is_transposed = pass == Pass::InputGrad;
+            let op = Op::Conv { axes: axes[3 - rank..].into(), groups, is_transposed };
+            let run = |x: &[Tensor]| self.run(pass, [&x[0], &x[1]], x.get(2));
+            return trace::record(op, &Vec::from_iter(operands()), &run);
+        }
         let result = self.compute(pass, [a, b], PostOps { bias, ..PostOps::default() })?;
         self.record(pass, [a, b], bias, &result)
     }

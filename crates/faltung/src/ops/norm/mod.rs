@@ -1,6 +1,7 @@
 //! Batch, instance, group and layer normalisation.
 
 mod standardise;
+mod traced;
 
 use faltung_core::{DType, PerDim, Result, bail, ensure};
 use smallvec::smallvec;
@@ -8,6 +9,7 @@ use standardise::{normalise_rows, scale_and_shift, standardise, standardise_acro
 
 use super::epilogue::Epilogue;
 use super::{named, same_floats};
+use crate::trace::{self, Statistics};
 use crate::{Activation, Create, Tensor, context, no_grad};
 
 /// The options of a normalisation.
@@ -178,6 +180,13 @@ impl Tensor {
     pub fn batch_norm(&self, mean: &Tensor, var: &Tensor, options: Norm) -> Result<Tensor> {
         named("batch_norm", || {
             let (input, channels) = (&self.widened()?, &[self.channels()?]);
+            if options.is_traced([self, mean, var]) {
+                let running = [
+                    parameter("mean", mean, self, channels)?,
+                    parameter("variance", var, self, channels)?,
+                ];
+                return options.record(Statistics::Running, self, channels, &running);
+            }
             let [weight, bias] = options.affine(self, input, channels)?;
             let scale = parameter("variance", var, self, channels)?
                 .add(options.eps)?
@@ -257,6 +266,15 @@ impl Tensor {
         for (role, statistic) in ["mean", "variance"].into_iter().zip(running.iter().flatten()) {
             parameter(role, statistic, self, channels)?;
         }
+        if options.is_traced([self]) {
+            if running.is_some() || options.all_reduce.is_some() {
+                trace::refuse_training(self)?;
+            }
+            return match over_batch {
+                true => options.record_composed(self, &reduced, [&weight?, &bias?]),
+                false => options.record(Statistics::OfInstance, self, channels, &[]),
+            };
+        }
         let (name, affine) =
             (if over_batch { "batch_norm" } else { "instance_norm" }, [&weight?, &bias?]);
         let (output, [mean, variance]) = match options.all_reduce {
@@ -299,6 +317,9 @@ impl Tensor {
                 Argument,
                 "groups must divide the {channels} channels, but it is {groups}"
             );
+            if options.is_traced([self]) {
+                return options.record(Statistics::OfGroups(groups), self, &[channels], &[]);
+            }
             let grouped = [shape[0], groups, channels / groups, shape[2..].iter().product()];
             let [weight, bias] = options
                 .affine(self, input, &[channels])?
@@ -337,6 +358,9 @@ impl Tensor {
                 Shape,
                 "the input {own:?} must end in the shape {shape:?}, which has a dimension"
             );
+            if options.is_traced([self]) {
+                return options.record(Statistics::OfLayer(shape.len()), self, shape, &[]);
+            }
             let size = [own[..own.len() - shape.len()].iter().product(), shape.iter().product()];
             let [weight, bias] =
                 options.affine(self, input, shape)?.map(|value| value.reshaped(&size[1..]));

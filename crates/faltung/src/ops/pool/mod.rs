@@ -10,6 +10,7 @@ use super::index::scatter_sum;
 use super::{batched, named, same_floats};
 use crate::autograd::Record;
 use crate::device::{dispatch, dispatch_without_fallback};
+use crate::trace::{self, Op};
 use crate::{PerAxis, Tensor};
 
 macro_rules! with_indices {
@@ -203,6 +204,10 @@ impl Tensor {
     fn max_pool_values(&self, rank: usize, options: &Pool) -> Result<Tensor> {
         let [maxima] = batched(self, rank, |input| {
             let axes = options.axes(input.shape())?;
+            if trace::is_traced(input) {
+                let pool = |x: &[Tensor]| x[0].max_pool_values(rank, options);
+                return Ok([trace::record(Op::MaxPool(axes), &[input], &pool)?]);
+            }
             let layout = &pooled_layout(input, &axes)?;
             if !input.needs_rule()
                 && let Some(maxima) = dispatch_without_fallback(&[input], |backend, arrays| {
@@ -242,6 +247,17 @@ impl Tensor {
     fn avg_pool(&self, rank: usize, options: &Pool) -> Result<Tensor> {
         let [means] = batched(self, rank, |input| {
             let (convolution, ones, counts) = options.averaging(input.shape(), input)?;
+            if trace::is_traced(input) {
+                let axes = options.axes(input.shape())?;
+                let taps = axes.iter().map(|axis| axis.kernel as f64).product::<f64>();
+                let pool =
+                    |x: &[Tensor]| convolution.run(Pass::Forward, [&x[0], &ones], None)?.div(taps);
+                let mut means = trace::record(Op::AvgPool(axes), &[&input.widened()?], &pool)?;
+                if counts.ne(taps)?.any(..)?.item()? {
+                    means = means.mul(Tensor::from(taps).div(counts)?)?;
+                }
+                return Ok([means.to_dtype(self.dtype())?]);
+            }
             let mut means = convolution.run(Pass::Forward, [&input.widened()?, &ones], None)?;
             means.div_(counts)?;
             Ok([means.to_dtype(self.dtype())?])

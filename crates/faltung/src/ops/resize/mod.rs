@@ -13,6 +13,7 @@ use super::{named, same_floats};
 use crate::arguments::for_each_axis;
 use crate::autograd::Record;
 use crate::headroom::check_room;
+use crate::trace::{self, Op};
 use crate::{PerAxis, Tensor};
 
 /// The longest axis that can be resized. Its matrix takes tens of bytes for each pixel.
@@ -206,6 +207,9 @@ impl Tensor {
         let size = self.size(dim)?;
         let columns = matrix.columns();
         ensure!(size == columns, Shape, "a matrix of {columns} columns meets a size of {size}");
+        if trace::is_traced(self) {
+            return self.traced_resample(dim, &matrix);
+        }
         self.along(dim, |lines| resample(lines, Arc::new(matrix)))
     }
 
@@ -238,6 +242,9 @@ impl Tensor {
         targets: &[(usize, Option<f64>)],
     ) -> Result<Tensor> {
         self.check_resizable(targets.iter().map(|target| target.0))?;
+        if trace::is_traced(self) {
+            return self.traced_resize(options, targets);
+        }
         let (mut result, place) =
             (self.widened()?, super::along_dim::inverse(&self.memory_order()?));
         // The innermost axis is the slowest to resample, so do it when the tensor is smallest: last
@@ -255,6 +262,28 @@ impl Tensor {
             result = result.resample(dim as isize, matrix)?;
         }
         result.to_dtype(self.dtype())
+    }
+
+    /// Records one operation where every runtime agrees on its meaning, and otherwise the matrices.
+    fn traced_resize(&self, options: &Resize, targets: &[(usize, Option<f64>)]) -> Result<Tensor> {
+        let (Resize { mode, align_corners, antialias, .. }, sizes) =
+            (options.clone(), &self.shape()[2..]);
+        let is_usual = |(&(to, factor), &from): (&(usize, Option<f64>), &usize)| {
+            factor.is_none_or(|factor| from as f64 * factor == to as f64)
+                && match mode {
+                    Interpolation::Nearest => to.is_multiple_of(from),
+                    Interpolation::Linear => !antialias && to > 1,
+                    _ => false,
+                }
+        };
+        if targets.iter().zip(sizes).all(is_usual) {
+            let resize = |x: &[Tensor]| x[0].resized(options, targets);
+            return trace::record(Op::Resize { mode, align_corners }, &[self], &resize);
+        }
+        let along = |x: Tensor, axis: usize| {
+            x.resample(2 + axis as isize, matrix(options, sizes, targets, axis, self.dtype()))
+        };
+        (0..sizes.len()).try_fold(self.widened()?, along)?.to_dtype(self.dtype())
     }
 
     /// Resizes `u8` as PyTorch and Pillow do: the last axis first, with the result rounded and

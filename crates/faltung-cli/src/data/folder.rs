@@ -13,12 +13,26 @@ use crate::text::name_text;
 /// start with a dot.
 const JUNK_FILES: [&str; 5] = ["__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r"];
 /// Files with these extensions are clearly not pictures, and are skipped without a warning.
-const NON_IMAGE_EXTENSIONS: [&str; 9] =
-    ["aae", "csv", "json", "md", "safetensors", "svg", "txt", "xml", "xmp"];
+const NON_IMAGE_EXTENSIONS: [&str; 14] = [
+    "aae",
+    "csv",
+    "html",
+    "json",
+    "md",
+    "ods",
+    "onnx",
+    "safetensors",
+    "svg",
+    "tsv",
+    "txt",
+    "xlsx",
+    "xml",
+    "xmp",
+];
 
-const TRAIN: &[&str] = &["train", "training"];
-const VALIDATION: &[&str] = &["val", "valid", "validation", "dev"];
-const TEST: &[&str] = &["test", "testing"];
+pub const TRAIN: &[&str] = &["train", "training"];
+pub const VALIDATION: &[&str] = &["val", "valid", "validation", "dev"];
+pub const TEST: &[&str] = &["test", "testing"];
 
 /// The files of each class.
 pub type Classes = BTreeMap<OsString, Vec<PathBuf>>;
@@ -32,17 +46,12 @@ pub struct Listing {
 }
 
 impl Listing {
-    pub fn of(folder: &Path) -> Result<Listing> {
+    /// The classes are the subfolders, unless a file has `labelled` the pictures.
+    pub fn of(folder: &Path, labelled: Option<Classes>) -> Result<Listing> {
         let parts = classes(folder)?;
-        // A split may be called `val`, `seg_val` or `val_set`.
-        let named = |words: &[&str]| {
-            let has = |name: &&OsString| {
-                name_text(name)
-                    .to_lowercase()
-                    .split(['_', '-', ' '])
-                    .any(|word| words.contains(&word))
-            };
-            parts.keys().filter(has).min_by_key(|name| name.len())
+        let named = |words: &[&str]| split_named(&parts, words);
+        let classes = |folder: &Path| {
+            labelled.as_ref().map_or_else(|| classes(folder), |all| Ok(within(all, folder)))
         };
         let held_out = named(VALIDATION).zip(Some("validation")).or(named(TEST).zip(Some("test")));
         let mut listing = Listing {
@@ -67,6 +76,15 @@ impl Listing {
                 );
             }
         }
+        if labelled.is_some() {
+            listing.train = classes(&listing.folder)?;
+            let folder = name_text(&listing.folder);
+            ensure!(
+                listing.train.len() > 1,
+                "the pictures in {folder} need at least two different labels"
+            );
+            return Ok(listing);
+        }
         listing.train = if listing.folder == folder { parts } else { classes(&listing.folder)? };
         let hint = listing
             .train
@@ -87,6 +105,22 @@ impl Listing {
         }
         Ok(listing)
     }
+}
+
+/// The subfolder that has one of these words in its name, as `val`, `seg_val` and `val_set` do.
+pub fn split_named<'a>(parts: &'a Classes, words: &[&str]) -> Option<&'a OsString> {
+    let has = |name: &&OsString| {
+        name_text(name).to_lowercase().split(['_', '-', ' ']).any(|word| words.contains(&word))
+    };
+    parts.keys().filter(has).min_by_key(|name| name.len())
+}
+
+/// The part of `all` that lies in `folder`.
+pub fn within(all: &Classes, folder: &Path) -> Classes {
+    let mut part = all.clone();
+    part.values_mut().for_each(|paths| paths.retain(|path| path.starts_with(folder)));
+    part.retain(|_, paths| !paths.is_empty());
+    part
 }
 
 fn warn_unused(folder: &Path, reason: &str) {
@@ -112,7 +146,7 @@ fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// The subfolders that have files at any depth.
-fn classes(folder: &Path) -> Result<Classes> {
+pub fn classes(folder: &Path) -> Result<Classes> {
     let mut classes = Classes::new();
     for class in entries(folder)?.iter().filter(|path| path.is_dir()) {
         let mut files = Vec::new();
@@ -124,9 +158,17 @@ fn classes(folder: &Path) -> Result<Classes> {
     Ok(classes)
 }
 
+/// The files at any depth that may be pictures, sorted.
+pub fn files(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    collect_files(folder, &mut Vec::new(), &mut files).map(|()| files)
+}
+
 fn collect_files(folder: &Path, seen: &mut Vec<PathBuf>, files: &mut Vec<PathBuf>) -> Result<()> {
     // Symbolic links may form a cycle.
-    let real = folder.canonicalize()?;
+    let real = folder
+        .canonicalize()
+        .with_context(|| format!("cannot read the folder {}", name_text(folder)))?;
     if seen.contains(&real) {
         return Ok(());
     }

@@ -11,9 +11,8 @@ use faltung::data::Dataset;
 use faltung::image::{self, Preprocess};
 use flate2::Crc;
 
-use super::data::Data;
 use super::folder::{Classes, Listing, name_of};
-use crate::examples::Examples;
+use super::{Data, Examples};
 use crate::terminal::{bar, relay_warnings, warn, warn_skipped};
 use crate::text::{first_names, name_text};
 
@@ -24,7 +23,7 @@ const HOLD_OUT: usize = 5;
 
 impl Listing {
     /// Reads each picture once, to leave out those that are unreadable.
-    pub fn load(self, preprocess: &Preprocess, seed: u64) -> Result<Data> {
+    pub fn load(self, preprocess: &Preprocess, seed: u64, augment: bool) -> Result<Data> {
         let mut room = CACHE_BYTES;
         let mut train = read(self.train, preprocess, &mut room)?;
         ensure!(
@@ -44,6 +43,7 @@ impl Listing {
 
         let (names, mut checksum) = (Vec::from_iter(train.keys().cloned()), Crc::new());
         let labels = Vec::from_iter(names.iter().map(name_text));
+        let counts = train.values().map(Vec::len).collect();
         let mut examples = |classes: Readable, augment| {
             let mut pictures = Vec::new();
             for (name, own) in classes {
@@ -67,8 +67,8 @@ impl Listing {
             anyhow::Ok(Arc::new(Pictures { pictures, preprocess: preprocess.clone(), augment })
                 as Examples)
         };
-        let (train, held_out) = (examples(train, true)?, examples(held_out, false)?);
-        Ok(Data { train, held_out, held_out_name, labels, fingerprint: checksum.sum() })
+        let (train, held_out) = (examples(train, augment)?, examples(held_out, false)?);
+        Ok(Data { train, held_out, held_out_name, labels, counts, fingerprint: checksum.sum() })
     }
 }
 
@@ -85,18 +85,27 @@ fn scaled(path: &Path, preprocess: &Preprocess) -> faltung::Result<Tensor> {
     preprocess.scale(&picture).map_err(|error| error.about(name_text(path)))
 }
 
+/// The scaled pictures in order, each of its own size. They are decoded ahead on all threads.
+pub fn decode(
+    paths: Vec<PathBuf>,
+    preprocess: &Preprocess,
+) -> impl Iterator<Item = faltung::Result<Tensor>> + use<> {
+    let batches =
+        Arc::new(Files(paths, preprocess.clone())).batches(1).workers(faltung::num_threads());
+    batches.into_iter().map(|batch| batch?.squeeze(0))
+}
+
 /// Decodes all pictures, and leaves out those that are unreadable and the classes that then have
 /// none. `room` is the number of bytes left in the cache.
 fn read(classes: Classes, preprocess: &Preprocess, room: &mut usize) -> Result<Readable> {
     let files =
         classes.iter().flat_map(|(class, paths)| paths.iter().map(move |path| (class, path)));
-    let paths =
-        Arc::new(Files(files.clone().map(|(_, path)| path.clone()).collect(), preprocess.clone()));
+    let paths = Vec::from_iter(files.clone().map(|(_, path)| path.clone()));
     let bar = bar("reading".into(), paths.len())?;
     let mut readable = Readable::new();
-    for ((class, path), outcome) in files.zip(paths.batches(1).workers(faltung::num_threads())) {
+    for ((class, path), outcome) in files.zip(decode(paths, preprocess)) {
         bar.inc(1);
-        match outcome.and_then(|batch| batch.squeeze(0)) {
+        match outcome {
             Ok(picture) => {
                 *room = room.saturating_sub(picture.numel());
                 let picture =
@@ -127,7 +136,6 @@ fn hold_out(classes: &mut Readable, seed: u64) -> Result<Readable> {
     Ok(held_out)
 }
 
-/// Files as scaled pictures, each of its own size.
 struct Files(Vec<PathBuf>, Preprocess);
 
 impl Dataset for Files {

@@ -1,7 +1,12 @@
-//! Loads a run's examples, from IDX files or from a folder of pictures.
+//! Labelled pictures, from IDX files or from a folder.
+
+pub mod folder;
+pub mod idx;
+mod labels;
+pub mod pictures;
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -10,8 +15,29 @@ use faltung::data::Dataset;
 use faltung::image::Preprocess;
 use flate2::Crc;
 
-use super::{folder, idx};
-use crate::examples::Examples;
+/// Preprocessed pictures, or their features, with their labels.
+pub type Examples = Arc<dyn Dataset<Item = (Tensor, Tensor)> + Send + Sync>;
+
+/// The options that take the labels from a file.
+#[derive(clap::Args)]
+pub struct LabelOptions {
+    /// A CSV file with a column of the pictures' names and one of their labels, which then need no
+    /// subfolders
+    #[arg(long, value_name = "FILE", requires = "folder")]
+    labels: Option<PathBuf>,
+
+    /// The heading of the column of labels, if the file has several that could be it
+    #[arg(long, value_name = "NAME", requires = "labels")]
+    label_column: Option<String>,
+}
+
+impl LabelOptions {
+    /// The pictures in `folder` by class, if a file gives their labels.
+    pub fn read(&self, folder: &Path) -> Result<Option<folder::Classes>> {
+        let read = |file| labels::read(file, folder, self.label_column.as_deref());
+        self.labels.as_deref().map(read).transpose()
+    }
+}
 
 pub struct Data {
     pub train: Examples,
@@ -19,6 +45,8 @@ pub struct Data {
     /// `test` or `validation`
     pub held_out_name: &'static str,
     pub labels: Vec<String>,
+    /// The number of training examples in each class.
+    pub counts: Vec<usize>,
     /// A checksum that tells whether a resumed run has the same examples.
     pub fingerprint: u32,
 }
@@ -31,15 +59,16 @@ pub enum DataSource {
 
 impl DataSource {
     /// The data in `folder`, or the built-in data.
-    pub fn at(folder: Option<&Path>) -> Result<DataSource> {
+    pub fn at(folder: Option<&Path>, options: &LabelOptions) -> Result<DataSource> {
         let Some(folder) = folder else {
             return Ok(DataSource::Idx(
                 idx::embedded()?,
                 idx::EMBEDDED_LABELS.map(String::from).into(),
             ));
         };
-        if !idx::is_in(folder) {
-            return folder::Listing::of(folder).map(DataSource::Pictures);
+        let labelled = options.read(folder)?;
+        if labelled.is_some() || !idx::is_in(folder) {
+            return folder::Listing::of(folder, labelled).map(DataSource::Pictures);
         }
         let parts = idx::read_folder(folder)?;
         let labels = (0..parts[0].classes()?).map(|class| class.to_string()).collect();
@@ -62,9 +91,10 @@ impl DataSource {
         if let DataSource::Pictures(listing) = self { Some(&listing.name) } else { None }
     }
 
-    pub fn load(self, preprocess: &Preprocess, seed: u64) -> Result<Data> {
+    /// The training pictures of a folder are cropped and mirrored at random if `augment`.
+    pub fn load(self, preprocess: &Preprocess, seed: u64, augment: bool) -> Result<Data> {
         let (parts, labels) = match self {
-            DataSource::Pictures(listing) => return listing.load(preprocess, seed),
+            DataSource::Pictures(listing) => return listing.load(preprocess, seed, augment),
             DataSource::Idx(parts, labels) => (parts, labels),
         };
         let (channels, wanted) = (parts[0].images.size(1)?, preprocess.mean.len());
@@ -76,10 +106,19 @@ impl DataSource {
         for part in &parts {
             checksum.update(&part.labels.to_bytes()?);
         }
+        let mut counts = vec![0; labels.len()];
+        parts[0].labels.to_vec::<i64>()?.into_iter().for_each(|label| counts[label as usize] += 1);
         let [train, held_out] = parts.map(|part| {
             Arc::new((Unaugmented(part.images, preprocess.clone()), part.labels)) as Examples
         });
-        Ok(Data { train, held_out, held_out_name: "test", labels, fingerprint: checksum.sum() })
+        Ok(Data {
+            train,
+            held_out,
+            held_out_name: "test",
+            labels,
+            counts,
+            fingerprint: checksum.sum(),
+        })
     }
 }
 
