@@ -16,13 +16,13 @@ import math
 import multiprocessing
 import os
 import re
-import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from layers import fastest, in_both_formats
+from ratios import summary
 
 Shape = tuple[int, ...]
 
@@ -280,10 +280,7 @@ def main() -> None:
                 )
     for pipe in pipes:
         pipe.send(None)
-    print(
-        f"{len(ratios)} cases: geometric mean {statistics.geometric_mean(ratios):.2f}x, "
-        f"worst {min(ratios):.2f}x, {sum(ratio < 0.5 for ratio in ratios)} below 0.5x"
-    )
+    print(f"{summary(ratios)}, of which {sum(ratio < 0.5 for ratio in ratios)} are below 0.5x")
 
 
 if __name__ == "__main__":

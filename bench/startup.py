@@ -14,7 +14,6 @@ import importlib
 import multiprocessing
 import os
 import re
-import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -23,6 +22,7 @@ from typing import Any
 import numpy as np
 
 import zoo
+from ratios import summary
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 LIBRARIES = ["onnxruntime", "faltung.onnx"]
@@ -107,8 +107,7 @@ def main() -> None:
             flush=True,
         )
     for title, column in zip(("time", "memory"), np.transpose(ratios)):
-        mean = statistics.geometric_mean(column)
-        print(f"{title}: geometric mean {mean:.2f}x, worst {min(column):.2f}x")
+        print(f"{title}: {summary(column)}")
 
 
 if __name__ == "__main__":

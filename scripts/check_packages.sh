@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 
-crates=(faltung faltung-{cli,conformance,core,cpu,gpu,graph,models,mpi})
+crates=(faltung faltung-{bindings,cli,conformance,core,cpu,gpu,graph,models,mpi})
 cargo package --locked --allow-dirty --no-verify --target-dir "$folder" "${crates[@]/#/--package=}"
 cd "$folder"
 patches=()

@@ -14,7 +14,7 @@ cd "$(dirname "$0")/.."
 cargo test --release -p faltung-gpu --tests --no-run --message-format json |
     sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' | xargs -I{} cp {} "$kit/tests"
 pip install --quiet --upgrade --no-deps --target "$kit/python" .
-cp bench/layers.py bench/layers.csv "$kit"
+cp bench/layers.py bench/ratios.py bench/layers.csv "$kit"
 
 cat >"$kit/run" <<'END'
 #!/usr/bin/env bash

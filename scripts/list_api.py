@@ -64,6 +64,10 @@ def python() -> Iterator[str]:
         parameters = [own.replace(annotation=own.empty) for own in signature.parameters.values()]
         return f"{name}{inspect.Signature(parameters)}"
 
+    def inherits_builtin(kind: type, member: str) -> bool:
+        owner = next((own for own in kind.__mro__ if member in vars(own)), kind)
+        return owner in (dict, int, list, str, tuple)
+
     base = importlib.import_module("faltung.nn").Module
     for suffix in MODULES:
         module = importlib.import_module(f"faltung{suffix}")
@@ -75,7 +79,10 @@ def python() -> Iterator[str]:
                 for member in sorted(set(dir(value)) - set(dir(Generic))):
                     own = getattr(value, member)
                     # What all layers inherit is listed once.
-                    if value is not base and own is getattr(base, member, None):
+                    if value is not base and own is getattr(base, member, ...):
+                        continue
+                    # These belong to Python, and not to faltung.
+                    if member == "__post_init__" or inherits_builtin(value, member):
                         continue
                     if not member.startswith("_") or (member.endswith("__") and callable(own)):
                         yield describe(f"{module.__name__}.{name}.{member}", own)

@@ -25,18 +25,22 @@ interface Preprocessing {
 type Library = typeof import("faltung-js");
 
 const SHOWN = 5;
+/** The browser shrinks a larger picture first, since as floats it would not fit a phone's memory. */
+const MAX_PIXELS = 4e6;
 
 /** The picture as `[1, 3, height, width]`, upright and over white. */
 async function decode({ tensor }: Library, file: File): Promise<Tensor> {
   const bitmap = await createImageBitmap(file, { colorSpaceConversion: "none" }).catch(() => {
     throw new Error(`${file.name} is not a picture that this browser can read`);
   });
-  const { width, height } = bitmap;
+  const scale = Math.min(1, Math.sqrt(MAX_PIXELS / (bitmap.width * bitmap.height)));
+  const [width, height] = [bitmap.width, bitmap.height].map((side) => Math.ceil(side * scale));
   const canvas = new OffscreenCanvas(width, height);
   const context = canvas.getContext("2d") as OffscreenCanvasRenderingContext2D;
   context.fillStyle = "white";
   context.fillRect(0, 0, width, height);
-  context.drawImage(bitmap, 0, 0);
+  context.imageSmoothingQuality = "high";
+  context.drawImage(bitmap, 0, 0, width, height);
   const bytes = new Uint8Array(context.getImageData(0, 0, width, height).data.buffer);
   return tensor(bytes, { shape: [1, height, width, 4] })
     .narrow(3, 0, 3)

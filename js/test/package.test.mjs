@@ -31,6 +31,7 @@ run(
   run("npm", "pack", "--silent", resolve(".")).trim(),
 );
 cpSync("../crates/faltung-cli/data", `${folder}/data`, { recursive: true });
+cpSync("../docs/model.onnx", `${folder}/model.onnx`);
 
 test("the module is under 1.4 MB compressed", (t) => {
   const { length } = gzipSync(readFileSync(`${folder}/node_modules/faltung-js/dist/faltung.wasm`));
@@ -61,7 +62,9 @@ test("the manual's programs pass the type checker, and run", () => {
   for (const [, program] of programs) {
     writeFileSync(`${folder}/manual.ts`, program + wrong.replace("import(", "() => import("));
     const options = "--strict --module nodenext --target es2022 --declaration";
-    run("node", resolve("node_modules/typescript/bin/tsc"), ...options.split(" "), "manual.ts");
+    const types = ["--types", "node", "--typeRoots", resolve("node_modules/@types")];
+    const compiler = resolve("node_modules/typescript/bin/tsc");
+    run("node", compiler, ...options.split(" "), ...types, "manual.ts");
     run("node", "manual.js");
   }
 });

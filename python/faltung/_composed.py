@@ -380,7 +380,7 @@ class finfo:
 
     def __init__(self, type: _native.dtype = _native.float32) -> None:
         if not type.is_floating_point:
-            raise TypeError(f"finfo: {type} is no floating-point dtype")
+            raise TypeError(f"finfo: {type} is not a floating-point dtype")
         self.bits = 8 * type.itemsize
         exponent_bits = {_native.float16: 5, _native.float64: 11}.get(type, 8)
         largest_exponent = 2 ** (exponent_bits - 1) - 1

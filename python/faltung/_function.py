@@ -17,11 +17,6 @@ class FunctionCtx:
         self.needs_input_grad = needs_input_grad
         self._constants: tuple[Tensor, ...] = ()
 
-    @property
-    def saved_variables(self) -> tuple[Tensor | None, ...]:
-        """The old name of `saved_tensors`."""
-        return self.saved_tensors
-
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keeps tensors until the backward pass, where they are `saved_tensors`."""
         self.saved_tensors = tensors

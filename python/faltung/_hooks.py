@@ -39,7 +39,7 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Remo
 
 
 def retain_grad(self: Tensor) -> None:
-    """Has `backward` fill the `grad` of this tensor, though it is no leaf."""
+    """Has `backward` fill the `grad` of this tensor, though it is not a leaf."""
     if self.requires_grad and self.is_leaf:
         return
     reference = weakref.ref(self)

@@ -118,6 +118,8 @@ def _arranged(view: Tensor, indices: dict[int, Tensor]) -> tuple[Tensor, int, Te
     dims, flat = list(indices), np.zeros((), np.int64)
     if len(dims) == 1 and (index := indices[dims[0]])._is_traced():
         return view, dims[0], index.where(index >= 0, index + view.shape[dims[0]])
+    if any(index._is_traced() for index in indices.values()):
+        raise ValueError("a trace cannot index by several tensors at once; use gather")
     for dim, index in indices.items():
         size, own = view.shape[dim], index.cpu().numpy()
         if own.size and not -size <= own.min() <= own.max() < size:

@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from . import _native
 from ._native import Tensor
+
+_tracing = ContextVar("tracing", default=False)
 
 
 class TracedModel:
@@ -50,19 +53,21 @@ def trace(
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
     fixed_inputs: Sequence[str] = (),
-    metadata: Mapping[str, str] | None = None,
+    properties: Mapping[str, str] | None = None,
 ) -> TracedModel:
     """Records what a module or a function does to inputs like the examples.
 
     `func` takes tensors, and gives a tensor, or tuples, lists and dicts of them. The first
     dimension of each input is the batch, which may later have any size, unless the input is among
     the `fixed_inputs`. All other sizes are fixed. One input is called "input", and several
-    "input_0", "input_1" and so on. So are the outputs. `metadata` goes into the ONNX file.
+    "input_0", "input_1" and so on. So are the outputs. `properties` go into the ONNX file's metadata.
 
     To find the sizes that follow the batch size, `func` is called three times: on the examples,
-    and on two other numbers of their samples, at most five. It is an error if it reads a value that
-    depends on its inputs (as `item` and `if x > 0` do), uses a layer in training mode or random
-    numbers, or calls an operation that cannot be saved as ONNX.
+    and on two other numbers of their samples, at most five. Code that would act differently only
+    at other batch sizes goes unseen.
+
+    It is an error if `func` reads a value that depends on its inputs (as `item` and `if x > 0` do),
+    uses a layer in training mode or random numbers, or calls an operation that ONNX lacks.
     """
     examples: list[Any] = (
         list(example_inputs) if isinstance(example_inputs, tuple | list) else [example_inputs]
@@ -86,9 +91,18 @@ def trace(
         return outputs
 
     inputs, outputs = (None if own is None else _names(own) for own in (input_names, output_names))
-    fixed, properties = _names(fixed_inputs), dict(metadata or {})
-    graph = _native._Graph.trace(forward, examples, inputs, outputs, fixed, properties)
+    fixed, texts = _names(fixed_inputs), dict(properties or {})
+    token = _tracing.set(True)
+    try:
+        graph = _native._Graph.trace(forward, examples, inputs, outputs, fixed, texts)
+    finally:
+        _tracing.reset(token)
     return TracedModel(graph, lambda outputs: _map_leaves(outputs.__getitem__, forms[0]))
+
+
+def is_tracing() -> bool:
+    """Whether `trace` is running the calling code."""
+    return _tracing.get()
 
 
 def _names(names: Sequence[str]) -> list[str]:

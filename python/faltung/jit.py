@@ -3,7 +3,7 @@
 from typing import Final, TypeVar
 
 from ._missing import missing
-from ._trace import TracedModel, trace
+from ._trace import TracedModel, is_tracing, trace
 
 __all__ = [
     "Final",
@@ -36,5 +36,4 @@ def is_scripting() -> bool:
     return False
 
 
-is_tracing = is_scripting
 __getattr__ = missing(".jit")

@@ -83,6 +83,10 @@ COMPARISONS = "eq ne lt le gt ge maximum minimum fmod remainder floor_divide".sp
 FUNCTIONS = {
     "unary": lambda x: [getattr(x.clamp(-1.4, 1.4), name)() for name in UNARY],
     "positive": lambda x: [f(x.abs() + 0.1) for f in (ft.log, ft.sqrt, ft.rsqrt, ft.log1p)],
+    "spread of the whole batch": lambda x: [x / x.std(), x.var()],
+    "halves and small numbers": lambda x: ((x.abs() + 1).half() * 1000 / 70000).float(),
+    "uneven nearest": lambda x: F.interpolate(x[:, :1, :1, :2], size=(3, 82)),
+    "padding beyond the kernel": lambda x: F.max_pool2d(x, 2, 2, 1, dilation=2, ceil_mode=True),
     "near zero": lambda x: [f(x * 1e-9) * 1e9 for f in (ft.expm1, ft.log1p)],
     "activations": lambda x: [getattr(F, name)(4 * x) for name in ACTIVATIONS],
     "activations with options": lambda x: [
@@ -249,7 +253,7 @@ def test_modules(name, tmp_path):
 def test_the_file_has_the_names_the_open_batch_and_the_metadata(tmp_path):
     names = {"input_names": ["left", "Add_1"], "output_names": ["sum", "pairs"]}
     file = check(
-        lambda a, b: (a + b, ft.cat([a, b])), tmp_path, (3,), (3,), metadata={"é": "ü"}, **names
+        lambda a, b: (a + b, ft.cat([a, b])), tmp_path, (3,), (3,), properties={"é": "ü"}, **names
     )
 
     def shapes(ports):
@@ -315,6 +319,10 @@ class Streaming(nn.Module):
         (lambda x: x.long() << 1, "ShiftLeft: ONNX has no operator"),
         (nn.Dropout(), r"dropout: .* eval\(\)"),
         (nn.BatchNorm1d(3), r"batch_norm: .* eval\(\)"),
+        (lambda x: x * ft.full([3], 0.9999).bernoulli(), "random numbers"),
+        (lambda x: ft.cat([part - part.mean(0) for part in x.split(8)]), "cuts at 8 a dimension"),
+        (lambda x: x[:8][-1], "cuts at 8 a dimension"),
+        (lambda x: x[ft.arange(len(x)), x.argmax(1)], "use gather"),
         (lambda x: x + ft.randn(3), "random numbers"),
         (lambda x: x + ft.randn_like(x), "random numbers"),
         (lambda x: x + ft.arange(len(x))[:, None], "made from the batch size"),
@@ -342,3 +350,27 @@ def test_a_tensor_that_outlives_the_trace_is_an_ordinary_one():
     kept = []
     ft.jit.trace(lambda x: kept.append(x + 1) or repr(x) and x, ft.ones(1))
     assert kept[0].add_(1).tolist() == [3]
+
+
+def test_code_can_tell_that_it_is_traced():
+    traced = ft.jit.trace(lambda x: x + int(ft.jit.is_tracing()), ft.zeros(1))
+    assert traced(ft.zeros(2)).tolist() == [1, 1] and not ft.jit.is_tracing()
+
+
+def test_a_constant_in_numpys_memory_is_taken_as_it_was():
+    def function(x):
+        factor = ft.from_numpy(np.ones(1, "float32"))
+        return x * factor + factor.mul_(2)
+
+    assert ft.jit.trace(function, ft.ones(1))(ft.tensor([5.0])).tolist() == [7]
+
+
+def test_an_index_out_of_range_stays_an_error():
+    for function, stray in [(nn.Embedding(4, 2), -1), (lambda index: ft.arange(4.0)[index], -6)]:
+        with pytest.raises(IndexError):
+            ft.jit.trace(function, ft.tensor([1]))(ft.tensor([stray]))
+
+
+def test_a_part_of_the_batch_may_be_empty():
+    traced = ft.jit.trace(lambda x: F.interpolate(x[1:], scale_factor=2), ft.ones(1, 1, 2))
+    assert traced(ft.ones(3, 1, 2)).shape == (2, 1, 4)

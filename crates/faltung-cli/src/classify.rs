@@ -9,7 +9,7 @@ use faltung_models::Prediction;
 use serde::Serialize;
 
 use crate::data::{folder, pictures};
-use crate::terminal::{bar, print};
+use crate::terminal::{bar, print, warn_skipped};
 use crate::text::{csv_line, name_text};
 use crate::{DEFAULT_MODEL, Placement, predict, printable};
 
@@ -62,8 +62,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         pictures::decode(paths.clone(), &model.preprocess),
         &bar,
         |index, logits| {
-            let predictions =
-                model.predictions(logits).map_err(|error| error.about(name_text(&paths[index])))?;
+            let about = |error: faltung::Error| error.about(name_text(&paths[index]));
+            let predictions = model.predictions(logits).map_err(about);
+            let Ok(predictions) = predictions.inspect_err(warn_skipped) else { return Ok(()) };
             done += 1;
             Ok(print(&format(&paths[index], &predictions[..top])?)?)
         },

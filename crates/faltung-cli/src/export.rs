@@ -30,7 +30,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let model = predict::load(&arguments.model, Device::cpu())?;
     let [height, width] = model.preprocess.size;
     let example = Tensor::zeros([1, model.preprocess.mean.len(), height, width])?;
-    let options = (Trace::new().inputs(["pictures"]).outputs(["logits"]))
+    let options = (Trace::new().input_names(["pictures"]).output_names(["logits"]))
         .property("architecture", model.architecture())
         .property("labels", serde_json::to_string(model.labels())?)
         .property("preprocessing", model.preprocess_json()?);

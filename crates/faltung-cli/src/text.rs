@@ -31,6 +31,11 @@ pub fn cell_text(cell: &str) -> &str {
     cell.strip_prefix('\'').filter(|rest| is_formula(rest)).unwrap_or(cell)
 }
 
+/// The text in Unicode's composed form, in which an accented letter has only one spelling.
+pub fn composed(text: &str) -> String {
+    unicode_normalization::UnicodeNormalization::nfc(text).collect()
+}
+
 /// A share with one decimal, or a dash if it is one of nothing.
 pub fn percent(share: f64) -> String {
     if share.is_nan() { "-".into() } else { format!("{:.1}%", 100.0 * share) }

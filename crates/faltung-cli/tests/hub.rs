@@ -380,7 +380,7 @@ fn a_sharded_model_loads_by_name() {
 #[test]
 fn an_unknown_network_is_refused_before_its_weights() {
     for (old, new, cause) in [
-        ("\"small\"", "\"convnext_base\"", "the architecture convnext_base is none of"),
+        ("\"small\"", "\"vit_base_patch16_224\"", "vit_base_patch16_224 is none of"),
         ("\"small\"", r#""resnet18", "model_args": {"act_layer": "gelu"}"#, "act_layer"),
     ] {
         let config = fs::read_to_string(Path::new(MODEL).join("config.json")).unwrap();

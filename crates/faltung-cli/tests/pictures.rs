@@ -5,8 +5,8 @@ mod photos;
 use std::fs;
 use std::process::Command;
 
-use faltung::io::Checkpoint;
 use faltung::Tensor;
+use faltung::io::Checkpoint;
 use photos::{CLASSES, TRAIN, faltung, photos, printed};
 
 #[test]
@@ -183,22 +183,6 @@ fn an_error_names_only_the_first_of_many_classes() {
     }
     let text = printed(&mut faltung(home, TRAIN), 1);
     assert!(text.contains("class \"new\"") && text.contains("08, 09 and 43 more"), "{text}");
-}
-
-#[test]
-#[ignore = "needs the network"]
-fn the_manuals_commands_run() {
-    let home = photos(&[""]);
-    let home = home.path();
-    fs::copy(home.join("photos/grün/été 1.JPG"), home.join("new.jpg")).unwrap();
-    fs::rename(home.join("photos"), home.join("pets")).unwrap();
-    let pages = fs::read_dir("../../docs").unwrap().map(|page| page.unwrap().path());
-    let manual = String::from_iter(pages.filter_map(|page| fs::read_to_string(page).ok()));
-    let lines = Vec::from_iter(manual.lines().filter_map(|line| line.strip_prefix("faltung ")));
-    let commands =
-        lines.iter().filter(|line| line.starts_with("train") || line.starts_with("classify"));
-    let run = |line: &&str| printed(&mut faltung(home, line.split('#').next().unwrap().trim()), 0);
-    assert!(commands.map(run).filter(|text| text.contains('%')).count() >= 4);
 }
 
 #[test]

@@ -201,6 +201,8 @@ fn labels_are_read_as_spreadsheets_save_them() {
         ("\u{feff}sep=;\r\nMy labels;;\r\n;;\r\nKind;Id;\r\né;3;\r\n é ;2;\r\n;;\r\na, b;1;\r\na, b;0;".into(), ""),
         (",Class,path,by\r0,é,ALL\\3.PNG,x\r1,é,./all/2.png,x\r2,\"a, b\",1.png,x\r3,\"a, b\",0.png,x".into(), ""),
         ("file|kind|by\n0.png|a, b|x\n1.png|a, b|x\n2.png|é|x\n3.png|é|y\n".into(), " --label-column Kind"),
+        ("row,image,label\n0,3,é\n1,2,e\u{301}\n2,1,\"a, b\"\n3,0,\"a, b\"\n".into(), ""),
+        ("C:\\me\\0.png;a, b\n/me/all/1.png;a, b\n2.png; \"é\"\n3.png;é\n".into(), ""),
     ] {
         let text = train(&labels, options, 0);
         assert!(!text.contains("warning") && weights() == expected, "{text}");
@@ -211,12 +213,20 @@ fn labels_are_read_as_spreadsheets_save_them() {
         (&b"0.png,caf\xe9\n"[..], "CSV UTF-8"),
         (b"file,kind,by\n0.png,a,x\n", "--label-column; the columns are [\"kind\", \"by\"]"),
         (b"0.png,a\n1.png,b\n0.png,b\n", "0.png is both \"a\" and, in line 3, \"b\""),
+        (b"0,1,a\n1,0,b\n", "the columns 1 and 2 could both name the pictures"),
+        (b"file,label,note\n0.png,,ok\n1.png,,blurred\n", "number 2, is empty"),
         (b"x.png,a\n", "none of its columns names the pictures"),
         (b"0.png\n1.png\n", "no column of labels"),
     ] {
         let text = train(labels, "", 1);
         assert!(text.contains(message), "{text}");
     }
+    fs::rename(home.join("photos/all/1.png"), home.join("photos/all/001.png")).unwrap();
+    let text = train(b"0,cat\n1,cat\n2,CAT\n3,CAT\n", "", 0);
+    assert!(text.contains("2 training and 2") && text.contains("count as two classes"), "{text}");
+    refused(home, "train photos --model mobilenetv3_small --out other", "--labels");
+    let mistyped = "train photos --labels labels.csv --model mobilenetv3_small --out other";
+    refused(home, mistyped, "mobilenetv3_small_100");
     fill(home, "more", 1, || Tensor::rand([3, 16, 16]).unwrap());
     assert!(train(clean.as_bytes(), "", 1).contains("\"0.png\" in line 2 could be"));
 }

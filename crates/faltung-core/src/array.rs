@@ -43,7 +43,8 @@ impl Buffer {
         Arc::strong_count(&self.memory) == 1 && !self.is_borrowed
     }
 
-    /// The number of its clones, with itself.
+    /// The number of handles to the memory, this one included.
+    #[doc(hidden)]
     pub fn holders(&self) -> usize {
         Arc::strong_count(&self.memory)
     }

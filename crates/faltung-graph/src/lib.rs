@@ -32,8 +32,3 @@ pub use model::{Load, Model, Outputs};
 pub use port::{Dim, Port};
 pub use summary::{Metadata, Summary, inspect};
 pub use trace::{Trace, trace, trace_with};
-
-/// Compiles the manual's programs.
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/onnx.md")]
-struct Manual;

@@ -47,8 +47,10 @@ impl Load {
     }
 }
 
-/// An ONNX file or a [trace](crate::trace()) that is ready to run, on inputs of any size that its file allows, and from many
-/// threads at once. A clone shares its weights with the original.
+/// An ONNX file or a [trace](crate::trace()) that is ready to run, on inputs of any size that its
+/// file allows, and from many threads at once.
+///
+/// A clone shares its weights with the original.
 ///
 /// Loaded as [trainable](Load::trainable), it is a [`Module`] whose parameters have the file's names:
 ///

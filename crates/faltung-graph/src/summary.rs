@@ -48,7 +48,7 @@ pub struct Summary {
     /// The operators that faltung lacks.
     pub unsupported: Vec<String>,
     /// The number of elements in all constants.
-    pub weights: u64,
+    pub weight_count: u64,
     /// The files that hold weights, relative to the model's folder.
     pub external_files: Vec<String>,
 }
@@ -64,7 +64,7 @@ pub fn inspect(path: impl AsRef<Path>) -> Result<Summary> {
             metadata: file.metadata(),
             unsupported: operators.keys().filter(|name| !is_supported(name)).cloned().collect(),
             operators,
-            weights: file.count_weights(),
+            weight_count: file.count_weights(),
             external_files: file.external_files(),
         })
     })

@@ -95,10 +95,10 @@ fn a_read_on_the_host_names_its_line() -> Result<()> {
 fn bad_names_are_errors() -> Result<()> {
     let x = Tensor::ones([2])?;
     for (options, message) in [
-        (Trace::new().inputs(["a", "b"]), "the number of inputs is 1"),
-        (Trace::new().outputs([""]), "empty"),
-        (Trace::new().inputs(["a"]).outputs(["a"]), "\"a\" is given twice"),
-        (Trace::new().fixed("mask"), "the inputs are [\"input\"]"),
+        (Trace::new().input_names(["a", "b"]), "the number of inputs is 1"),
+        (Trace::new().output_names([""]), "empty"),
+        (Trace::new().input_names(["a"]).output_names(["a"]), "\"a\" is given twice"),
+        (Trace::new().fixed_input("mask"), "the inputs are [\"input\"]"),
     ] {
         let error = trace_with(&[&x], options, |inputs| Ok(inputs.to_vec())).unwrap_err();
         assert!(error.to_string().contains(message), "{error}");

@@ -56,7 +56,7 @@ impl Source {
             Some(_) => bail!(Io, "there is no such folder, and downloads need the feature hub"),
             None => bail!(
                 Io,
-                "there is no such folder, and it is no Hugging Face name, which is OWNER/NAME or \
+                "there is no such folder, and it is not a Hugging Face name, which is OWNER/NAME or \
                  OWNER/NAME@REVISION, with an owner such as timm"
             ),
         }

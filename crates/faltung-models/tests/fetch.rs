@@ -49,7 +49,7 @@ fn any_file_is_fetched_from_a_folder_or_by_name() {
     }
     for model in ["name", "a/b/c", "a--b/c", "owner/name@", "owner/name@../x"] {
         let error = fetch(model, file).unwrap_err().to_string();
-        assert!(error.contains("it is no Hugging Face name"), "{error}");
+        assert!(error.contains("it is not a Hugging Face name"), "{error}");
     }
     assert!(hub.requests().is_empty());
 }

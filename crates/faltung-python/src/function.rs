@@ -27,7 +27,7 @@ pub struct Function {
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
     Plain,
-    /// It answers `NotImplemented` to an operand that is no tensor or number.
+    /// It answers `NotImplemented` to an operand that is not a tensor or a number.
     Operator,
     /// An operator whose tensor is the right operand.
     Reflected,

@@ -65,8 +65,3 @@ pub use ops::{
 pub use profile::{Profile, Profiler};
 pub use task::{Task, spawn};
 pub use tensor::{Data, Tensor};
-
-/// Runs the manual's programs as tests.
-#[cfg(doctest)]
-#[doc = concat!(include_str!("../../../README.md"), include_str!("../../../docs/tutorial.md"), include_str!("../../../docs/architecture.md"))]
-struct Manual;

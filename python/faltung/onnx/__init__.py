@@ -3,6 +3,8 @@
 `import faltung.onnx as onnxruntime` moves a program over. `load` gives a model to train.
 """
 
+from typing import NoReturn as _NoReturn
+
 from ._binding import IOBinding, OrtValue
 from ._environment import (
     disable_telemetry_events,
@@ -54,3 +56,8 @@ __all__ = [
     "set_default_logger_verbosity",
     "set_seed",
 ]
+
+
+def __getattr__(name: str) -> _NoReturn:
+    hint = "; use faltung.jit.trace(model, example).save_onnx(path)" if name == "export" else ""
+    raise AttributeError(f"faltung.onnx has no attribute {name!r}{hint}")

@@ -53,7 +53,9 @@ def to_tensor(name: str, element_type: str, value: Any) -> Tensor:
     try:
         array = np.array(value, "float32" if wanted == "bfloat16" else wanted)
     except (OverflowError, TypeError, ValueError) as error:
-        raise ValueError(f"run: the input {name!r} is no tensor({element_type}): {error}") from None
+        raise ValueError(
+            f"run: the input {name!r} is not a tensor({element_type}): {error}"
+        ) from None
     tensor = from_numpy(array)
     return tensor.to(_native.bfloat16) if wanted == "bfloat16" else tensor
 

@@ -10,15 +10,15 @@ table! {
     Function [Functional] {
         /// The squared difference below `beta`, and its magnitude above.
         smooth_l1_loss(input: &Tensor, target: &Tensor, reduction: &str = "mean", beta: f64 = 1.0)
-            => input.smooth_l1_loss(target, beta, loss(reduction, None)?);
+            => input.smooth_l1_loss_with(target, beta, loss(reduction, None)?);
         /// The Kullback-Leibler divergence of log-probabilities from the target.
         kl_div(input: &Tensor, target: &Tensor, reduction: &str = "mean", log_target: bool = false)
             => {
             let target = if log_target { target.exp()? } else { target.clone() };
             match reduction {
-                "batchmean" => input.kl_div(&target, loss("sum", None)?)?
+                "batchmean" => input.kl_div_with(&target, loss("sum", None)?)?
                     .div(*input.shape().first().unwrap_or(&1) as f64),
-                _ => input.kl_div(&target, loss(reduction, None)?),
+                _ => input.kl_div_with(&target, loss(reduction, None)?),
             }
         };
         /// Connectionist temporal classification of (time, batch, class). The targets are padded
@@ -85,7 +85,7 @@ fn ctc(
         own
     });
     match labels.collect::<Option<Vec<_>>>() {
-        Some(labels) => logs.ctc_loss(&labels, lengths, blank),
+        Some(labels) => logs.ctc_loss_with(&labels, lengths, blank, loss("none", None)?),
         None => invalid(format!(
             "the targets {:?} are too few for the lengths {sizes:?}",
             targets.shape()

@@ -86,7 +86,7 @@ table! {
     Function [Top, Functional] {
         /// The cosine of the angle between the lines along `dim`.
         cosine_similarity(x1: &Tensor, x2: &Tensor, dim: isize = 1, eps: f64 = 1e-8)
-            => x1.cosine_similarity(x2, dim, eps);
+            => x1.cosine_similarity_with(x2, dim, eps);
     }
     Function [Functional] {
         /// The tensor over its `p`-norm along `dim`.

@@ -12,7 +12,7 @@ table! {
         grid_sample(input: &Tensor, grid: &Tensor, mode: &str = "bilinear",
             padding_mode: &str = "zeros", align_corners: Option<bool> = None) => {
             let options = GridSample::new().mode(choice("mode", mode, &MODES)?)
-                .padding(choice("padding_mode", padding_mode, &PADDINGS)?);
+                .padding_mode(choice("padding_mode", padding_mode, &PADDINGS)?);
             input.grid_sample(grid, options.align_corners(align_corners == Some(true)))
         };
         /// The grid for `grid_sample` that affine matrices make of the pixels of a result.

@@ -13,21 +13,10 @@ use crate::text::name_text;
 /// start with a dot.
 const JUNK_FILES: [&str; 5] = ["__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r"];
 /// Files with these extensions are clearly not pictures, and are skipped without a warning.
-const NON_IMAGE_EXTENSIONS: [&str; 14] = [
-    "aae",
-    "csv",
-    "html",
-    "json",
-    "md",
-    "ods",
-    "onnx",
-    "safetensors",
-    "svg",
-    "tsv",
-    "txt",
-    "xlsx",
-    "xml",
-    "xmp",
+#[rustfmt::skip]
+const NON_IMAGE_EXTENSIONS: [&str; 23] = [
+    "aae", "avi", "csv", "docx", "html", "json", "m4a", "md", "mkv", "mov", "mp3", "mp4", "ods",
+    "onnx", "pdf", "safetensors", "svg", "tsv", "txt", "wav", "xlsx", "xml", "xmp",
 ];
 
 pub const TRAIN: &[&str] = &["train", "training"];
@@ -93,7 +82,8 @@ impl Listing {
             .map(|only| format!("; did you mean {}?", name_text(listing.folder.join(only))));
         ensure!(
             listing.train.len() > 1,
-            "{} needs at least two subfolders of pictures, one for each class, or four IDX files{}",
+            "{} needs at least two subfolders of pictures, one for each class, or four IDX files, or \
+             --labels{}",
             name_text(&listing.folder),
             hint.unwrap_or_default()
         );

@@ -8,7 +8,7 @@ use faltung::image::{self, Preprocess};
 
 use crate::data::folder::{self, TEST, TRAIN, VALIDATION, split_named};
 use crate::data::{LabelOptions, idx, pictures};
-use crate::text::{first_names, name_text};
+use crate::text::{composed, first_names, name_text};
 
 pub struct TestSet {
     /// Where the pictures are from.
@@ -54,7 +54,8 @@ impl TestSet {
         let (mut classes, mut paths) = (Vec::new(), Vec::new());
         for (name, own) in given {
             let name = name_text(name);
-            let found = Vec::from_iter((0..labels.len()).filter(|&class| labels[class] == name));
+            let is_named = |class: &usize| composed(&labels[*class]) == composed(&name);
+            let found = Vec::from_iter((0..labels.len()).filter(is_named));
             ensure!(
                 found.len() < 2,
                 "the model has {} classes with the name \"{name}\"",

@@ -49,7 +49,7 @@ fn facts(summary: &Summary) -> Vec<(String, String)> {
         ("producer", shortened(producer.trim())),
         ("description", shortened(&metadata.description)),
         ("opset", metadata.opset.to_string()),
-        ("weights", summary.weights.to_string()),
+        ("weights", summary.weight_count.to_string()),
         ("external files", summary.external_files.join(", ")),
     ];
     let known = facts.into_iter().filter(|(_, value)| !value.is_empty());

@@ -1,5 +1,6 @@
 //! `faltung train`
 
+mod arguments;
 mod features;
 mod history;
 mod output;
@@ -13,6 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+pub use arguments::Arguments;
 use faltung::data::Dataset;
 use faltung::nn::Module;
 use faltung::optim::{AdamW, Group, Schedule};
@@ -21,7 +23,6 @@ use faltung_models::Classifier;
 use history::{Epoch, Position};
 use output::Output;
 use progress::Progress;
-pub use settings::Arguments;
 use settings::Settings;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
@@ -106,7 +107,11 @@ pub fn run(arguments: &Arguments, ranks: &mut dyn Ranks) -> Result<()> {
         .best
         .filter(|best| run.best.is_some() && best + 1 < run.position.history.len());
     if let Some(best) = earlier {
-        say!("of the epochs, number {} did best, and its model is kept", best + 1);
+        let name = data.held_out_name;
+        say!(
+            "of the epochs, number {} did best on the {name} pictures, and its model is kept",
+            best + 1
+        );
     }
     let scores =
         last.filter(|_| earlier.is_none()).map_or_else(|| run.evaluate(run.kept(), &data), Ok)?;
@@ -170,7 +175,7 @@ impl<'a> Run<'a> {
             Group::new().lr_scale(if settings.is_pretrained() { HEAD_LR_SCALE } else { 1.0 });
         let mut optimizer = AdamW::new(&model).group(model.head(), head);
         let restored = saved.map(|saved| saved.restore(&model, &mut optimizer)).transpose()?;
-        let ((position, best), last_saved) =
+        let ((best, position), last_saved) =
             (restored.unwrap_or_default(), Cell::new(Instant::now()));
         Ok((
             Run { ranks, settings, model, best, optimizer, position, output, device, last_saved },

@@ -117,21 +117,27 @@ impl Saved {
         }
     }
 
-    /// Gives the position, and the model of the best epoch.
+    /// Gives the model of the best epoch, and the position.
     pub(super) fn restore(
         self,
         model: &Classifier,
         optimizer: &mut AdamW,
-    ) -> Result<(Position, Option<Classifier>)> {
+    ) -> Result<(Option<Classifier>, Position)> {
         self.checkpoint.restore_model("model", model)?;
         self.checkpoint.restore_optimizer("optimizer", optimizer)?;
         self.checkpoint.restore_random();
-        let position: Position = serde_json::from_str(&self.checkpoint.get::<String>("position")?)?;
+        let mut position: Position =
+            serde_json::from_str(&self.checkpoint.get::<String>("position")?)?;
         let best = position.best.map(|_| model.snapshot());
         if let Some(best) = &best {
             self.checkpoint.restore_model("best", trained_part(best, &self.settings))?;
         }
-        Ok((position, best))
+        // Format version 1 has no best epoch, so the last one is the one to beat.
+        if best.is_none() && position.batches == 0 {
+            position.best = position.history.len().checked_sub(1);
+            return Ok((position.best.map(|_| model.snapshot()), position));
+        }
+        Ok((best, position))
     }
 }
 

@@ -1,98 +1,24 @@
-//! The options of a run, with their defaults settled.
+//! The options of a run, with their defaults settled. A checkpoint stores them.
 
 use std::fmt::Display;
 use std::num::NonZero;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use faltung::Interpolation;
 use faltung::image::Preprocess;
 use faltung::nn::Module;
 use faltung_models::{Classifier, Variant};
 use serde::{Deserialize, Serialize};
 
-use crate::data::{DataSource, LabelOptions};
+use super::Arguments;
+use crate::DEFAULT_MODEL;
+use crate::data::DataSource;
 use crate::text::name_text;
-use crate::{DEFAULT_MODEL, Placement};
 
 /// For an option that a resumed run cannot change.
 const ADVICE: &str =
     "leave the option out, or start a new run without --resume and with another --out";
-
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// A folder with a subfolder of pictures for each class, or with train/ and val/ that are laid
-    /// out so, or with the four IDX files of a data set like MNIST
-    /// [default: 6,000 pictures from Zalando Research's Fashion-MNIST, built in]
-    #[arg(value_name = "DIR")]
-    pub folder: Option<PathBuf>,
-
-    /// What to fine-tune: a Hugging Face name, or a folder that this command wrote. Or what to
-    /// train from scratch: small, or an architecture of timm, such as resnet18 or
-    /// mobilenetv3_small_100
-    /// [default: timm/resnet18.a1_in1k, or for IDX files, small]
-    #[arg(long, value_name = "NAME_OR_PATH")]
-    model: Option<PathBuf>,
-
-    /// Train only the last layer of a pretrained model, on features that are computed once
-    #[arg(long)]
-    freeze: bool,
-
-    #[command(flatten)]
-    pub labels: LabelOptions,
-
-    /// Weigh the classes equally in the loss, however many pictures each has
-    #[arg(long)]
-    balance: bool,
-
-    /// Never mirror a training picture, for classes that differ by left and right
-    #[arg(long)]
-    no_mirror: bool,
-
-    /// The folder for the model, the checkpoint and the report
-    /// [default: DIR's name with -model, or for IDX files, none]
-    #[arg(long, value_name = "FOLDER")]
-    pub out: Option<PathBuf>,
-
-    /// Go on from the checkpoint in --out, with the options that it was made with. Give DIR again
-    #[arg(long)]
-    pub resume: bool,
-
-    /// Replace the model that --out holds
-    #[arg(long, conflicts_with = "resume")]
-    pub overwrite: bool,
-
-    /// How often to go through the training pictures
-    /// [default: 8, or 40 for pictures from scratch, or 30 with --freeze]
-    #[arg(long, value_name = "N")]
-    epochs: Option<NonZero<usize>>,
-
-    /// How many pictures make one step [default: 16, or for IDX files, 64]
-    #[arg(long, value_name = "N")]
-    batch: Option<NonZero<usize>>,
-
-    /// The highest learning rate
-    /// [default: 0.001, or 0.003 for IDX files, or 0.0001 to fine-tune all of a ConvNeXt]
-    #[arg(long, value_name = "RATE", value_parser = positive)]
-    lr: Option<f64>,
-
-    /// The side of the square that pictures are scaled to [default: the model's own]
-    #[arg(long, value_name = "PIXELS", value_parser = clap::value_parser!(u16).range(8..=4096))]
-    size: Option<u16>,
-
-    /// The seed of the first weights, the validation split and the augmentation [default: 0]
-    #[arg(long, value_name = "N")]
-    seed: Option<u64>,
-
-    #[command(flatten)]
-    pub placement: Placement,
-}
-
-fn positive(text: &str) -> Result<f64> {
-    let number: f64 = text.parse()?;
-    ensure!(number > 0.0 && number.is_finite(), "it must be above 0");
-    Ok(number)
-}
 
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Settings {
@@ -226,7 +152,14 @@ impl Settings {
 }
 
 fn pretrained(path: &Path, size: Option<[usize; 2]>) -> Result<Classifier> {
-    let mut model = Classifier::load(path)?;
+    let is_bare = !path.exists() && path.components().count() == 1;
+    let mut model = Classifier::load(path).map_err(|error| {
+        // The name may be a mistyped architecture, whose error lists the similar ones.
+        match is_bare.then(|| Classifier::new(&name_text(path), Preprocess::new([8; 2]), vec![])) {
+            Some(Err(unknown)) => anyhow!("{error}; and {unknown}"),
+            _ => error.into(),
+        }
+    })?;
     let own = model.preprocess.size;
     model.preprocess.size = size.unwrap_or(own);
     ensure!(

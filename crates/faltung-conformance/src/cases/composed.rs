@@ -71,7 +71,7 @@ pub fn einsum_and_attention(suite: &Suite) {
 pub fn sampling(suite: &Suite) {
     for mode in [Interpolation::Nearest, Interpolation::Linear, Interpolation::Cubic] {
         for padding in [GridPadding::Zeros, GridPadding::Border, GridPadding::Reflection] {
-            let options = GridSample::new().mode(mode).padding(padding);
+            let options = GridSample::new().mode(mode).padding_mode(padding);
             suite.check([&[2, 2, 3, 4], &[2, 2, 3, 2]], |[x, grid]| x.grid_sample(grid, options));
         }
     }

@@ -152,7 +152,7 @@ fn identify(matcher: &Matcher<'_>, core: &Node, x: Id, outer: [f64; 2]) -> Optio
     let is = |slope: f64, cubed: f64, gate: [f64; 2]| {
         is_near(inner, [0.0, slope, 0.0, slope * cubed]) && is_near(outer, gate)
     };
-    // A ramp is told by its line and its bounds.
+    // Whether `clamp(line, low, high) * scale + offset` is `clamp(x / 6 + 0.5, 0, 1)`.
     let ramp = |line: [f64; 4], [low, high]: [f64; 2]| {
         let [scale, offset] = outer;
         let mut line = line.map(|term| term * scale);

@@ -66,8 +66,8 @@ impl Folder<'_> {
         node.op.blocks_mut().iter_mut().try_for_each(|inner| self.block(inner))?;
         let Some(results) = self.evaluate(node)? else { return Ok(false) };
         for (&id, tensor) in node.outputs.iter().zip(results) {
-            // A view of an input costs only what it has beyond that. A broadcast one takes no memory,
-            // but whatever reads it takes time for its full size.
+            // A view of an input is charged only for the bytes by which it is larger than that input.
+            // A broadcast takes no memory, but whatever reads it takes time for its full size.
             let inputs = node.inputs.iter().filter_map(|&id| self.values.constant(id));
             let viewed = inputs.filter(|input| input.shares_memory(&tensor)).map(bytes_of).max();
             let bytes = bytes_of(&tensor).saturating_sub(viewed.unwrap_or(0));

@@ -80,8 +80,8 @@ impl Constant {
         bail!(
             Unsupported,
             "it takes a tensor {:?} that is not computed from the input, yet differs between calls \
-             at the batch sizes {batches:?}. A trace cannot hold random numbers, state that \
-             changes, or values made from the batch size. Is a layer still in training mode?",
+             at the batch sizes {batches:?}. A trace cannot hold state that changes, or values \
+             made from the batch size",
             shapes[0]
         )
     }

@@ -36,17 +36,17 @@ impl Trace {
     }
 
     /// Names the inputs.
-    pub fn inputs(self, names: impl IntoIterator<Item = impl Into<String>>) -> Trace {
+    pub fn input_names(self, names: impl IntoIterator<Item = impl Into<String>>) -> Trace {
         Trace { inputs: Some(names.into_iter().map(Into::into).collect()), ..self }
     }
 
     /// Names the outputs.
-    pub fn outputs(self, names: impl IntoIterator<Item = impl Into<String>>) -> Trace {
+    pub fn output_names(self, names: impl IntoIterator<Item = impl Into<String>>) -> Trace {
         Trace { outputs: Some(names.into_iter().map(Into::into).collect()), ..self }
     }
 
     /// Gives the input of this name exactly the shape of its example, with no open batch size.
-    pub fn fixed(mut self, input: impl Into<String>) -> Trace {
+    pub fn fixed_input(mut self, input: impl Into<String>) -> Trace {
         self.fixed.push(input.into());
         self
     }
@@ -81,7 +81,8 @@ impl Trace {
 ///
 /// The first dimension is the batch, and all other sizes are fixed. The model holds a copy of the
 /// weights as they are now. To find the sizes that follow the batch size, `forward` is called three
-/// times: on the example, and on two other numbers of its samples, at most five.
+/// times: on the example, and on two other numbers of its samples, at most five. Code that would act
+/// differently only at other batch sizes goes unseen.
 ///
 /// # Errors
 /// If `forward` reads a value that depends on its input (with [`item`](Tensor::item), say), uses a
@@ -101,7 +102,8 @@ pub fn trace(
 /// use faltung_graph::{Trace, trace_with};
 ///
 /// let (x, gain) = (Tensor::randn([2, 4])?, Tensor::ones([4])?);
-/// let options = Trace::new().inputs(["x", "gain"]).fixed("gain").outputs(["scaled", "total"]);
+/// let options = Trace::new().input_names(["x", "gain"]).fixed_input("gain");
+/// let options = options.output_names(["scaled", "total"]);
 /// let model = trace_with(&[&x, &gain], options, |inputs| {
 ///     let scaled = inputs[0].mul(&inputs[1])?;
 ///     Ok(vec![scaled.clone(), scaled.sum(1)?])
@@ -193,7 +195,7 @@ fn open_inputs(examples: &[&Tensor], names: &[String], fixed: &[String]) -> Resu
         .collect())
 }
 
-/// The example's own size comes first. Without a batch, the runs can still reveal random numbers.
+/// The example's own size comes first. Without a batch, the runs can still reveal changing state.
 fn batch_sizes(examples: &[&Tensor], is_open: &[bool]) -> Result<PerRun<usize>> {
     let open = examples.iter().zip(is_open).filter(|(_, is_open)| **is_open);
     let sizes = Vec::from_iter(open.map(|(example, _)| example.shape()[0]));

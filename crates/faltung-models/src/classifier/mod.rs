@@ -228,6 +228,7 @@ impl Classifier {
 
     /// All classes for one picture's `logits`, a row of what [`forward`](Classifier::forward) gives,
     /// with the most likely first.
+    #[doc(hidden)]
     pub fn predictions(&self, logits: &Tensor) -> Result<Vec<Prediction>> {
         let (shape, classes) = (logits.shape(), self.labels.len());
         ensure!(

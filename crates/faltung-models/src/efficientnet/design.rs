@@ -160,7 +160,8 @@ impl Design {
         let (family, scale) = numbered(name)?;
         let mut design = Design::scaled(32, B0, scale, round_channels);
         if family == "lite" {
-            // It has no gates, and neither end of the network grows.
+            // EfficientNet-Lite has no squeeze-and-excitation, and does not scale its stem, its head
+            // or the depth of its first and last stages.
             design.stages.iter_mut().flatten().for_each(|row| row.has_gate = false);
             (design.stages[0][0].repeats, design.stages[B0.len() - 1][0].repeats) = (1, 1);
             design = Design { stem: 32, features: 1280, activation: Activation::Relu6, ..design };

@@ -109,9 +109,9 @@ impl Attention {
         let shape = (x.size(0)?, x.size(1)?, self.heads, -1);
         let [queries, keys, values] = [&self.q_proj, &self.k_proj, &self.v_proj]
             .map(|layer| layer.forward(x)?.reshape(shape)?.transpose(1, 2));
-        let scale = ((x.size(2)? / self.heads.max(1)) as f64).powf(-0.5);
-        let weights = queries?.mul(scale)?.matmul(&keys?.transpose(2, 3)?)?.softmax(-1)?;
-        self.out_proj.forward(&weights.matmul(&values?)?.transpose(1, 2)?.flatten(2, 3)?)
+        let options = faltung::Attention::new();
+        let heads = queries?.scaled_dot_product_attention(&keys?, &values?, options)?;
+        self.out_proj.forward(&heads.transpose(1, 2)?.flatten(2, 3)?)
     }
 }
 

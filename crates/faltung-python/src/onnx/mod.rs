@@ -53,9 +53,9 @@ impl Graph {
         fixed: Vec<String>,
         properties: BTreeMap<String, String>,
     ) -> PyResult<Graph> {
-        let options = inputs.into_iter().fold(Trace::new().foreign(), Trace::inputs);
-        let options = outputs.into_iter().fold(options, Trace::outputs);
-        let options = fixed.into_iter().fold(options, Trace::fixed);
+        let options = inputs.into_iter().fold(Trace::new().foreign(), Trace::input_names);
+        let options = outputs.into_iter().fold(options, Trace::output_names);
+        let options = fixed.into_iter().fold(options, Trace::fixed_input);
         let options =
             properties.into_iter().fold(options, |own, (key, value)| own.property(key, value));
         let call = |inputs: &[faltung::Tensor]| {

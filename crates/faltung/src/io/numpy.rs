@@ -97,7 +97,7 @@ pub(super) fn read_archive(archive: &mut ZipArchive<impl Read + Seek>) -> Result
     }
     let entry = |file: &String| match file.strip_suffix(".npy") {
         Some(name) => Ok((name.to_owned(), about(name, || read(member(archive, file)?))?)),
-        None => Ok((file.clone(), Entry::Skipped("a file that is no array".into()))),
+        None => Ok((file.clone(), Entry::Skipped("a file that is not an array".into()))),
     };
     names.iter().map(entry).collect()
 }

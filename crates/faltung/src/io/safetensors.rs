@@ -41,7 +41,7 @@ pub(super) fn read(mut file: impl Read) -> Result<(Entries, Notes)> {
     ensure!(
         len <= json::MAX_BYTES,
         Format,
-        "it is no safetensors file, or its header is over 100 MB"
+        "it is not a safetensors file, or its header is over 100 MB"
     );
     let text = read_bytes(&mut file, len)?;
     json::check(&text)?;

@@ -19,6 +19,7 @@ use crate::{Activation, Tensor};
 
 /// Which variance Kaiming's initialisation keeps from layer to layer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Fan {
     /// That of the activations, in the forward pass.
     In,

@@ -107,6 +107,12 @@ impl Tensor {
 
     fn split_evenly(&self, size: usize, count: usize, dim: isize) -> Result<Vec<Tensor>> {
         ensure!(count <= MAX_PIECES, Argument, "it gives at most {MAX_PIECES} pieces, not {count}");
+        if trace::is_traced(self) {
+            // Slices keep the size of a piece as it was given, even where this batch is smaller.
+            return (0..count)
+                .map(|piece| self.slice(dim, piece * size..(piece + 1) * size))
+                .collect();
+        }
         let total = self.size(dim)?;
         self.split_sizes(
             Vec::from_iter((0..count).map(|piece| size.min(total - piece * size))),

@@ -38,9 +38,11 @@ mod scatter;
 mod sequence;
 mod slice;
 mod slope;
+mod softmax;
 mod sort;
 mod spectrum;
 mod statistics;
+mod stft;
 mod traced;
 mod trigonometry;
 mod unary;
@@ -61,7 +63,7 @@ pub use pool::Pool;
 pub use resize::{Interpolation, Resize};
 pub use sample::{GridPadding, GridSample};
 pub use scatter::Combine;
-pub use spectrum::Stft;
+pub use stft::Stft;
 
 use crate::{Tensor, is_grad_enabled};
 

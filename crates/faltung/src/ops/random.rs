@@ -199,6 +199,7 @@ fn draw_floats(distribution: Distribution, shape: &[usize], options: Create) -> 
 }
 
 pub(super) fn draw(distribution: Distribution, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+    crate::trace::note_draw();
     let key = context::generator(Generator::next_key);
     Ok(Tensor::from_array(context::cpu()?.random(distribution, key, dtype, shape)?, Device::cpu()))
 }

@@ -52,7 +52,7 @@ impl GridSample {
     }
 
     /// Sets what lies outside the input.
-    pub fn padding(self, padding: GridPadding) -> GridSample {
+    pub fn padding_mode(self, padding: GridPadding) -> GridSample {
         GridSample { padding, ..self }
     }
 

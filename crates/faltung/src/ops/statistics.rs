@@ -117,7 +117,12 @@ impl Tensor {
         let ([_, variance], count) =
             (moments(input, &dims.mask(self.rank())?)?, shapes.count as f64);
         let freedom = (count - correction).max(0.0);
-        Record::new("var", &shapes.shaped(&variance.mul(count / freedom)?)?)
+        // A trace can follow whole numbers that grow with the batch size, but not their quotient.
+        let corrected = match crate::trace::is_traced(self) {
+            true => variance.mul(count)?.div(freedom)?,
+            false => variance.mul(count / freedom)?,
+        };
+        Record::new("var", &shapes.shaped(&corrected)?)
             .input(input, [input], move |grad, [x]| {
                 x.sub(x.mean(keep(dims.clone()))?)?.mul(shapes.spread(&grad.mul(2.0 / freedom)?)?)
             })
@@ -189,15 +194,27 @@ impl Tensor {
         })
     }
 
-    /// The cosine of the angle between the two tensors' lines along `dim`. A norm counts as at least
-    /// `eps`.
+    /// The cosine of the angle between the two tensors' lines along `dim`.
     ///
     /// ```
     /// # use faltung::*;
-    /// assert_eq!(Tensor::new([[2., 0.]])?.cosine_similarity(&Tensor::new([[-3., 0.]])?, 1, 1e-8)?, [-1.]);
+    /// assert_eq!(Tensor::new([2., 0.])?.cosine_similarity(&Tensor::new([-3., 0.])?, 0)?, -1.);
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn cosine_similarity(&self, other: &Tensor, dim: isize, eps: f64) -> Result<Tensor> {
+    pub fn cosine_similarity(&self, other: &Tensor, dim: isize) -> Result<Tensor> {
+        self.cosine_similarity_with(other, dim, 1e-8)
+    }
+
+    /// [`cosine_similarity`](Tensor::cosine_similarity) where a norm counts as at least `eps`, and
+    /// not 1e-8.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let x = Tensor::new([1., 0.])?;
+    /// assert_eq!(x.cosine_similarity_with(&x, 0, 2.)?, 0.25);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn cosine_similarity_with(&self, other: &Tensor, dim: isize, eps: f64) -> Result<Tensor> {
         named("cosine_similarity", || {
             let shape = faltung_core::broadcast_shapes(self.shape(), other.shape())?;
             let unit = |x: &Tensor| x.expanded(&shape)?.normalize_with(2.0, dim, eps);

@@ -7,6 +7,7 @@
 
 mod op;
 
+use std::cell::Cell;
 use std::panic::Location;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -17,6 +18,8 @@ use crate::{Tensor, is_grad_enabled};
 
 const NOT_RECORDED: &str = "a trace cannot record this operation, nor save it as ONNX";
 const READ_DIRECTLY: &str = "the function reads the elements of a tensor that depends on its input";
+const DREW_RANDOM: &str = "the function draws random numbers, which a trace would take for \
+                           constants. Is a layer still in training mode?";
 
 /// The operations of one call of a function. Once it is dropped, its tensors are ordinary ones.
 pub struct Tape(Arc<Shared>);
@@ -25,6 +28,11 @@ struct Shared {
     /// `None` once the tape is dropped.
     state: Mutex<Option<State>>,
     is_for_rust: bool,
+}
+
+thread_local! {
+    /// Whether this thread has drawn random numbers since its latest trace got an input.
+    static HAS_DRAWN: Cell<bool> = const { Cell::new(false) };
 }
 
 #[derive(Default)]
@@ -55,6 +63,10 @@ impl Shared {
 
     fn operand(self: &Arc<Shared>, tensor: &Tensor) -> Result<Operand> {
         match mark(tensor) {
+            // Another library's memory may change before the graph is written.
+            None if tensor.array().buffer.is_borrowed() => {
+                tensor.deep_clone().map(Operand::Constant)
+            }
             None => Ok(Operand::Constant(tensor.clone())),
             Some(mark) if Arc::ptr_eq(&mark.tape, self) => Ok(Operand::Node(mark.node)),
             Some(_) => Err(self.fail(
@@ -79,6 +91,7 @@ impl Tape {
 
     /// Makes `value` the traced input with this index.
     pub fn input(&self, index: usize, value: &Tensor) -> Tensor {
+        HAS_DRAWN.set(false);
         let mut value = value.detach();
         value.fix_dtype();
         self.0.push(Op::Input(index), Vec::new(), value)
@@ -87,6 +100,9 @@ impl Tape {
     /// Takes the nodes, in the order in which they ran, and tells where the `outputs` come from.
     pub fn finish(&self, outputs: &[Tensor]) -> Result<(Vec<Node>, Vec<Operand>)> {
         let outputs = outputs.iter().map(|own| self.0.operand(own)).collect::<Result<_>>()?;
+        if HAS_DRAWN.get() {
+            self.0.fail(DREW_RANDOM);
+        }
         let State { nodes, failure } = self.0.state().replace(State::default()).unwrap_or_default();
         failure.map_or(Ok((nodes, outputs)), Err)
     }
@@ -174,6 +190,12 @@ pub(crate) fn refuse(tensors: &[&Tensor]) -> Result<()> {
 #[inline]
 pub(crate) fn note_access(tensor: &Tensor) {
     _ = refuse_because(&[tensor], READ_DIRECTLY);
+}
+
+/// For each draw of random numbers. A trace that is under way on this thread fails when it ends.
+#[inline]
+pub(crate) fn note_draw() {
+    HAS_DRAWN.set(true);
 }
 
 /// Fails if the tensor is traced, since the caller is about to read its elements on the host.

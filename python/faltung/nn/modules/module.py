@@ -135,7 +135,7 @@ class Module:
         self._register(self._parameters, Parameter, name, param)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
-        """Adds state that is no parameter. `state_dict` has it if it is `persistent`."""
+        """Adds state that is not a parameter. `state_dict` has it if it is `persistent`."""
         self._register(self._buffers, Tensor, name, tensor)
         self._non_persistent_buffers_set.discard(name)
         self._non_persistent_buffers_set.update(() if persistent else [name])

@@ -51,7 +51,7 @@ def _normalise(layer: Any, input: Tensor) -> Any:
     return cumulative_batch_norm(input, *tensors, layer.num_batches_tracked, layer.eps)
 
 
-# These are no closures, since Dynamo would look for their cells on the functions that they replace.
+# These must not be closures: Dynamo would look for their cells on the functions they replace.
 def _in_pytorch(self: Any, input: Tensor) -> Any:
     return _normalise(self, input) if _is_cumulative(self) else _ORIGINALS["torch"](self, input)
 
@@ -64,7 +64,7 @@ def _in_timm(self: Any, x: Tensor) -> Any:
 
 
 def _replace(library: str, original: Any, replacement: Callable[..., Any]) -> None:
-    # Dynamo would replace a call of the original itself once more, so that is copied.
+    # The replacement calls a copy, since Dynamo would replace a call of the original again.
     if original.__closure__ is None and original.__defaults__ is None:
         _ORIGINALS[library] = types.FunctionType(original.__code__, original.__globals__)
         original._torchdynamo_inline = replacement

@@ -203,7 +203,7 @@ def _check_values(node: fx.Node) -> None:
                 raise Refusal(obstacle)
         is_shape = isinstance(value(own), torch.Size)
         if not (facts.tensors(own) or is_shape or isinstance(value(own), facts.NUMBERS)):
-            raise Refusal("it has an operand that is no tensor or number")
+            raise Refusal("it has an operand that is not a tensor or a number")
     if not results or any(result.dtype not in facts.FLOATS for result in results):
         raise Refusal("its result is not of floats")
 

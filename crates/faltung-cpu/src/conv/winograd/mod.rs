@@ -17,6 +17,7 @@ mod fused;
 mod nonfused;
 mod scheme;
 mod stages;
+mod toom_cook;
 mod transform;
 mod weight_grad;
 mod weights;

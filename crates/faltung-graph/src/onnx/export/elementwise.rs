@@ -18,6 +18,8 @@ pub(super) fn map(
     let wide = match dtype {
         DType::Bool if !is_logic => DType::I32,
         DType::U8 if function != Map::Copy => DType::I32,
+        // A plain number keeps its range and precision beside 16-bit floats.
+        DType::F16 | DType::BF16 if function != Map::Copy => DType::F32,
         _ => dtype,
     };
     let mut operands = Vec::new();

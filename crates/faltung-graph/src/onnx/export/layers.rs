@@ -2,7 +2,7 @@
 
 use faltung::internal::trace::Statistics;
 use faltung::{DType, GridPadding, Interpolation, Result, Tensor};
-use faltung_core::{Axis, Reduce, bail};
+use faltung_core::{Axis, Reduce, bail, ensure};
 
 use super::shape::pads;
 use super::writer::{Name, Setting, Writer};
@@ -130,6 +130,24 @@ pub(super) fn window(axes: &[Axis]) -> [(&'static str, Setting); 4] {
     attributes(axes, padding)
 }
 
+pub(super) fn max_pool(writer: &mut Writer<'_>, step: &Step, axes: &[Axis]) -> Result<Name> {
+    if axes.iter().all(|axis| padding(axis).iter().all(|&end| end < axis.kernel as isize)) {
+        return writer.simple("MaxPool", step, window(axes));
+    }
+    // ONNX Runtime refuses a padding that reaches the kernel's size, which dilation allows.
+    let ends = Vec::from_iter(axes.iter().rev().map(padding));
+    let lowest =
+        writer.number(if step.dtype.is_float() { f64::NEG_INFINITY } else { 0.0 }, step.dtype)?;
+    ensure!(
+        step.dtype.is_float() || step.dtype == DType::U8,
+        Unsupported,
+        "ONNX pools only floats and bytes"
+    );
+    let operands = [writer.value(&step.inputs[0], step.dtype)?, pads(writer, step, &ends)?, lowest];
+    let padded = writer.node("Pad", &operands, []);
+    Ok(writer.node("MaxPool", &[padded], attributes(axes, |_| [0; 2])))
+}
+
 pub(super) fn conv(
     writer: &mut Writer<'_>,
     step: &Step,
@@ -186,7 +204,7 @@ pub(super) fn resize(
     let (from, to) = (writer.traced.shapes(source)[0], &step.shapes[0]);
     // Factors need no batch size. A power of two is exact, and so gives the right size everywhere.
     let is_exact =
-        |(from, to): (&usize, &usize)| to.is_multiple_of(*from) && (to / from).is_power_of_two();
+        |(from, to): (&usize, &usize)| *from > 0 && to % from == 0 && (to / from).is_power_of_two();
     if from.iter().zip(to).all(is_exact) {
         let factors = Vec::from_iter(from.iter().zip(to).map(|(from, to)| (to / from) as f32));
         inputs.push(writer.tensor(&Tensor::new(factors)?)?);

@@ -108,7 +108,7 @@ fn write_step(writer: &mut Writer<'_>, step: &Step, interface: &Interface<'_>) -
             layers::conv(writer, step, axes, groups)
         }
         Op::Conv { ref axes, groups, .. } => layers::conv_transpose(writer, step, axes, groups),
-        Op::MaxPool(ref axes) => writer.simple("MaxPool", step, layers::window(axes)),
+        Op::MaxPool(ref axes) => layers::max_pool(writer, step, axes),
         Op::AvgPool(ref axes) => {
             let attributes =
                 layers::window(axes).into_iter().chain([("count_include_pad", true.into())]);

@@ -1,10 +1,13 @@
 //! Operations that move elements.
 
 use faltung::{DType, PadMode, Result, Tensor};
-use faltung_core::bail;
+use faltung_core::{bail, ensure};
 
 use super::writer::{Name, Setting, Writer};
-use crate::trace::{PerRun, Step};
+use crate::trace::{PerRun, Source, Step};
+
+/// From this magnitude on, the end of a slice stands for the end of the dimension.
+const OPEN_END: u64 = i32::MAX as u64;
 
 fn shapes(step: &Step) -> PerRun<&[usize]> {
     step.shapes.each_ref().map(|shape| &**shape)
@@ -57,6 +60,22 @@ pub(super) fn slice(
     dim: usize,
     stride: isize,
 ) -> Result<Name> {
+    // Until a run reaches a fixed end, the slice seems to grow with the batch for ever.
+    let sizes = writer.traced.shapes(&step.inputs[0]).map(|shape| shape[dim] as u64);
+    let largest = sizes.into_iter().max().unwrap_or(0);
+    for end in &step.inputs[1..] {
+        let Source::Constant(values) = end else { continue };
+        let ends = values.each_ref().map(|own| own.item::<i64>().map_or(0, i64::unsigned_abs));
+        ensure!(
+            sizes == [largest; 3]
+                || ends != [ends[0]; 3]
+                || !(largest..OPEN_END).contains(&ends[0]),
+            Unsupported,
+            "it cuts at {} a dimension that grows with the batch, but only to {largest} in this \
+             trace; give an example with more samples, or name the input as fixed",
+            ends[0]
+        );
+    }
     let inputs = [
         first(writer, step)?.0,
         writer.value(&step.inputs[1], DType::I64)?,
@@ -115,7 +134,13 @@ pub(super) fn indexed(
 ) -> Result<Name> {
     let dtypes = [step.dtype, DType::I64, step.dtype];
     let inputs = step.inputs.iter().zip(dtypes).map(|(source, dtype)| writer.value(source, dtype));
-    let inputs = inputs.collect::<Result<Vec<_>>>()?;
+    let mut inputs = inputs.collect::<Result<Vec<_>>>()?;
+    if let Source::Step(_) = step.inputs[1] {
+        // ONNX counts a negative index from the end. It must fail, as it does outside a trace.
+        let [zero, beyond] = [0.0, OPEN_END as f64].map(|own| writer.number(own, DType::I64));
+        let is_negative = writer.node("Less", &[inputs[1].clone(), zero?], []);
+        inputs[1] = writer.node("Where", &[is_negative, beyond?, inputs[1].clone()], []);
+    }
     let reduction = reduction.map(|kind| ("reduction", Setting::Text(kind)));
     Ok(writer.node(operator, &inputs, reduction.into_iter().chain([("axis", dim.into())])))
 }

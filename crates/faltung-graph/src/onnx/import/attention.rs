@@ -136,7 +136,7 @@ impl Softmax {
 }
 
 fn linear_attention(node: &mut Node) -> Result<Ids> {
-    // It only tunes other runtimes.
+    // The chunk size affects other runtimes' speed, and not the result.
     node.ignore(&["chunk_size"]);
     let (query_heads, key_heads) =
         (node.count("q_num_heads", None)?, node.count("kv_num_heads", None)?);

@@ -206,7 +206,8 @@ fn hard_sigmoid(node: &mut Node) -> Result<Ids> {
         let (x, number) = (node.input(0), node.scalar(factor)?);
         Ok(if factor as f32 == 1.0 { x } else { node.emit(Op::Binary(Binary::Mul), &[x, number]) })
     };
-    // The two usual ramps become PyTorch's, whose slope is a sixth. A layer before absorbs the factor.
+    // The usual slopes, 0.2 and 1/6, become PyTorch's `hardsigmoid` of a scaled input. A later pass
+    // folds that scale into the layer before.
     if offset == 0.5 && [0.2, 1.0 / 6.0].iter().any(|usual| (slope - usual).abs() < 1e-6) {
         let x = scaled(node, 6.0 * slope)?;
         node.set_input(0, x);

@@ -40,7 +40,7 @@ pub(super) fn window(node: &mut Node) -> Result<Window> {
 }
 
 pub(super) fn convolution(node: &mut Node, transposed: Option<Transposed>) -> Result<Op> {
-    // The weight has it too.
+    // It only repeats the weight's shape.
     node.ignore(&["kernel_shape"]);
     let (window, groups) = (window(node)?, node.count("group", Some(1))?);
     Ok(Op::Conv(Box::new(Convolution {

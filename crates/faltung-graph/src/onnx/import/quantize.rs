@@ -144,7 +144,7 @@ fn integer_conv(node: &mut Node, [x, x_zero, weight, weight_zero]: [usize; 4]) -
     let operands = [centred(node, [x, x_zero], 1), centred(node, [weight, weight_zero], 0)];
     let op = convolution(node, None)?;
     let sums = node.push(op, &operands, &[Element::DOUBLE])[0];
-    // Winograd's algorithm leaves an error far below one half.
+    // The error in `f64` is far below one half, so rounding gives the exact integer sum.
     Ok(node.step(Element::DOUBLE, &[sums], |args| args.tensor(0)?.round()))
 }
 

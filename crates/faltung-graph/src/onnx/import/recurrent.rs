@@ -52,7 +52,7 @@ fn lstm(node: &mut Node) -> Result<Ids> {
 }
 
 fn recurrent(node: &mut Node, cell: Cell, defaults: &[&str]) -> Result<Ids> {
-    // The weights have it too.
+    // It only repeats a size of the weights.
     node.ignore(&["hidden_size"]);
     let directions: [(_, &[_]); 3] =
         [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];

@@ -36,7 +36,7 @@ fn grid_sample(node: &mut Node) -> Result<Ids> {
     ];
     let options = GridSample::new()
         .mode(node.choice("mode", &modes)?)
-        .padding(node.choice("padding_mode", &paddings)?)
+        .padding_mode(node.choice("padding_mode", &paddings)?)
         .align_corners(node.flag("align_corners", false)?);
     node.call(move |args| {
         let x = args.tensor(0)?;
@@ -45,7 +45,7 @@ fn grid_sample(node: &mut Node) -> Result<Ids> {
 }
 
 fn deform_conv(node: &mut Node) -> Result<Ids> {
-    // The shapes of the weight and of the offsets have these too.
+    // These only repeat sizes of the weight and of the offsets.
     node.ignore(&["kernel_shape", "offset_group"]);
     let (window, groups) = (window(node)?, node.count("group", Some(1))?);
     node.call(move |args| {

@@ -152,7 +152,7 @@ impl Checkpoint {
         in_file("Checkpoint::load", path, || {
             let (entries, notes) = safetensors::read(open(path)?)?;
             let (Some(version), Some(random)) = (notes.get(MARK), notes.get(RANDOM)) else {
-                bail!(Format, "it holds tensors, but is no checkpoint; read it with io::load");
+                bail!(Format, "it holds tensors, but is not a checkpoint; read it with io::load");
             };
             ensure!(
                 version.parse() == Ok(VERSION),

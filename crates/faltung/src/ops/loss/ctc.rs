@@ -3,24 +3,46 @@
 use faltung_core::{DType, Result, bail, ensure};
 
 use crate::ops::{named, same_floats};
-use crate::{PadMode, Tensor};
+use crate::{Loss, PadMode, Reduction, Tensor};
 
 /// Stands for the logarithm of zero, at which gradients would be NaN.
 const IMPOSSIBLE: f64 = -1e30;
 
 impl Tensor {
-    /// The negative log-likelihood of each sample's `labels`, for log-probabilities
-    /// `[time, batch, class]` of which each sample has its `lengths`. It is infinite if a sample is
-    /// too short for its labels, and then has no gradient.
+    /// The negative log-likelihood of each sample's `labels` over their number, averaged over the
+    /// batch. These are log-probabilities `[time, batch, class]`, of which each sample has its
+    /// `lengths`. Class 0 is the blank. A sample that is too short for its labels has an infinite
+    /// loss, and no gradient.
     ///
     /// ```
     /// # use faltung::*;
     /// let logs = Tensor::new([[[-1., -2.]], [[-3., -4.]]])?;
-    /// assert_eq!(logs.ctc_loss(&[&[]], &[2], 0)?, [4.]);
+    /// assert_eq!(logs.ctc_loss(&[&[]], &[2])?, 4.);
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn ctc_loss(&self, labels: &[&[i64]], lengths: &[usize], blank: usize) -> Result<Tensor> {
+    pub fn ctc_loss(&self, labels: &[&[i64]], lengths: &[usize]) -> Result<Tensor> {
+        self.ctc_loss_with(labels, lengths, 0, Loss::new())
+    }
+
+    /// [`ctc_loss`](Tensor::ctc_loss) with another blank and another reduction. Only the mean
+    /// divides by the number of labels.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let logs = Tensor::new([[[-1., -2.]], [[-3., -4.]]])?;
+    /// let each = Loss::new().reduction(Reduction::None);
+    /// assert_eq!(logs.ctc_loss_with(&[&[]], &[2], 1, each)?, [6.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn ctc_loss_with(
+        &self,
+        labels: &[&[i64]],
+        lengths: &[usize],
+        blank: usize,
+        options: Loss,
+    ) -> Result<Tensor> {
         named("ctc_loss", || {
+            options.takes_only(&[])?;
             same_floats([("input", self)])?;
             let &[steps, batch, classes] = self.shape() else {
                 bail!(Shape, "the input must be [time, batch, class], but is {:?}", self.shape())
@@ -72,9 +94,12 @@ impl Tensor {
                 labels.iter().flat_map(|own| [0, 1].map(|extra| 2 * own.len() as i64 + extra));
             let ends = place(Tensor::new(Vec::from_iter(ends))?)?;
             let losses = paths.pad_with([1, 0], never)?.gather(1, &ends)?.logsumexp(1)?.neg()?;
-            losses
-                .masked_fill(&losses.gt(-IMPOSSIBLE / 2.0)?, f64::INFINITY)?
-                .to_dtype(self.dtype())
+            let mut losses = losses.masked_fill(&losses.gt(-IMPOSSIBLE / 2.0)?, f64::INFINITY)?;
+            if options.reduction == Reduction::Mean {
+                let counts = Vec::from_iter(labels.iter().map(|own| own.len().max(1) as i64));
+                losses = losses.div(Tensor::new(counts)?.to_device(self.device())?)?;
+            }
+            options.reduce(losses)?.to_dtype(self.dtype())
         })
     }
 }

@@ -127,16 +127,28 @@ impl Tensor {
         named("l1_loss", || self.distance(target, &options, Tensor::abs))
     }
 
-    /// Half the squared difference over `beta` where the difference is below `beta`, and elsewhere
-    /// its magnitude less half of `beta`.
+    /// The mean of half the squared difference where the difference is below 1, and elsewhere of
+    /// its magnitude less one half.
     ///
     /// ```
     /// # use faltung::*;
-    /// let (x, target) = (Tensor::new([0.5, 3.])?, Tensor::new([0., 0.])?);
-    /// assert_eq!(x.smooth_l1_loss(&target, 1., Loss::new().reduction(Reduction::None))?, [0.125, 2.5]);
+    /// assert_eq!(Tensor::new([1., 3.])?.smooth_l1_loss(&Tensor::new([0., 0.])?)?, 1.5);
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn smooth_l1_loss(&self, target: &Tensor, beta: f64, options: Loss) -> Result<Tensor> {
+    pub fn smooth_l1_loss(&self, target: &Tensor) -> Result<Tensor> {
+        self.smooth_l1_loss_with(target, 1.0, Loss::new())
+    }
+
+    /// [`smooth_l1_loss`](Tensor::smooth_l1_loss) with another reduction, that turns from quadratic
+    /// to linear at a difference of `beta`.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let (x, each) = (Tensor::new([1., 3.])?, Loss::new().reduction(Reduction::None));
+    /// assert_eq!(x.smooth_l1_loss_with(&Tensor::new([0., 0.])?, 2., each)?, [0.25, 2.]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn smooth_l1_loss_with(&self, target: &Tensor, beta: f64, options: Loss) -> Result<Tensor> {
         named("smooth_l1_loss", || {
             ensure!(beta >= 0.0, Argument, "beta must not be negative, but it is {beta}");
             self.distance(target, &options, |difference| {
@@ -147,16 +159,27 @@ impl Tensor {
         })
     }
 
-    /// The Kullback-Leibler divergence `target * (log(target) - self)` of log-probabilities from
-    /// probabilities. A probability of zero adds nothing.
+    /// The mean over all elements of `target * (log(target) - self)`, for log-probabilities and
+    /// target probabilities. A probability of zero adds nothing.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// assert_eq!(Tensor::new([-2., -9.])?.kl_div(&Tensor::new([1., 0.])?)?, 1.);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn kl_div(&self, target: &Tensor) -> Result<Tensor> {
+        self.kl_div_with(target, Loss::new())
+    }
+
+    /// [`kl_div`](Tensor::kl_div) with another reduction. The sum is the Kullback-Leibler divergence.
     ///
     /// ```
     /// # use faltung::*;
     /// let (logs, target) = (Tensor::new([-2., -9.])?, Tensor::new([1., 0.])?);
-    /// assert_eq!(logs.kl_div(&target, Loss::new().reduction(Reduction::Sum))?, 2.);
+    /// assert_eq!(logs.kl_div_with(&target, Loss::new().reduction(Reduction::Sum))?, 2.);
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn kl_div(&self, target: &Tensor, options: Loss) -> Result<Tensor> {
+    pub fn kl_div_with(&self, target: &Tensor, options: Loss) -> Result<Tensor> {
         named("kl_div", || {
             let logs = target.masked_fill(&target.eq(0)?, 1)?.log()?;
             self.distance(&logs, &options, |difference| difference.mul(target)?.neg())

@@ -268,15 +268,23 @@ impl Tensor {
     fn traced_resize(&self, options: &Resize, targets: &[(usize, Option<f64>)]) -> Result<Tensor> {
         let (Resize { mode, align_corners, antialias, .. }, sizes) =
             (options.clone(), &self.shape()[2..]);
-        let is_usual = |(&(to, factor), &from): (&(usize, Option<f64>), &usize)| {
-            factor.is_none_or(|factor| from as f64 * factor == to as f64)
-                && match mode {
-                    Interpolation::Nearest => to.is_multiple_of(from),
-                    Interpolation::Linear => !antialias && to > 1,
-                    _ => false,
-                }
+        // For some whole factors, such as 41, PyTorch's rounding moves the edges between pixels.
+        let repeats_evenly = |axis: usize, times: usize| {
+            let rows = matrix(options, sizes, targets, axis, self.dtype());
+            (0..rows.rows()).all(|row| rows.row(row)[0].0 == row / times)
         };
-        if targets.iter().zip(sizes).all(is_usual) {
+        let is_usual =
+            |(axis, (&(to, factor), &from)): (usize, (&(usize, Option<f64>), &usize))| {
+                factor.is_none_or(|factor| from as f64 * factor == to as f64)
+                    && match mode {
+                        Interpolation::Nearest => {
+                            to.is_multiple_of(from) && repeats_evenly(axis, to / from)
+                        }
+                        Interpolation::Linear => !antialias && to > 1,
+                        _ => false,
+                    }
+            };
+        if targets.iter().zip(sizes).enumerate().all(is_usual) {
             let resize = |x: &[Tensor]| x[0].resized(options, targets);
             return trace::record(Op::Resize { mode, align_corners }, &[self], &resize);
         }
