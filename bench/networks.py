@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -22,6 +23,8 @@ import onnxruntime
 import timm
 import torch
 from timm.models._hub import save_for_hf
+
+from ratios import summary
 
 NETWORKS = [
     "resnet18",
@@ -54,8 +57,8 @@ def median_call(call: Callable[[], float]) -> float:
 
 def measure(name: str, program: str, folder: Path, options: argparse.Namespace) -> list[float]:
     """The seconds of ONNX Runtime, the folded network and the traced one."""
-    model = timm.create_model(name).eval()
-    x = torch.randn(options.batch, *timm.data.resolve_model_data_config(model)["input_size"])
+    model: Any = timm.create_model(name).eval()
+    x = torch.randn(options.batch, *model.pretrained_cfg["input_size"])
     save_for_hf(model, str(folder), safe_serialization=True)
     torch.onnx.export(model, (x,), folder / "model.onnx", input_names=["x"], verbose=False)
     settings = onnxruntime.SessionOptions()
@@ -94,11 +97,15 @@ def main() -> None:
     options, program = parser.parse_args(), build()
     print("| network | ONNX Runtime, ms | folded, ms | ratio | traced, ms | ratio |")
     print("|---|---|---|---|---|---|")
+    ratios = []
     for name in options.networks:
         with tempfile.TemporaryDirectory() as folder:
             peer, *own = measure(name, program, Path(folder), options)
         cells = " | ".join(f"{1e3 * seconds:.2f} | {peer / seconds:.2f}" for seconds in own)
         print(f"| `{name}` | {1e3 * peer:.2f} | {cells} |", flush=True)
+        ratios.append([peer / seconds for seconds in own])
+    for form, column in zip(["folded", "traced"], zip(*ratios)):
+        print(f"{form}: {summary(column)}")
 
 
 if __name__ == "__main__":

@@ -157,5 +157,8 @@ test("the command's report fits a phone, and asks for no other file", async (t) 
   assert.match(await page.locator("figcaption").innerText(), /Predicted dark.*light.*<i>long/s);
   assert.ok(await page.locator("img").evaluate((picture) => picture.naturalWidth > 0));
   assert.ok(!(await scrollsSideways(page)));
-  assert.deepEqual(requests.filter((url) => !url.startsWith("data:")), [address]);
+  assert.deepEqual(
+    requests.filter((url) => !url.startsWith("data:")),
+    [address],
+  );
 });

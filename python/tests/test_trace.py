@@ -137,7 +137,7 @@ FUNCTIONS = {
         F.unfold(x, 3, padding=1),
     ],
     "parts": lambda x: [x[:, 1], x[..., ::2], x[:, -2:, 1:-1], *x.chunk(2, 1), *x.unbind(2)],
-    "parts of the batch": lambda x: [x[0], x[-1], x[:8], x[1:], x[-3:], x.flip(0)],
+    "parts of the batch": lambda x: [x[0], x[-1], x[:3], x[1:], x[-3:], x.flip(0)],
     "indices": lambda x: [
         x[:, [3, 0]],
         x[:, [0, 1], [2, 3]],
@@ -374,3 +374,7 @@ def test_an_index_out_of_range_stays_an_error():
 def test_a_part_of_the_batch_may_be_empty():
     traced = ft.jit.trace(lambda x: F.interpolate(x[1:], scale_factor=2), ft.ones(1, 1, 2))
     assert traced(ft.ones(3, 1, 2)).shape == (2, 1, 4)
+
+
+def test_a_larger_example_shows_where_a_slice_ends(tmp_path):
+    check(lambda x: x[:8][-1], tmp_path, (3,), example=9, batches=(1, 8, 12))

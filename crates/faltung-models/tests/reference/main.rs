@@ -197,8 +197,14 @@ fn each_architecture_gives_timms_logits_on_random_weights() -> Result<()> {
     for name in Classifier::ARCHITECTURES.iter().filter(|name| folder.path().join(name).exists()) {
         let path = folder.path().join(name);
         let (model, saved) = (Classifier::load(&path)?, io::load(path.join("x.safetensors"))?);
-        assert_within(1e-4, name, &model.forward(&saved["x"])?, &saved["logits"])?;
-        assert_within(1e-4, name, &model.folded()?.forward(&saved["x"])?, &saved["logits"])?;
+        let (x, exact) = (&saved["x"], &saved["logits"]);
+        // The deepest random networks take timm itself nearly 1e-4 from its result in `f64`.
+        let rounding: f64 = saved["rounded"].sub(exact)?.abs()?.amax(..)?.item()?;
+        let tolerance = f64::max(1e-4, 3.0 * rounding);
+        assert_within(tolerance, name, &model.forward(x)?, exact)?;
+        assert_within(tolerance, name, &model.folded()?.forward(x)?, exact)?;
+        model.to_dtype(DType::F64)?;
+        assert_within(1e-9, "in f64", &model.forward(&x.to_dtype(DType::F64)?)?, exact)?;
         count += 1;
     }
     assert!(count > 40);

@@ -63,9 +63,9 @@ def architectures():
                 norm.momentum = 0.9
         model(x)
         save_for_hf(model.eval(), name, safe_serialization=True)
-        logits = model.double()(x.double())
+        rounded, logits = model(x), model.double()(x.double())
         assert logits.std(0).mean() > 1e-3, f"{name} ignores its input"
-        save_file({"x": x, "logits": logits}, f"{name}/x.safetensors")
+        save_file({"x": x, "logits": logits, "rounded": rounded}, f"{name}/x.safetensors")
 
 
 def random_speech_models():
