@@ -49,7 +49,8 @@ def rust() -> Iterator[str]:
             own = text.split('id="trait-implementations"')[0].partition('id="implementations"')[2]
             items = re.findall(r'<h4 class="code-header">(.*?)</h4>', own, re.S)
             items += re.findall(r'<h3 class="code-header">(.*?)</h3>', text, re.S)
-            lines = {plain(item) for item in items}
+            # The value of a constant is not promised.
+            lines = {re.sub(r"^(pub const \w+: .*?) = .*", r"\1", plain(item)) for item in items}
             # Compilers differ in these traits, on which no program relies.
             noise = re.compile(r"\b(Freeze|\w*Unpin|\w*UnwindSafe|StructuralPartialEq) for")
             yield from (f"{name}: {line}" for line in sorted(lines) if not noise.search(line))

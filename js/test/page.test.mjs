@@ -156,6 +156,8 @@ test("the command's report fits a phone, and asks for no other file", async (t) 
   assert.deepEqual(await page.locator(".matrix tbody td").allInnerTexts(), ["5", "", "1", "5"]);
   assert.match(await page.locator("figcaption").innerText(), /Predicted dark.*light.*<i>long/s);
   assert.ok(await page.locator("img").evaluate((picture) => picture.naturalWidth > 0));
+  const classes = page.locator(".scrolls").first();
+  assert.ok(await classes.evaluate((table) => table.scrollWidth <= table.clientWidth));
   assert.ok(!(await scrollsSideways(page)));
   assert.deepEqual(
     requests.filter((url) => !url.startsWith("data:")),

@@ -377,4 +377,4 @@ def test_a_part_of_the_batch_may_be_empty():
 
 
 def test_a_larger_example_shows_where_a_slice_ends(tmp_path):
-    check(lambda x: x[:8][-1], tmp_path, (3,), example=9, batches=(1, 8, 12))
+    check(lambda x: x[:8].sum(0), tmp_path, (3,), example=9, batches=(1, 8, 12))

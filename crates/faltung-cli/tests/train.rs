@@ -199,6 +199,10 @@ fn ranks_train_as_one_and_only_the_first_prints() {
     let second = train("2", &["--epochs", "2", "--resume"]);
     let accuracy = second.trim_end().trim_end_matches('%').rsplit(' ').next().unwrap();
     assert!(!second.contains("epoch 1/") && accuracy.parse::<f64>().unwrap() > 75.0, "{second}");
+    let own = folder.path().to_str().unwrap();
+    let frozen = train("2", &["--epochs", "1", "--freeze", "--model", own, "--overwrite"]);
+    let accuracy = frozen.trim_end().trim_end_matches('%').rsplit(' ').next().unwrap();
+    assert!(accuracy.parse::<f64>().unwrap() > 75.0, "{frozen}");
 
     let rank = ["-n", "1", env!("CARGO_BIN_EXE_faltung"), "train"];
     let mut unlike = assert_cmd::Command::new("mpirun");

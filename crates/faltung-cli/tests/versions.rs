@@ -36,7 +36,10 @@ fn resume(checkpoint: &str, epochs: &str) -> Vec<String> {
 fn the_runs_resume() {
     assert_eq!(resume("tests/version1/model/checkpoint.safetensors", "31").len(), 31);
     let rows = resume("tests/version2/checkpoint.safetensors", "4");
-    assert!(rows.len() == 4 && rows[2].starts_with("3,0.003124,0.002537,1.000000,1.000000"), "{rows:?}");
+    assert!(
+        rows.len() == 4 && rows[2].starts_with("3,0.003124,0.002537,1.000000,1.000000"),
+        "{rows:?}"
+    );
 }
 
 #[test]

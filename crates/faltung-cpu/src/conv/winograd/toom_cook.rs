@@ -12,8 +12,6 @@
 //! odd terms, which halves the arithmetic. All loops here have constant bounds and coefficients,
 //! and compile to straight formulas.
 
-#![expect(clippy::needless_range_loop, reason = "constant indices keep the arrays in registers")]
-
 use crate::simd::{Simd, Vector};
 
 pub(super) type Lanes<S> = Vector<f32, S>;
