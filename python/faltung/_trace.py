@@ -67,7 +67,7 @@ def trace(
     at other batch sizes goes unseen.
 
     It is an error if `func` reads a value that depends on its inputs (as `item` and `if x > 0` do),
-    uses a layer in training mode or random numbers, or calls an operation that ONNX lacks.
+    uses a layer in training mode or random numbers, or calls an operation that it cannot export.
     """
     examples: list[Any] = (
         list(example_inputs) if isinstance(example_inputs, tuple | list) else [example_inputs]

@@ -316,7 +316,7 @@ class Streaming(nn.Module):
         (lambda x: x[x > 0], "nonzero: .* read on the host"),
         (swallowing, "read on the host"),
         (lambda x: x.cumprod(1), "cumprod: .* nor save it as ONNX"),
-        (lambda x: x.long() << 1, "ShiftLeft: ONNX has no operator"),
+        (lambda x: x.long() << 1, "ShiftLeft: faltung cannot save it"),
         (nn.Dropout(), r"dropout: .* eval\(\)"),
         (nn.BatchNorm1d(3), r"batch_norm: .* eval\(\)"),
         (lambda x: x * ft.full([3], 0.9999).bernoulli(), "random numbers"),

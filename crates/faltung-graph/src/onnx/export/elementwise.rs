@@ -150,7 +150,7 @@ impl Formula<'_, '_> {
                 let quotient = self.of("Div", [&multiple, b]);
                 if is_float { self.of("Round", [&quotient]) } else { quotient }
             }
-            _ => bail!(Unsupported, "ONNX has no operator for it"),
+            _ => bail!(Unsupported, "faltung cannot save it as ONNX"),
         })
     }
 
