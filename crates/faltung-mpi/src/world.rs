@@ -59,7 +59,9 @@ pub fn run<T, E: Display + From<Error>>(job: impl FnOnce(World) -> Result<T, E>)
     };
     // The other ranks wait, so that if all fail, the first aborts the job and only it prints.
     std::thread::sleep(Duration::from_millis(if rank == 0 { 0 } else { 500 }));
-    eprintln!("error on rank {rank} of {size}: {cause}");
+    // As one write, the line cannot be torn apart by what the launcher or another rank prints.
+    let line = format!("error on rank {rank} of {size}: {cause}\n");
+    eprint!("{line}");
     all.abort(1)
 }
 
