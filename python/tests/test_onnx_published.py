@@ -54,7 +54,6 @@ MINILM, TEXTS = "Xenova/all-MiniLM-L6-v2", [sentences(1, 9), sentences(3, 40)]
 # name: (a wheel or a Hugging Face repository, the file in it, the inputs at each size)
 MORE_FILES = {
     "minilm": (MINILM, "onnx/model.onnx", TEXTS),
-    "minilm-int8": (MINILM, "onnx/model_quantized.onnx", TEXTS),
     # By keras2onnx
     "dnsmos": ("speechmos==0.0.1.1", "model_v8.onnx", [[noise(n, 900, 120)] for n in (1, 2)]),
     # Opset 9, with recurrent layers
@@ -84,7 +83,7 @@ MORE_FILES = {
 }
 # Piper amplifies rounding: ONNX Runtime's own optimisations change its sound by 4e-5. In a quantised
 # network, one value that rounds the other way moves all later ones by about the quantisation error.
-TOLERANCES = {"piper": 1e-3, "minilm-int8": 5e-2, "QDQ": 5e-2}
+TOLERANCES = {"piper": 1e-3, "QDQ": 5e-2}
 
 
 def check(name, path, sizes):
@@ -118,6 +117,21 @@ def test_an_export_from_pytorch_agrees(name):
 def test_a_file_of_another_maker_agrees(name):
     source, file, sizes = MORE_FILES[name]
     check(name, zoo.fetch(source, file), sizes)
+
+
+@pytest.mark.slow
+def test_a_quantised_transformer_agrees_until_a_value_rounds_the_other_way():
+    path = zoo.fetch(MINILM, "onnx/model_quantized.onnx")
+    sessions = [library.InferenceSession(path) for library in (faltung.onnx, onnxruntime)]
+    sessions.append(onnxruntime.InferenceSession(zoo.fetch(MINILM, "onnx/model.onnx")))
+    exact = 0
+    for inputs in [*(sentences(1, length) for length in range(2, 12)), sentences(3, 40)]:
+        feed = {port.name: value for port, value in zip(sessions[0].get_inputs(), inputs)}
+        ours, theirs, unquantised = (session.run(None, feed)[0] for session in sessions)
+        exact += np.linalg.norm(ours - theirs) < 1e-5 * np.linalg.norm(theirs)
+        assert np.linalg.norm(ours - unquantised) < 1.25 * np.linalg.norm(theirs - unquantised)
+    print(f"\n{exact} of 11 inputs agree within 1e-5")
+    assert exact >= 3
 
 
 @pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])

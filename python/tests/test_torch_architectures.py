@@ -91,11 +91,11 @@ SLOW = {
 }
 
 
-def train(model, inputs):
-    """The outputs, the gradients and the buffers of the third step, each as one vector."""
+def train(model, inputs, steps):
+    """The outputs, the gradients and the buffers of the last step, each as one vector."""
     optimizer = torch.optim.SGD(model.parameters(), 1e-5)
     torch.manual_seed(1)
-    for _ in range(3):
+    for _ in range(steps):
         optimizer.zero_grad()
         outputs = [y for y in tree_leaves(model(*inputs)) if isinstance(y, torch.Tensor)]
         weights = (torch.arange(y.numel()).sin().view(y.shape) + 0.5 for y in outputs)
@@ -124,14 +124,18 @@ def test_three_steps_agree(name):
     model, inputs = (QUICK | SLOW)[name]()
     model.train()
     wide = tree_map_only(torch.Tensor, widened, inputs)
-    exact, rounded = train(copy.deepcopy(model).double(), wide), train(copy.deepcopy(model), inputs)
+    got = train(torch.compile(copy.deepcopy(model).double(), backend="faltung"), wide, 3)
+    assert max(distances(got, train(copy.deepcopy(model).double(), wide, 3))) < 1e-8
 
-    got = train(torch.compile(copy.deepcopy(model).double(), backend="faltung"), wide)
-    assert max(distances(got, exact)) < 1e-8
     # In float32, one ReLU that rounding flips moves the gradients of a deep network by percents, in
-    # PyTorch too. So there the yardstick is how far PyTorch's own float32 is from its float64.
+    # PyTorch too, and further steps amplify that. So all start the third step from the same weights,
+    # and the yardstick is how far PyTorch's own float32 is from its float64.
     torch.compiler.reset()
-    ours = distances(train(torch.compile(model, backend="faltung"), inputs), exact)
+    compiled = torch.compile(model, backend="faltung")
+    train(compiled, inputs, 2)
+    exact = train(copy.deepcopy(model).double(), wide, 1)
+    rounded = train(copy.deepcopy(model), inputs, 1)
+    ours = distances(train(compiled, inputs, 1), exact)
     for own, yardstick, floor in zip(ours, distances(rounded, exact), [1e-3, 0.1, 1e-4]):
         assert own <= max(3 * yardstick, floor)
     assert re.search(r"faltung: .*(conv|linear|addmm)", report()), report()
