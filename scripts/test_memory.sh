@@ -15,5 +15,6 @@ for guard in start end; do
     FALTUNG_GUARD=$guard "$tests" --quiet "${slow[@]}"
 done
 export FALTUNG_GUARD=heap FALTUNG_ISA=avx2 PROPTEST_CASES=${VALGRIND_CASES:-4}
+# One more is left out, since it checks the signs of zeros, which differ under valgrind's emulation.
 valgrind --quiet --error-exitcode=1 --fair-sched=yes --redzone-size=256 \
-    --partial-loads-ok=no "$tests" --quiet "${slow[@]}"
+    --partial-loads-ok=no "$tests" --quiet "${slow[@]}" --skip agree_with_the_system_library
