@@ -171,11 +171,7 @@ fn a_device_is_used_or_refused_with_advice() {
     let [text, errors] =
         [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     if cfg!(feature = "gpu") {
-        let accuracy = text.trim_end().trim_end_matches('%').rsplit(' ').next().unwrap();
-        assert!(
-            text.contains("device: ") && accuracy.parse::<f64>().unwrap() > 50.0,
-            "{text}{errors}"
-        );
+        assert!(text.contains("device: ") && accuracy(&text) > 50.0, "{text}{errors}");
     } else {
         assert!(!output.status.success() && errors.contains("--features gpu"), "{errors}");
     }
@@ -197,16 +193,19 @@ fn ranks_train_as_one_and_only_the_first_prints() {
     let first = train("3", &["--epochs", "1"]);
     assert!(first.matches("epoch 1/1").count() == 1 && first.contains("ranks: 3"), "{first}");
     let second = train("2", &["--epochs", "2", "--resume"]);
-    let accuracy = second.trim_end().trim_end_matches('%').rsplit(' ').next().unwrap();
-    assert!(!second.contains("epoch 1/") && accuracy.parse::<f64>().unwrap() > 75.0, "{second}");
+    assert!(!second.contains("epoch 1/") && accuracy(&second) > 75.0, "{second}");
     let own = folder.path().to_str().unwrap();
     let frozen = train("2", &["--epochs", "1", "--freeze", "--model", own, "--overwrite"]);
-    let accuracy = frozen.trim_end().trim_end_matches('%').rsplit(' ').next().unwrap();
-    assert!(accuracy.parse::<f64>().unwrap() > 75.0, "{frozen}");
+    assert!(accuracy(&frozen) > 75.0, "{frozen}");
 
     let rank = ["-n", "1", env!("CARGO_BIN_EXE_faltung"), "train"];
     let mut unlike = assert_cmd::Command::new("mpirun");
     unlike.args(["--allow-run-as-root", "--oversubscribe"]).args(rank).arg(":").args(rank);
     let errors = unlike.arg("--lr=0.1").assert().failure().get_output().stderr.clone();
     assert!(String::from_utf8_lossy(&errors).contains("the ranks have different options"));
+}
+
+/// The percentage with which the output of a run ends.
+fn accuracy(text: &str) -> f64 {
+    text.trim_end().trim_end_matches('%').rsplit(' ').next().unwrap().parse().unwrap()
 }

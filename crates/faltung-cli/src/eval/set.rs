@@ -52,10 +52,11 @@ impl TestSet {
 
     fn of_files(source: String, given: folder::Classes, labels: &[String]) -> Result<TestSet> {
         let (mut classes, mut paths) = (Vec::new(), Vec::new());
+        let known = Vec::from_iter(labels.iter().map(|label| composed(label)));
         for (name, own) in given {
             let name = name_text(name);
-            let is_named = |class: &usize| composed(&labels[*class]) == composed(&name);
-            let found = Vec::from_iter((0..labels.len()).filter(is_named));
+            let wanted = composed(&name);
+            let found = Vec::from_iter((0..labels.len()).filter(|&class| known[class] == wanted));
             ensure!(
                 found.len() < 2,
                 "the model has {} classes with the name \"{name}\"",

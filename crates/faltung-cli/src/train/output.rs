@@ -128,14 +128,14 @@ impl Saved {
         self.checkpoint.restore_random();
         let mut position: Position =
             serde_json::from_str(&self.checkpoint.get::<String>("position")?)?;
-        let best = position.best.map(|_| model.snapshot());
-        if let Some(best) = &best {
-            self.checkpoint.restore_model("best", trained_part(best, &self.settings))?;
-        }
+        let has_stored_best = position.best.is_some();
         // Format version 1 has no best epoch, so the last one is the one to beat.
-        if best.is_none() && position.batches == 0 {
+        if !has_stored_best && position.batches == 0 {
             position.best = position.history.len().checked_sub(1);
-            return Ok((position.best.map(|_| model.snapshot()), position));
+        }
+        let best = position.best.map(|_| model.snapshot());
+        if let Some(best) = best.as_ref().filter(|_| has_stored_best) {
+            self.checkpoint.restore_model("best", trained_part(best, &self.settings))?;
         }
         Ok((best, position))
     }
