@@ -75,6 +75,14 @@ LAYERS = [
     ("NLLLoss()", "x(3, 4), T.tensor([0, 3, 1])"),
     ("TripletMarginLoss()", "x(3, 4), x(3, 4), x(3, 4)"),
     ("CTCLoss(zero_infinity=True)", f"x(6, 3, 4).log_softmax(2), {LABELS}, [6, 3, 4], [3, 0, 3]"),
+    *(
+        (
+            f"CTCLoss(0, '{reduction}', True)",
+            f"x(3, 4).log_softmax(1), T.tensor({labels}), [3], [3]",
+        )
+        for reduction in ("none", "mean", "sum")
+        for labels in ([1, 2, 3], [1, 1, 1])
+    ),
     (
         "CTCLoss(3, 'none')",
         "x(5, 2, 4).log_softmax(2), T.tensor([0, 1, 2]), *T.tensor([[5, 4], [2, 1]])",

@@ -26,19 +26,9 @@ table! {
         ctc_loss(log_probs: &Tensor, targets: &Tensor, input_lengths: Lengths,
             target_lengths: Lengths, blank: usize = 0, reduction: &str = "mean",
             zero_infinity: bool = false) => {
-            let sizes = counts(target_lengths)?;
-            let mut losses = ctc(log_probs, targets, [&counts(input_lengths)?, &sizes], blank)?;
-            if zero_infinity {
-                losses = losses.masked_fill(&losses.eq(f64::INFINITY)?, 0)?;
-            }
-            match choice("reduction", reduction, &REDUCTIONS)? {
-                Reduction::None => Ok(losses),
-                Reduction::Sum => losses.sum(..),
-                _ => {
-                    let sizes = Vec::from_iter(sizes.iter().map(|&size| size.max(1) as i64));
-                    losses.div(Tensor::new(sizes)?.to_device(losses.device())?)?.mean(..)
-                }
-            }
+            let options = loss(reduction, None)?.zero_infinity(zero_infinity);
+            let lengths = [counts(input_lengths)?, counts(target_lengths)?];
+            ctc(log_probs, targets, &lengths, blank, options)
         };
         /// The cross-entropy between scores (batch, class, ...) and labels or probabilities.
         cross_entropy(input: &Tensor, target: &Tensor, weight: Option<&Tensor> = None,
@@ -71,11 +61,12 @@ const REDUCTIONS: [(&str, Reduction); 3] =
 fn ctc(
     logs: &Tensor,
     targets: &Tensor,
-    [lengths, sizes]: [&[usize]; 2],
+    both @ [lengths, sizes]: &[Vec<usize>; 2],
     blank: usize,
+    options: Loss,
 ) -> Result<Tensor> {
     if logs.rank() == 2 {
-        return ctc(&logs.unsqueeze(1)?, targets, [lengths, sizes], blank)?.squeeze(0);
+        return ctc(&logs.unsqueeze(1)?, targets, both, blank, options)?.squeeze(..);
     }
     let (all, mut start) = (targets.to_dtype(DType::I64)?.to_vec::<i64>()?, 0usize);
     let labels = sizes.iter().map(|&size| {
@@ -85,7 +76,7 @@ fn ctc(
         own
     });
     match labels.collect::<Option<Vec<_>>>() {
-        Some(labels) => logs.ctc_loss_with(&labels, lengths, blank, loss("none", None)?),
+        Some(labels) => logs.ctc_loss_with(&labels, lengths, blank, options),
         None => invalid(format!(
             "the targets {:?} are too few for the lengths {sizes:?}",
             targets.shape()

@@ -24,8 +24,8 @@ impl Tensor {
         self.ctc_loss_with(labels, lengths, 0, Loss::new())
     }
 
-    /// [`ctc_loss`](Tensor::ctc_loss) with another blank and another reduction. Only the mean
-    /// divides by the number of labels.
+    /// [`ctc_loss`](Tensor::ctc_loss) with another blank, another reduction or
+    /// [`zero_infinity`](Loss::zero_infinity). Only the mean divides by the number of labels.
     ///
     /// ```
     /// # use faltung::*;
@@ -42,7 +42,7 @@ impl Tensor {
         options: Loss,
     ) -> Result<Tensor> {
         named("ctc_loss", || {
-            options.takes_only(&[])?;
+            options.takes_only(&["zero_infinity"])?;
             same_floats([("input", self)])?;
             let &[steps, batch, classes] = self.shape() else {
                 bail!(Shape, "the input must be [time, batch, class], but is {:?}", self.shape())
@@ -94,7 +94,8 @@ impl Tensor {
                 labels.iter().flat_map(|own| [0, 1].map(|extra| 2 * own.len() as i64 + extra));
             let ends = place(Tensor::new(Vec::from_iter(ends))?)?;
             let losses = paths.pad_with([1, 0], never)?.gather(1, &ends)?.logsumexp(1)?.neg()?;
-            let mut losses = losses.masked_fill(&losses.gt(-IMPOSSIBLE / 2.0)?, f64::INFINITY)?;
+            let too_short = if options.zero_infinity { 0.0 } else { f64::INFINITY };
+            let mut losses = losses.masked_fill(&losses.gt(-IMPOSSIBLE / 2.0)?, too_short)?;
             if options.reduction == Reduction::Mean {
                 let counts = Vec::from_iter(labels.iter().map(|own| own.len().max(1) as i64));
                 losses = losses.div(Tensor::new(counts)?.to_device(self.device())?)?;

@@ -24,6 +24,7 @@ pub struct Loss {
     pub(super) ignore_index: Option<i64>,
     pub(super) label_smoothing: f64,
     pub(super) pos_weight: Option<Tensor>,
+    pub(super) zero_infinity: bool,
 }
 
 impl Loss {
@@ -108,12 +109,25 @@ impl Loss {
         Loss { pos_weight: Some(weight.into()), ..self }
     }
 
+    /// In a CTC loss, counts a sample that is too short for its labels as zero, not as infinity.
+    ///
+    /// ```
+    /// # use faltung::*;
+    /// let (one_step, options) = (Tensor::zeros([1, 1, 3])?, Loss::new().zero_infinity(true));
+    /// assert_eq!(one_step.ctc_loss_with(&[&[1, 2]], &[1], 0, options)?, 0.);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn zero_infinity(self, zero_infinity: bool) -> Loss {
+        Loss { zero_infinity, ..self }
+    }
+
     pub(super) fn takes_only(&self, names: &[&str]) -> Result<()> {
         let given = [
             ("weight", self.weight.is_some()),
             ("ignore_index", self.ignore_index.is_some()),
             ("label_smoothing", self.label_smoothing != 0.0),
             ("pos_weight", self.pos_weight.is_some()),
+            ("zero_infinity", self.zero_infinity),
         ];
         for (name, is_given) in given {
             ensure!(!is_given || names.contains(&name), Argument, "this loss takes no {name}");
