@@ -39,7 +39,10 @@ def main() -> None:
     for index, dtype in list(enumerate(DTYPES))[1:]:
         own = {name: values[index] for name, values in by_layer.items()}
         mean, worst = statistics.geometric_mean(own.values()), max(own, key=own.__getitem__)
-        summary = f"geometric mean {mean:.2f}, worst {own[worst]:.2f} ({worst})"
+        median = statistics.median(own.values())
+        summary = (
+            f"geometric mean {mean:.2f}, median {median:.2f}, worst {own[worst]:.2f} ({worst})"
+        )
         print(f"{dtype}: {summary}, matmul {products[index]:.2f}")
 
 

@@ -1,12 +1,13 @@
 #!/usr/bin/env python3
-"""Time the networks of `faltung-models` in Rust against ONNX Runtime on timm's export.
+"""Time the networks of `faltung-models` in Rust against ONNX Runtime and OpenVINO on timm's export.
 
 Both forms of each are timed: the one that `folded` gives, which is fused by hand, and the one that
-`trace` gives. The three take turns. A figure is the median call of the fastest round, in f32 on
-random weights. Ratio = ONNX Runtime's time / faltung's time.
+`trace` gives. All take turns. A figure is the median call of the fastest round, in f32 on
+random weights. Ratio = the faster peer's time / faltung's time.
 """
 
 import argparse
+import functools
 import json
 import os
 import statistics
@@ -24,8 +25,10 @@ import timm
 import torch
 from timm.models._hub import save_for_hf
 
+from published import Run, agree, in_openvino, session
 from ratios import summary
 
+FORMS = ["folded", "traced"]
 NETWORKS = [
     "resnet18",
     "resnext50_32x4d",
@@ -46,6 +49,12 @@ def build() -> str:
     return str([path for line in lines if (path := json.loads(line).get("executable"))][-1])
 
 
+def timed(run: Run) -> float:
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
+
+
 def median_call(call: Callable[[], float]) -> float:
     # The threads of the previous library spin for a while after its last call.
     time.sleep(0.15)
@@ -56,20 +65,12 @@ def median_call(call: Callable[[], float]) -> float:
 
 
 def measure(name: str, program: str, folder: Path, options: argparse.Namespace) -> list[float]:
-    """The seconds of ONNX Runtime, the folded network and the traced one."""
+    """The seconds of ONNX Runtime, OpenVINO, the folded network and the traced one."""
     model: Any = timm.create_model(name).eval()
     x = torch.randn(options.batch, *model.pretrained_cfg["input_size"])
     save_for_hf(model, str(folder), safe_serialization=True)
-    torch.onnx.export(model, (x,), folder / "model.onnx", input_names=["x"], verbose=False)
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = options.threads
-    session, feed = onnxruntime.InferenceSession(folder / "model.onnx", settings), {"x": x.numpy()}
-
-    def peer() -> float:
-        start = time.perf_counter()
-        session.run(None, feed)
-        return time.perf_counter() - start
-
+    path, inputs = folder / "model.onnx", [x.numpy()]
+    torch.onnx.export(model, (x,), path, verbose=False)
     with subprocess.Popen(
         [program, folder, str(options.batch)],
         stdin=subprocess.PIPE,
@@ -83,7 +84,14 @@ def measure(name: str, program: str, folder: Path, options: argparse.Namespace) 
             print(form, file=process.stdin, flush=True)
             return float(process.stdout.readline())
 
-        calls = [peer, lambda: ours("folded"), lambda: ours("traced")]
+        peers = [
+            session(onnxruntime, path, inputs, options.threads),
+            in_openvino(path, inputs, options.threads),
+        ]
+        if not agree(*(run() for run in peers)):
+            raise SystemExit(f"{name}: the peers' results differ")
+        calls = [functools.partial(timed, run) for run in peers]
+        calls += [functools.partial(ours, form) for form in FORMS]
         rounds = [[median_call(call) for call in calls] for _ in range(options.rounds)]
     return [min(times) for times in zip(*rounds)]
 
@@ -95,16 +103,16 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=4)
     options, program = parser.parse_args(), build()
-    print("| network | ONNX Runtime, ms | folded, ms | ratio | traced, ms | ratio |")
-    print("|---|---|---|---|---|---|")
+    print("| ms | ONNX Runtime | OpenVINO | folded | traced | ratio, folded | ratio, traced |")
+    print("|---|---|---|---|---|---|---|")
     ratios = []
     for name in options.networks:
         with tempfile.TemporaryDirectory() as folder:
-            peer, *own = measure(name, program, Path(folder), options)
-        cells = " | ".join(f"{1e3 * seconds:.2f} | {peer / seconds:.2f}" for seconds in own)
-        print(f"| `{name}` | {1e3 * peer:.2f} | {cells} |", flush=True)
-        ratios.append([peer / seconds for seconds in own])
-    for form, column in zip(["folded", "traced"], zip(*ratios)):
+            times = measure(name, program, Path(folder), options)
+        ratios.append([min(times[:2]) / seconds for seconds in times[2:]])
+        cells = [f"{1e3 * seconds:.2f}" for seconds in times] + [f"{x:.2f}x" for x in ratios[-1]]
+        print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
+    for form, column in zip(FORMS, zip(*ratios)):
         print(f"{form}: {summary(column)}")
 
 

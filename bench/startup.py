@@ -3,6 +3,7 @@
 
     startup.py [--only NAME,...] [--threads N]   each network, in a new process each time
     startup.py --sizes 1000                      the OCR detector on that many picture sizes
+    startup.py --packages                        each package's import time and installed size
 
 A time is the shortest of the rounds, with the file in the page cache. Memory is the peak resident
 size of the process through three runs, less what it had before it imported the library.
@@ -10,10 +11,12 @@ Ratio = ONNX Runtime's figure / faltung's.
 """
 
 import argparse
-import importlib
+import importlib.metadata
 import multiprocessing
 import os
 import re
+import subprocess
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -72,6 +75,16 @@ def sweep(library: str, count: int, threads: int) -> str:
     return f"{cost}; after 10%, 20%, 50% and all of them, {levels} MiB"
 
 
+def package(name: str, rounds: int) -> str:
+    """The time to import it after NumPy, and the size of its files without its dependencies."""
+    code = f"import numpy, time; at = time.time(); import {name}; print(time.time() - at)"
+    seconds = min(
+        float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(rounds)
+    )
+    size = sum(file.size or 0 for file in importlib.metadata.files(name) or [])
+    return f"{importlib.metadata.version(name)}, {seconds * 1e3:.0f} ms, {size / 1e6:.0f} MB"
+
+
 def apart(function: Any, *arguments: Any) -> Any:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
@@ -86,7 +99,12 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--sizes", type=int, help="the number of picture sizes")
     parser.add_argument("--libraries", default=",".join(LIBRARIES), help="for --sizes")
+    parser.add_argument("--packages", action="store_true")
     args = parser.parse_args()
+    if args.packages:
+        for name in ("faltung", "onnxruntime", "torch"):
+            print(f"{name}: {package(name, args.rounds)}")
+        return
     if args.sizes:
         for library in args.libraries.split(","):
             print(f"{library}: {apart(sweep, library, args.sizes, args.threads)}")

@@ -32,8 +32,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-/// The geometric mean and the largest of some ratios.
+/// The geometric mean, the median and the largest of some ratios.
 fn summary(ratios: &[f64]) -> String {
     let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
-    format!("mean {mean:.3}x, worst {:.2}x", ratios.iter().copied().fold(0.0, f64::max))
+    let (mut sorted, count) = (ratios.to_vec(), ratios.len());
+    sorted.sort_by(f64::total_cmp);
+    let median = sorted[(count - 1) / 2].midpoint(sorted[count / 2]);
+    format!("mean {mean:.3}x, median {median:.2}x, worst {:.2}x", sorted[count - 1])
 }

@@ -155,12 +155,16 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
         println!();
     }
-    for (name, ratios) in
+    for (name, mut ratios) in
         ["candle", "Burn"].into_iter().zip(ratios).filter(|(_, ratios)| !ratios.is_empty())
     {
         let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
-        let worst = ratios.iter().copied().fold(f64::INFINITY, f64::min);
-        println!("{name}: geometric mean {mean:.1}x, worst {worst:.1}x, {} layers", ratios.len());
+        ratios.sort_by(f64::total_cmp);
+        let (count, worst) = (ratios.len(), ratios[0]);
+        let median = ratios[(count - 1) / 2].midpoint(ratios[count / 2]);
+        println!(
+            "{name}: geometric mean {mean:.1}x, median {median:.1}x, worst {worst:.1}x, {count} layers"
+        );
     }
     Ok(())
 }
