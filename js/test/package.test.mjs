@@ -55,7 +55,8 @@ test("its results and gradients are the native ones", (t) => {
 });
 
 test("the manual's programs pass the type checker, and run", () => {
-  const programs = [...readFileSync("../docs/javascript.md", "utf8").matchAll(/```ts\n(.*?)```/gs)];
+  const pages = ["../docs/javascript.md", "README.md"].map((page) => readFileSync(page, "utf8"));
+  const programs = [...pages.join("").matchAll(/```ts\n(.*?)```/gs)];
   assert.ok(programs.length > 0);
   const wrong =
     '// @ts-expect-error\nimport("faltung-js").then((f) => f.ones(1).sum({ axis: 0 }));\n';
