@@ -4,6 +4,7 @@
 
 import argparse
 import difflib
+import enum
 import html
 import importlib
 import inspect
@@ -12,6 +13,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Generic
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -21,6 +23,8 @@ MODULES = ["", ".autograd", ".fft", ".nn", ".nn.functional", ".nn.grad", ".optim
 MODULES += [".nn.utils", ".onnx", ".utils", ".utils.checkpoint", ".utils.data", ".jit"]
 MODULES += [".nn.init", ".nn.utils.parametrizations", ".nn.utils.parametrize", ".nn.utils.rnn"]
 MODULES += [".optim.lr_scheduler"]
+# Users do not call these, so their signatures are not promised.
+UNCALLED = ["faltung.jit.Final", "faltung.jit.TracedModel"]
 
 
 def squeezed(text: str) -> str:
@@ -69,24 +73,32 @@ def python() -> Iterator[str]:
         owner = next((own for own in kind.__mro__ if member in vars(own)), kind)
         return owner in (dict, int, list, str, tuple)
 
+    def members(name: str, value: object) -> Iterator[str]:
+        is_enum = isinstance(value, enum.EnumMeta)
+        yield name if is_enum or name in UNCALLED else describe(name, value)
+        if isinstance(value, enum.EnumMeta):
+            yield from (f"{name}.{member}" for member in sorted(value.__members__))
+        elif isinstance(value, SimpleNamespace):
+            for member, own in sorted(vars(value).items()):
+                yield from members(f"{name}.{member}", own)
+        elif isinstance(value, type):
+            for member in sorted(set(dir(value)) - set(dir(Generic))):
+                own = getattr(value, member)
+                # What all layers inherit is listed once.
+                if value is not base and own is getattr(base, member, ...):
+                    continue
+                # These belong to Python, and not to faltung.
+                if member == "__post_init__" or inherits_builtin(value, member):
+                    continue
+                if not member.startswith("_") or (member.endswith("__") and callable(own)):
+                    yield describe(f"{name}.{member}", own)
+
     base = importlib.import_module("faltung.nn").Module
     for suffix in MODULES:
         module = importlib.import_module(f"faltung{suffix}")
         public = [name for name in vars(module) if not name.startswith("_")]
         for name in sorted(getattr(module, "__all__", public)):
-            value = getattr(module, name)
-            yield describe(f"{module.__name__}.{name}", value)
-            if isinstance(value, type):
-                for member in sorted(set(dir(value)) - set(dir(Generic))):
-                    own = getattr(value, member)
-                    # What all layers inherit is listed once.
-                    if value is not base and own is getattr(base, member, ...):
-                        continue
-                    # These belong to Python, and not to faltung.
-                    if member == "__post_init__" or inherits_builtin(value, member):
-                        continue
-                    if not member.startswith("_") or (member.endswith("__") and callable(own)):
-                        yield describe(f"{module.__name__}.{name}.{member}", own)
+            yield from members(f"{module.__name__}.{name}", getattr(module, name))
 
 
 def javascript() -> Iterator[str]:

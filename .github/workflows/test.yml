@@ -32,6 +32,8 @@ jobs:
       - run: .ci/run --all
         env:
           CHROMIUM: /usr/bin/google-chrome
+          # PyTorch's CUDA build would fill the runner's disk.
+          UV_TORCH_BACKEND: cpu
 
   each-system:
     strategy:

@@ -12,7 +12,7 @@ _tracing = ContextVar("tracing", default=False)
 
 
 class TracedModel:
-    """What `trace` gives. It holds a copy of the weights from that time, and is for inference."""
+    """A model for inference, which only `trace` makes. It holds a copy of the weights from then."""
 
     def __init__(self, graph: _native._Graph, pack: Callable[[list[Tensor]], Any]) -> None:
         self._graph, self._pack = graph, pack

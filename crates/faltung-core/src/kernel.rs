@@ -268,7 +268,7 @@ pub enum Fused {
     /// Bilinear or trilinear interpolation of `image[batch, .., channel]`, with zeros around it.
     /// Each spatial axis has another input `[batch, points]`, with the points' positions in pixels.
     /// The output is `[batch, points, channel]`.
-    Interpolate,
+    GridSample,
 }
 
 /// An optimizer's step on a value `p` with the gradient `g`, to which `weight_decay * p` is added

@@ -98,7 +98,7 @@ impl Backend for Cpu {
 
     fn fused(&self, op: Fused, inputs: &[&Array], outputs: &[Layout]) -> Result<Vec<Buffer>> {
         match op {
-            Fused::Interpolate => Ok(vec![sample::interpolate(*self, inputs, &outputs[0])?]),
+            Fused::GridSample => Ok(vec![sample::grid_sample(*self, inputs, &outputs[0])?]),
             _ => norm::run(*self, op, inputs, outputs),
         }
     }

@@ -108,12 +108,7 @@ impl Source {
         struct Index {
             weight_map: std::collections::BTreeMap<String, String>,
         }
-        let path = self.file(&[
-            "model.safetensors",
-            "model.safetensors.index.json",
-            "pytorch_model.bin",
-            "pytorch_model.bin.index.json",
-        ])?;
+        let path = self.file(&internal::WEIGHT_FILES)?;
         if path.extension().is_some_and(|extension| extension == "json") {
             for shard in read_json::<Index>(&path)?.weight_map.values() {
                 self.file(&[shard])?;

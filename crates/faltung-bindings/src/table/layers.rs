@@ -25,7 +25,8 @@ table! {
         scaled_dot_product_attention(query: &Tensor, key: &Tensor, value: &Tensor,
             attn_mask: Maybe = None, dropout_p: f64 = 0.0, is_causal: bool = false,
             scale: Option<f64> = None, enable_gqa: bool = false) => {
-            let options = Attention::new().dropout(dropout_p).causal(is_causal).grouped(enable_gqa);
+            let options = Attention::new().dropout(dropout_p).causal(is_causal)
+                .enable_gqa(enable_gqa);
             let options = attn_mask.into_iter().fold(options, Attention::mask);
             query.scaled_dot_product_attention(key, value,
                 scale.into_iter().fold(options, Attention::scale))

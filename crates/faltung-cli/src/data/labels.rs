@@ -191,7 +191,8 @@ fn name_column<'t>(
     let disagrees = |other: usize| {
         rows.iter().any(|row| names.get(row.cell(other)) != names.get(row.cell(column)))
     };
-    if let Some(other) = (0..width(rows)).find(|&own| merit(rows, own) == best && disagrees(own)) {
+    let mut rivals = scored.iter().filter(|own| own.0 == best && std::ptr::eq(own.1, rows));
+    if let Some((.., other)) = rivals.find(|own| disagrees(own.2)) {
         bail!(
             "the columns {} and {} could both name the pictures; give the right one the heading \"file\"",
             column + 1,

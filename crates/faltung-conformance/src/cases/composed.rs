@@ -63,7 +63,11 @@ pub fn einsum_and_attention(suite: &Suite) {
     let shapes: [&[usize]; 4] = [&[4, 3, 5], &[2, 4, 5], &[2, 4, 2], &[3, 4]];
     for options in [Attention::new(), Attention::new().causal(true).scale(0.3)] {
         suite.check(shapes, |[query, key, value, mask]| {
-            query.scaled_dot_product_attention(key, value, options.clone().mask(mask).grouped(true))
+            query.scaled_dot_product_attention(
+                key,
+                value,
+                options.clone().mask(mask).enable_gqa(true),
+            )
         });
     }
 }

@@ -12,7 +12,7 @@ use crate::view::copy::{self, GRAIN};
 use crate::view::{Address, Output};
 
 /// The inputs are the image, and the positions along each of its spatial axes.
-pub(crate) fn interpolate(cpu: Cpu, inputs: &[&Array], layout: &Layout) -> Result<Buffer> {
+pub(crate) fn grid_sample(cpu: Cpu, inputs: &[&Array], layout: &Layout) -> Result<Buffer> {
     let (image, dtype, axes) = (inputs[0], inputs[0].dtype, inputs.len() - 1);
     if dtype != wide(dtype) || !dtype.is_float() || image.layout.numel() == 0 {
         bail!(Unsupported, "interpolation takes f32 or f64, and something to work on");

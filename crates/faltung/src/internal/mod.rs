@@ -13,6 +13,7 @@ pub use crate::context::{
 };
 pub use crate::io::elements::widen_integers;
 pub use crate::io::json::read as read_json;
+pub use crate::io::shards::WEIGHT_FILES;
 pub use crate::names::{first_names, name_text};
 pub use crate::ops::{FusedConv, FusedInput, is_broadcast_to};
 pub use crate::optim::update::Update;

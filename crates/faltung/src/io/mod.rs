@@ -16,7 +16,7 @@ pub(crate) mod json;
 mod numpy;
 mod pytorch;
 mod safetensors;
-mod shards;
+pub(crate) mod shards;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Cursor, Read, Seek};

@@ -12,7 +12,7 @@ use crate::Tensor;
 use crate::nn::StateDict;
 
 /// What a folder may call its weights, in the order in which Hugging Face looks.
-const NAMES: [&str; 4] = [
+pub const WEIGHT_FILES: [&str; 4] = [
     "model.safetensors",
     "model.safetensors.index.json",
     "pytorch_model.bin",
@@ -20,8 +20,8 @@ const NAMES: [&str; 4] = [
 ];
 
 pub(super) fn read_folder(folder: &Path) -> Result<Entries> {
-    let Some(name) = NAMES.iter().find(|name| folder.join(name).is_file()) else {
-        bail!(Io, "the folder has none of {}", NAMES.join(", "));
+    let Some(name) = WEIGHT_FILES.iter().find(|name| folder.join(name).is_file()) else {
+        bail!(Io, "the folder has none of {}", WEIGHT_FILES.join(", "));
     };
     let path = &folder.join(name);
     about(name, || if has_extension(path, "json") { read_index(path) } else { read_file(path) })
@@ -68,7 +68,7 @@ pub(super) fn read_index(path: &Path) -> Result<Entries> {
 pub fn save_sharded(state: &StateDict, folder: impl AsRef<Path>, max_bytes: u64) -> Result<()> {
     let folder = folder.as_ref();
     in_file("save_sharded", folder, || {
-        let taken = NAMES[..2].iter().find(|name| folder.join(name).exists());
+        let taken = WEIGHT_FILES[..2].iter().find(|name| folder.join(name).exists());
         ensure!(taken.is_none(), Io, "the folder already has a {}", taken.unwrap_or(&""));
         std::fs::create_dir_all(folder).map_err(failed)
     })?;
@@ -90,5 +90,5 @@ pub fn save_sharded(state: &StateDict, folder: impl AsRef<Path>, max_bytes: u64)
     }
     let total: u64 = state.values().map(size).sum();
     let index = json!({ "metadata": { "total_size": total }, "weight_map": files });
-    save_bytes(format!("{index:#}\n").as_bytes(), folder.join(NAMES[1]))
+    save_bytes(format!("{index:#}\n").as_bytes(), folder.join(WEIGHT_FILES[1]))
 }

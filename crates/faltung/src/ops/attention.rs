@@ -13,7 +13,7 @@ pub struct Attention {
     causal: bool,
     scale: Option<f64>,
     dropout: f64,
-    grouped: bool,
+    enable_gqa: bool,
 }
 
 impl Attention {
@@ -45,9 +45,9 @@ impl Attention {
     }
 
     /// Lets the keys and values have fewer heads than the queries, each of which serves a run of
-    /// query heads: PyTorch's `enable_gqa`.
-    pub fn grouped(self, grouped: bool) -> Attention {
-        Attention { grouped, ..self }
+    /// query heads, as in grouped-query attention.
+    pub fn enable_gqa(self, enable_gqa: bool) -> Attention {
+        Attention { enable_gqa, ..self }
     }
 
     /// The softmax of `scores[.., queries, keys]` over the keys that are seen.
@@ -101,7 +101,7 @@ impl Tensor {
                  [.., keys, features] and [.., keys, outputs]"
             );
             let (mut key, mut value) = (key.widened()?, value.widened()?);
-            if options.grouped {
+            if options.enable_gqa {
                 (key, value) = (for_each_head(&key, self)?, for_each_head(&value, self)?);
             }
             let scale = options.scale.unwrap_or((self.size(-1)? as f64).powf(-0.5));

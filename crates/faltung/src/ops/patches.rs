@@ -30,12 +30,12 @@ impl Tensor {
     }
 
     /// The im2col matrix `[.., channels * taps, windows]` of `[.., channels, height, width]`. The
-    /// options give the windows. As in a pooling, their stride is by default their size.
+    /// options give the windows. Their stride is 1 by default, as in PyTorch's `F.unfold`.
     ///
     /// ```
     /// # use faltung::*;
     /// let x = Tensor::new([[[1, 2, 3]]])?;
-    /// assert_eq!(x.unfold(Pool::new([1, 2]).stride(1))?, [[1, 2], [2, 3]]);
+    /// assert_eq!(x.unfold(Pool::new([1, 2]))?, [[1, 2], [2, 3]]);
     /// # Ok::<(), Error>(())
     /// ```
     pub fn unfold(&self, windows: Pool) -> Result<Tensor> {
@@ -55,7 +55,7 @@ impl Tensor {
     /// ```
     /// # use faltung::*;
     /// let columns = Tensor::new([[1, 2], [2, 3]])?;
-    /// assert_eq!(columns.fold([1, 3], Pool::new([1, 2]).stride(1))?, [[[1, 4, 3]]]);
+    /// assert_eq!(columns.fold([1, 3], Pool::new([1, 2]))?, [[[1, 4, 3]]]);
     /// # Ok::<(), Error>(())
     /// ```
     pub fn fold(&self, size: [usize; 2], windows: Pool) -> Result<Tensor> {

@@ -152,7 +152,7 @@ impl GridSample {
             inputs.push(self.folded(positions, size as f64)?.reshaped(&[batch, points])?);
         }
         let values =
-            fused(Fused::Interpolate, &Vec::from_iter(&inputs), [&[batch, points, channels]])?;
+            fused(Fused::GridSample, &Vec::from_iter(&inputs), [&[batch, points, channels]])?;
         values.map(|[values]| values.permuted(&[0, 2, 1])).transpose()
     }
 }

@@ -17,7 +17,7 @@ use crate::{Create, PerAxis, Tensor};
 #[must_use]
 pub struct Pool {
     kernel: PerAxis,
-    stride: PerAxis,
+    stride: Option<PerAxis>,
     /// At the low and at the high ends.
     padding: [PerAxis; 2],
     /// Whether the padding is held to half the kernel, as in PyTorch.
@@ -29,7 +29,7 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// Windows of this size, side by side.
+    /// Windows of this size. A pooling puts them side by side.
     ///
     /// ```
     /// # use faltung::*;
@@ -37,10 +37,9 @@ impl Pool {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn new(kernel: impl Into<PerAxis>) -> Pool {
-        let kernel = kernel.into();
         Pool {
-            stride: kernel.clone(),
-            kernel,
+            kernel: kernel.into(),
+            stride: None,
             padding: [0.into(), 0.into()],
             is_padding_limited: true,
             dilation: 1.into(),
@@ -58,7 +57,7 @@ impl Pool {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn stride(self, stride: impl Into<PerAxis>) -> Pool {
-        Pool { stride: stride.into(), ..self }
+        Pool { stride: Some(stride.into()), ..self }
     }
 
     /// Lets windows reach so far beyond both ends, which is at most half the kernel.
@@ -155,9 +154,11 @@ impl Pool {
         (0..rank).map(axis).collect()
     }
 
-    /// The two axes of a picture, whose windows may lie wholly in the padding.
+    /// The two axes of a picture for `unfold`, whose stride is 1 by default, and whose windows may
+    /// lie wholly in the padding.
     pub(in crate::ops) fn patch_axes(&self, [height, width]: [usize; 2]) -> Result<Vec<Axis>> {
-        Ok(Pool { is_padding_limited: false, ..self.clone() }
+        let stride = self.stride.clone().or(Some(1.into()));
+        Ok(Pool { stride, is_padding_limited: false, ..self.clone() }
             .axes(&[1, 1, height, width])?
             .to_vec())
     }
@@ -190,7 +191,7 @@ impl Pool {
     fn per_axis(&self, rank: usize) -> Result<[PerDim<usize>; 5]> {
         Ok([
             self.kernel.get("kernel size", rank)?,
-            self.stride.get("stride", rank)?,
+            self.stride.as_ref().unwrap_or(&self.kernel).get("stride", rank)?,
             self.padding[0].get("padding", rank)?,
             self.padding[1].get("padding", rank)?,
             self.dilation.get("dilation", rank)?,
