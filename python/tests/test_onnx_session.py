@@ -249,6 +249,8 @@ def test_a_wrong_session_is_explained(tmp_path):
         session(AFFINE, intra_op_num_threads="2")
     with pytest.raises(TypeError, match="input_feed must map names to arrays, but it is a list"):
         session(AFFINE).run(None, [FEED["x"]])
+    with pytest.raises(TypeError, match=r"output_names must be a list, such as \['y'\]"):
+        session(AFFINE).run("y", FEED)
     with pytest.raises(ValueError, match="First.*Second"):
         session("g (float x) => (float z) { y = First(x) z = Second(y) }")
 

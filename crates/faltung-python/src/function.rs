@@ -77,10 +77,10 @@ impl Function {
             };
             let fault = match parameters.iter().position(|parameter| parameter.name == keyword) {
                 Some(index) if objects[index].replace(object).is_none() => continue,
-                Some(_) => "is given twice",
-                None => "is none of its parameters",
+                Some(_) => format!("{keyword} is given twice"),
+                None => format!("it has no parameter {keyword}"),
             };
-            return Err(PyTypeError::new_err(format!("{name}: {keyword} {fault}")));
+            return Err(PyTypeError::new_err(format!("{name}: {fault}")));
         }
         if self.role == Role::Reflected {
             objects.swap(0, 1);
@@ -96,11 +96,11 @@ impl Function {
             };
             values.push(match (object, parameter.default) {
                 (Some(object), _) => to_value(object)?.ok_or_else(|| {
-                    fault(format!(
-                        "must be {}, but its type is {}",
-                        parameter.takes,
-                        object.get_type()
-                    ))
+                    let (wanted, given) = (parameter.takes, object.get_type());
+                    let converts =
+                        wanted.has_tensors() && object.hasattr("__dlpack__").unwrap_or(false);
+                    let hint = if converts { "; faltung.from_dlpack converts it" } else { "" };
+                    fault(format!("must be {wanted}, but its type is {given}{hint}"))
                 })?,
                 (None, Some(default)) => default(),
                 (None, None) => return Err(fault("is missing".into())),

@@ -94,6 +94,8 @@ class InferenceSession:
         """
         if run_options is not None and run_options.terminate:
             raise RuntimeError("run: the terminate flag of the run options is set")
+        if type(output_names) is str:
+            raise TypeError(f"run: output_names must be a list, such as [{output_names!r}]")
         if type(input_feed) is not dict:
             input_feed = _as_dict(input_feed)
         return self._run(output_names, input_feed)
