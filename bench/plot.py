@@ -24,8 +24,8 @@ def networks(rows: list[dict[str, Any]], axes: Any) -> None:
     for (name, title), marker in zip(PEERS.items(), "os^D"):
         ratios = [row.get(name, float("nan")) / row["faltung"] for row in rows]
         axes.scatter([row["network"] for row in rows], ratios, 26, marker=marker, label=title)
-    axes.set(yscale="log", ylim=(0.8, 6), ylabel="the peer's time / faltung's")
-    ticks = [1, 1.5, 2, 3, 5]
+    axes.set(yscale="log", ylim=(0.6, 6), ylabel="the peer's time / faltung's")
+    ticks = [0.7, 1, 1.5, 2, 3, 5]
     axes.set_yticks(ticks, [f"{tick}x" for tick in ticks])
     axes.minorticks_off()
 
