@@ -410,16 +410,23 @@ def in_a_new_process(program, tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")
 def test_each_session_has_its_thread_limit(tmp_path):
     program = """
-import os, numpy, faltung, faltung.onnx as onnxruntime
+import os, time, numpy, faltung, faltung.onnx as onnxruntime
+
+def names():
+    return [open(f"/proc/self/task/{task}/comm").read() for task in os.listdir("/proc/self/task")]
 
 def workers(limit):
+    before = names()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = limit
     session = onnxruntime.InferenceSession("square.onnx", options)
     options.intra_op_num_threads = 2
     session.run(None, {"x": numpy.ones((768, 768), "float32")})
-    names = [open(f"/proc/self/task/{task}/comm").read() for task in os.listdir("/proc/self/task")]
-    return names.count("faltung\\n")
+    # A new thread has the main thread's name until it first runs, which may be after the work.
+    deadline = time.monotonic() + 60
+    while names().count(before[0]) > before.count(before[0]) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return names().count("faltung\\n")
 
 faltung.set_num_threads(3)
 counts = [workers(1), workers(0), workers(5)]
